@@ -1,0 +1,73 @@
+"""A data set as training sees it, wherever it is stored."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from nas_altcalc.data.encoded import EncodedCaptions
+from nas_altcalc.data.images import CaptionedImage
+from nas_altcalc.data.ragged import Indices
+from nas_altcalc.data.regions import Regions
+from nas_altcalc.data.vocabulary import Vocabulary
+from nas_altcalc.errors import InputError, suggest
+
+SPLITS = ("train", "val", "test")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Split:
+    ids: list[int | str]  # the COCO id where there is one, else the file name
+    references: list[list[str]]  # each image's captions as they were written
+    encoded: EncodedCaptions
+    regions: Regions
+    vocabulary: Vocabulary
+
+    @classmethod
+    def of(cls, images: Sequence[CaptionedImage], regions: Regions, vocabulary: Vocabulary) -> Self:
+        words = [[caption.words for caption in image.captions] for image in images]
+        return cls(
+            ids=[image.id for image in images],
+            references=[[caption.text for caption in image.captions] for image in images],
+            encoded=EncodedCaptions.encode(words, vocabulary),
+            regions=regions,
+            vocabulary=vocabulary,
+        )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def features(self, indices: Indices) -> tuple[np.ndarray, np.ndarray | None]:
+        """Unscaled float32 [images, regions, size], and the mask of valid regions unless all are valid."""
+        return self.regions.batch(indices)
+
+    def captions(self, indices: Indices, max_words: int) -> np.ndarray:
+        """int64 [images, per_image, words] without START or END, zero-padded as far as this batch needs."""
+        return self.encoded.batch(indices, max_words)
+
+    def token_counts(self, max_words: int) -> np.ndarray:
+        """int64 [vocabulary]: how often each token is a target once captions are cut, END included."""
+        return self.encoded.token_counts(max_words, len(self.vocabulary))
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str  # for messages
+    vocabulary: Vocabulary
+    feature_size: int
+    feature_scale: float  # multiplying by it gives the training features unit variance
+    digest: str  # a hash of features, captions, splits and vocabulary
+    sizes: dict[str, int]  # images per split
+    load: Callable[[str], Split] = field(repr=False)
+    _loaded: dict[str, Split] = field(default_factory=dict, init=False, repr=False)
+
+    def split(self, name: str) -> Split:
+        """A split is read when first asked for, so training never touches the test images."""
+        if name not in SPLITS:
+            raise InputError(f"There is no split `{name}`. {suggest(name, SPLITS)}")
+        if not self.sizes[name]:
+            raise InputError(f"{self.name} has no `{name}` images. Prepare it again with --{name}-list.")
+        if name not in self._loaded:
+            self._loaded[name] = self.load(name)
+        return self._loaded[name]

@@ -1,0 +1,41 @@
+"""The words that a model knows, and their ids."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import chain, takewhile
+from typing import Self
+
+PAD, START, END, UNKNOWN = 0, 1, 2, 3
+_SPECIALS = ("<pad>", "<start>", "<end>", "<unk>")
+
+
+class Vocabulary:
+    """`words` take the ids from 4 up, in order. The length counts the four special tokens too."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        self.words = list(words)
+        self._tokens = [*_SPECIALS, *self.words]
+        self._ids = {word: id_ for id_, word in enumerate(self.words, start=len(_SPECIALS))}
+
+    @classmethod
+    def from_captions(cls, captions: Iterable[Sequence[str]], threshold: int) -> Self:
+        """The words seen more than `threshold` times, most frequent first."""
+        counts = Counter(chain.from_iterable(captions))
+        kept = (word for word, count in counts.items() if count > threshold)
+        return cls(sorted(kept, key=lambda word: (-counts[word], word)))
+
+    def encode(self, words: Iterable[str]) -> list[int]:
+        return [self._ids.get(word, UNKNOWN) for word in words]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The caption up to the first END or PAD."""
+        return " ".join(self._tokens[id_] for id_ in takewhile(lambda id_: id_ not in (END, PAD), ids))
+
+    def __len__(self) -> int:
+        return len(self._tokens)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and self.words == other.words
+
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {len(self.words)} words>"

@@ -1,0 +1,91 @@
+"""CIDEr-D (Vedantam et al. 2015) as pycocoevalcap computes it, for scoring the same images many times."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
+
+from nas_altcalc.errors import InputError
+from nas_altcalc.metrics.ngrams import ORDERS, Counts, NgramIndex, Tokens, pair, unpair
+
+_LENGTH_SIGMA = 6.0
+_SCALE = 10.0
+
+
+class CiderD:
+    """Built once from the tokens of each reference of each image; then scores one candidate per image."""
+
+    def __init__(self, references: Sequence[Sequence[Tokens]]) -> None:
+        self._references_per_image = np.fromiter(map(len, references), dtype=np.int64)
+        if len(references) == 0:
+            raise InputError("There are no images to score.")
+        if not self._references_per_image.all():
+            position = self._references_per_image.argmin()
+            raise InputError(f"The image at position {position} has no reference caption. Give it one.")
+        captions = list(chain.from_iterable(references))
+        self._image_of = np.repeat(np.arange(len(references)), self._references_per_image)  # [references]
+        self._lengths = _bigram_counts(captions)
+        self._index = NgramIndex(captions)
+        self._orders = [
+            _ReferenceVectors(counts, self._image_of, len(references)) for counts in self._index.corpus_counts
+        ]
+
+    def per_image(self, candidates: Sequence[Tokens]) -> np.ndarray:
+        """float64 [images]."""
+        images = len(self._references_per_image)
+        if len(candidates) != images:
+            raise InputError(f"There are {len(candidates)} captions for {images} images. Give one for each.")
+        orders = zip(self._orders, self._index.count(candidates), strict=True)
+        similarity = sum(vectors.similarity(counts) for vectors, counts in orders) / ORDERS  # [references]
+        gap = _bigram_counts(candidates)[self._image_of] - self._lengths
+        similarity = similarity * np.exp(-(gap**2) / (2 * _LENGTH_SIGMA**2))
+        return _SCALE * np.bincount(self._image_of, similarity) / self._references_per_image
+
+    def score(self, candidates: Sequence[Tokens]) -> float:
+        return float(self.per_image(candidates).mean())
+
+
+class _ReferenceVectors:
+    """The references' sparse tf-idf vectors for n-grams of one order, sorted by image and n-gram."""
+
+    def __init__(self, counts: Counts, image_of: np.ndarray, images: int) -> None:
+        self._image_of, self._images = image_of, images
+        keys = pair(image_of[counts.caption], counts.ngram)
+        order = np.argsort(keys, kind="stable")
+        self._keys, self._reference = keys[order], counts.caption[order]
+        _, once_per_image = unpair(self._keys[np.diff(self._keys, prepend=-1) > 0])
+        # The last entry serves all n-grams that no reference has: they weigh as if one image had them.
+        self._idf = np.log(images) - np.log(np.append(np.bincount(once_per_image), 1))
+        weights = self._weigh(counts)
+        self._weights = weights[order]
+        self._norms = _norms(counts.caption, weights, len(image_of))
+
+    def similarity(self, candidates: Counts) -> np.ndarray:
+        """[references]: the clipped cosine of each reference with its image's candidate."""
+        weights = self._weigh(candidates)
+        own, theirs = _matches(pair(candidates.caption, candidates.ngram), self._keys)
+        products = np.minimum(weights[own], self._weights[theirs]) * self._weights[theirs]
+        overlap = np.bincount(self._reference[theirs], products, minlength=len(self._norms))
+        norms = _norms(candidates.caption, weights, self._images)[self._image_of] * self._norms
+        return np.divide(overlap, norms, out=np.zeros_like(norms), where=norms > 0)
+
+    def _weigh(self, counts: Counts) -> np.ndarray:
+        return counts.times * self._idf.take(counts.ngram, mode="clip")
+
+
+def _matches(keys: np.ndarray, sorted_keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """All index pairs (i, j) with `keys[i] == sorted_keys[j]`."""
+    first = np.searchsorted(sorted_keys, keys, side="left")
+    hits = np.searchsorted(sorted_keys, keys, side="right") - first
+    own = np.repeat(np.arange(len(keys)), hits)
+    place_among_hits = np.arange(len(own)) - (np.cumsum(hits) - hits)[own]
+    return own, first[own] + place_among_hits
+
+
+def _norms(caption: np.ndarray, weights: np.ndarray, captions: int) -> np.ndarray:
+    return np.sqrt(np.bincount(caption, weights**2, minlength=captions))
+
+
+def _bigram_counts(captions: Sequence[Tokens]) -> np.ndarray:
+    """What pycocoevalcap takes for a caption's length."""
+    return np.maximum(np.fromiter(map(len, captions), dtype=np.int64) - 1, 0)
