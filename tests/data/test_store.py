@@ -1,0 +1,76 @@
+import h5py
+import numpy as np
+import pytest
+
+from nas_altcalc.data import Vocabulary, open_dataset
+from nas_altcalc.data.images import Caption, CaptionedImage
+from nas_altcalc.data.store import write_dataset
+from nas_altcalc.errors import InputError
+
+
+class RaggedFeatures:
+    size, dtype = 2, np.dtype(np.float32)
+
+    def __init__(self, **region_counts):
+        self.region_counts = region_counts
+
+    def __iter__(self):
+        return ((key, np.full((count, 2), count)) for key, count in self.region_counts.items())
+
+
+def set_version(path, version):
+    with h5py.File(path, "r+", locking=False) as file:
+        file.attrs["format_version"] = version
+
+
+def test_region_counts_may_vary(tmp_path):
+    a, b, c = (CaptionedImage(name, [Caption("dog", ["dog"])]) for name in "abc")
+    splits = {"train": [a], "val": [b, c], "test": []}
+    write_dataset(tmp_path / "data.h5", splits, Vocabulary(["dog"]), RaggedFeatures(c=3, a=2, b=1))
+    features, mask = open_dataset(tmp_path / "data.h5").split("val").features([0, 1])
+    assert features[:, :, 0].tolist() == [[1, 0, 0], [3, 3, 3]]
+    assert mask.tolist() == [[True, False, False], [True, True, True]]
+
+
+DAMAGE = {
+    "Cannot read the data file": lambda path: path.unlink(),
+    "not an HDF5": lambda path: path.write_text("captions"),
+    "cut off": lambda path: path.write_bytes(path.read_bytes()[:-100]),
+    "not a data file of nas-altcalc": lambda path: h5py.File(path, "w").close(),
+    "Upgrade nas-altcalc": lambda path: set_version(path, 2),
+    "no valid format version": lambda path: set_version(path, "one"),
+}
+
+
+@pytest.mark.parametrize("message", DAMAGE)
+def test_an_unusable_file_is_explained(inputs, message):
+    inputs.prepare()
+    DAMAGE[message](inputs.out)
+    with pytest.raises(InputError, match=message):
+        open_dataset(inputs.out)
+
+
+def test_training_never_reads_the_test_split(inputs):
+    inputs.prepare()
+    with h5py.File(inputs.out, "r+") as file:
+        del file["test/references"]
+    dataset = open_dataset(inputs.out)
+    assert (len(dataset.split("train")), len(dataset.split("val"))) == (2, 1)
+    with pytest.raises(InputError, match="damaged"):
+        dataset.split("test")
+
+
+def test_a_replaced_file_is_not_mixed_with_the_old_one(inputs):
+    dataset = inputs.dataset()
+    train = dataset.split("train")
+    inputs.save_features(features=-inputs.values)
+    inputs.prepare()
+    np.testing.assert_array_equal(train.features([0])[0], inputs.values[:1])
+    with pytest.raises(InputError, match="replaced"):
+        dataset.split("val")
+
+
+@pytest.mark.parametrize(("name", "message"), [("valid", "Did you mean `val`"), ("test", "no `test` images")])
+def test_an_unknown_or_empty_split_is_refused(inputs, name, message):
+    with pytest.raises(InputError, match=message):
+        inputs.dataset(test_list=None).split(name)
