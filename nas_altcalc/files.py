@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk leaves the old one whole."""
+"""Reading text as people save it, and writing so that a crash or a full disk leaves the old file whole."""
 
 import json
 import os
@@ -8,11 +8,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from bs4.dammit import UnicodeDammit
 from filelock import FileLock, Timeout
 
 from nas_altcalc.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+
+def decode_text(content: bytes) -> str:
+    """Text in the encoding that its byte-order mark names, else UTF-8, else Windows-1252."""
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 @contextmanager

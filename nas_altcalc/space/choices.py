@@ -1,0 +1,66 @@
+"""What a search may choose for one key: from a list, or from a range."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+MAX_OPTIONS = 256
+MAX_STEPS = 100_000
+
+
+@dataclass(frozen=True)
+class Options:
+    values: tuple[Any, ...]
+
+    @property
+    def typical(self) -> Any:
+        """What a baseline takes."""
+        return self.values[0]
+
+    def written(self) -> Any:
+        return list(self.values)
+
+
+@dataclass(frozen=True)
+class Range:
+    """Whole numbers if the bounds are `int`; `step` is None for an unbroken range of real numbers."""
+
+    low: float
+    high: float
+    log: bool
+    step: float | None
+
+    @property
+    def steps(self) -> int:
+        return int((_exact(self.high) - _exact(self.low)) / _exact(self.step))
+
+    @property
+    def values(self) -> Sequence[Any] | None:
+        return None if self.step is None else [self._after(steps) for steps in range(self.steps + 1)]
+
+    @property
+    def typical(self) -> Any:
+        return self.nearest(math.sqrt(self.low * self.high) if self.log else (self.low + self.high) / 2)
+
+    def nearest(self, value: float) -> Any:
+        """The range's own value for a sampled one, free of rounding noise such as 0.30000000000000004."""
+        if self.step is None:
+            return min(max(float(f"{value:.12g}"), self.low), self.high)
+        return self._after(min(round((value - self.low) / self.step), self.steps))
+
+    def written(self) -> Any:
+        step = {} if self.step is None or self.log else {"step": self.step}
+        return {"low": self.low, "high": self.high, "log": self.log} | step
+
+    def _after(self, steps: int) -> Any:
+        return type(self.low)(_exact(self.low) + steps * _exact(self.step))
+
+
+def _exact(number: float | None) -> Decimal:
+    return Decimal(repr(number))
+
+
+Choice = Options | Range
+Point = dict[str, Any]  # a value for each choice, by dotted key

@@ -1,0 +1,200 @@
+"""YAML as people type it, turned into a plain tree that remembers where each value was written."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from nas_altcalc.errors import InputError
+from nas_altcalc.files import decode_text
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 16
+MAX_VALUES = 50_000  # counted after aliases are expanded
+
+Key = tuple[str | int, ...]
+
+# PyYAML follows YAML 1.1, where `1e-4` is text, `010` is 8 and `no` is a switch wherever it stands.
+# Plain scalars are read by YAML 1.2's rules instead; the schema knows where `no` means a switch.
+_INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
+_REAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
+
+
+def plain_word(text: str) -> str:
+    """`Per-Channel` and `per channel` are both `per_channel`."""
+    return re.sub(r"[\s-]+", "_", text.strip().lower())
+
+
+def dotted(key: Key) -> str:
+    return ".".join(part for part in key if isinstance(part, str))
+
+
+@dataclass
+class Document:
+    """A tree of settings, with the place (such as `space.yaml:12`) that each key came from."""
+
+    name: str
+    tree: dict[str, Any] = field(default_factory=dict)
+    places: dict[Key, str] = field(default_factory=dict)
+    mistakes: list[str] = field(default_factory=list)
+
+    def complain(self, key: Key, message: str) -> None:
+        """Note a mistake and go on, so that all of a file's mistakes are reported together."""
+        written = next((key[:n] for n in range(len(key), 0, -1) if key[:n] in self.places), None)
+        place = self.places[written] if written else self.name
+        mistake = f"{place}: {dotted(key)}: {message}" if key else f"{place}: {message}"
+        if mistake not in self.mistakes:
+            self.mistakes.append(mistake)
+
+    def raise_mistakes(self) -> None:
+        def line_of(mistake: str) -> int:
+            found = re.match(rf"{re.escape(self.name)}:(\d+):", mistake)
+            return int(found[1]) if found else 0
+
+        if self.mistakes:
+            raise InputError("\n".join(sorted(self.mistakes, key=line_of)))
+
+
+def read_document(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB. Is it really a YAML file?")
+    document = Document(str(path))
+    tree = _Reader(document, numbered=True).read(decode_text(content), ())
+    if not isinstance(tree, dict):
+        raise InputError(f"{path} holds no settings. Write lines of `key: value`, such as `data: demo`.")
+    document.tree = tree
+    return document
+
+
+def mapping_document(settings: Mapping[str, Any], name: str) -> Document:
+    """Settings given from Python, where `{"training.epochs": 3}` is short for the nested form."""
+    document = Document(name)
+
+    def plain(value: Any, key: Key) -> Any:
+        if len(key) > MAX_DEPTH:
+            raise InputError(f"{name}: settings are nested deeper than the limit of {MAX_DEPTH} levels.")
+        document.places[key] = name
+        if isinstance(value, Mapping):
+            return {plain_word(str(k)): plain(v, (*key, plain_word(str(k)))) for k, v in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item, (*key, index)) for index, item in enumerate(value)]
+        return str(value) if isinstance(value, PathLike) else value
+
+    for written, value in settings.items():
+        key = tuple(plain_word(part) for part in str(written).split("."))
+        branch = document.tree
+        for part in key[:-1]:
+            if not isinstance(branch.get(part), dict):
+                branch[part] = {}
+            branch = branch[part]
+        branch[key[-1]] = plain(value, key)
+    return document
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    """`training.epochs=30` as a key and a YAML value."""
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"--set {text}: write KEY=VALUE, such as --set training.epochs=30.")
+    document = Document(f"--set {key}")
+    parsed = _Reader(document, numbered=False).read(value, ())
+    document.raise_mistakes()
+    return key, parsed
+
+
+def to_yaml(tree: Mapping[str, Any]) -> str:
+    class Dumper(yaml.SafeDumper):
+        """Also quotes the text that only YAML 1.2 takes for a number, such as a name `1e5`."""
+
+    Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(f"^{_REAL.pattern}$"), None)
+    return yaml.dump(dict(tree), Dumper=Dumper, sort_keys=False, allow_unicode=True)
+
+
+class _Reader:
+    def __init__(self, document: Document, numbered: bool) -> None:
+        self.document = document
+        self.numbered = numbered
+        self.values_left = MAX_VALUES
+
+    def read(self, text: str, key: Key) -> Any:
+        try:
+            self._refuse_deep_nesting(text)
+            root = yaml.compose(text, yaml.BaseLoader)
+        except yaml.MarkedYAMLError as error:
+            mend = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Check the YAML there."
+            cause = ", ".join(filter(None, [error.context, error.problem]))
+            raise InputError(f"{self._place(error.problem_mark)}: {cause}. {mend}") from error
+        except yaml.YAMLError as error:
+            raise InputError(f"{self.document.name} is not a text file. Give a YAML file.") from error
+        return None if root is None else self._convert(root, key, depth=0)
+
+    def _place(self, mark: Any) -> str:
+        return f"{self.document.name}:{mark.line + 1}" if self.numbered and mark else self.document.name
+
+    def _refuse_deep_nesting(self, text: str) -> None:
+        # PyYAML composes by recursion, so this must be known first.
+        depth = 0
+        for event in yaml.parse(text, yaml.BaseLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            self._check_depth(depth, event.start_mark)
+
+    def _check_depth(self, depth: int, mark: Any) -> None:
+        if depth > MAX_DEPTH:
+            raise InputError(f"{self._place(mark)}: nested deeper than the limit of {MAX_DEPTH} levels.")
+
+    def _convert(self, node: yaml.Node, key: Key, depth: int) -> Any:
+        self._check_depth(depth, node.start_mark)
+        self.values_left -= 1
+        if self.values_left < 0:
+            raise InputError(
+                f"{self._place(node.start_mark)}: with its aliases expanded, "
+                f"the file is over the limit of {MAX_VALUES:,} values."
+            )
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, key, depth)
+        if isinstance(node, yaml.SequenceNode):
+            for index, item in enumerate(node.value):
+                self.document.places[(*key, index)] = self._place(item.start_mark)
+            return [self._convert(item, (*key, index), depth + 1) for index, item in enumerate(node.value)]
+        assert isinstance(node, yaml.ScalarNode)
+        if node.style is not None:
+            return node.value
+        if _INTEGER.fullmatch(node.value):
+            return int(node.value)
+        if _REAL.fullmatch(node.value):
+            return float(node.value)
+        return _CONSTANTS.get(node.value.lower(), node.value)
+
+    def _mapping(self, node: yaml.MappingNode, key: Key, depth: int) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        first_lines: dict[str, int] = {}
+        # What `<<` brings in is read first, and its first source last, because later values win here.
+        for name_node, value_node in sorted(node.value, key=lambda pair: pair[0].value != "<<"):
+            if not isinstance(name_node, yaml.ScalarNode):
+                raise InputError(f"{self._place(name_node.start_mark)}: a key must be a word.")
+            if name_node.value == "<<":
+                sources = value_node.value if isinstance(value_node, yaml.SequenceNode) else [value_node]
+                for source in reversed(sources):
+                    if not isinstance(source, yaml.MappingNode):
+                        raise InputError(f"{self._place(name_node.start_mark)}: `<<` takes a mapping.")
+                    result |= self._convert(source, key, depth + 1)
+                continue
+            name = plain_word(name_node.value)
+            self.document.places[(*key, name)] = self._place(name_node.start_mark)
+            if name in first_lines:
+                self.document.complain(
+                    (*key, name), f"this key is repeated; it is also on line {first_lines[name]}. Keep one."
+                )
+            first_lines.setdefault(name, name_node.start_mark.line + 1)
+            result[name] = self._convert(value_node, (*key, name), depth + 1)
+        return result

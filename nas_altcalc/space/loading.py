@@ -1,0 +1,87 @@
+"""From a file or a mapping to a checked space or training config, and back to a file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nas_altcalc.errors import InputError, require_format, suggest
+from nas_altcalc.files import PathLike
+from nas_altcalc.space.distinct import Distinct
+from nas_altcalc.space.document import Document, mapping_document, plain_word, read_document, to_yaml
+from nas_altcalc.space.overlay import overlay
+from nas_altcalc.space.presets import PRESETS
+from nas_altcalc.space.settings import FORMAT_VERSION, Config
+from nas_altcalc.space.space import Space
+from nas_altcalc.space.validation import split_choices
+
+Overrides = Mapping[str, Any] | None  # by dotted key
+ConfigSource = PathLike | Mapping[str, Any] | Config
+SpaceSource = ConfigSource | Space
+
+
+def load_space(source: SpaceSource, overrides: Overrides = None) -> Space:
+    """Read and check a space. `overrides` maps dotted keys, such as `training.epochs`, to values."""
+    if isinstance(source, Space) and not overrides:
+        return source
+    return _space(_document(source, overrides), need_data=True)
+
+
+def load_config(source: ConfigSource, overrides: Overrides = None, need_data: bool = False) -> Config:
+    """Read and check one model's settings: from a file, a mapping, or the name of a preset."""
+    if isinstance(source, str) and plain_word(source) in PRESETS and not Path(source).is_file():
+        source = {"preset": source, "name": plain_word(source)}
+    document = _document(source, overrides)
+    space = _space(document, need_data)
+    for key in space.choices:
+        document.complain(
+            tuple(key.split(".")),
+            "a training config takes one value here, not a choice. `export` makes a config from a search.",
+        )
+    document.raise_mistakes()
+    return space.config({})
+
+
+def config_yaml(config: Config) -> str:
+    return to_yaml(config.model_dump(mode="json"))
+
+
+def _document(source: SpaceSource, overrides: Overrides) -> Document:
+    if isinstance(source, Space):
+        source = source.resolved()
+    elif isinstance(source, Config):
+        source = source.model_dump(mode="json")
+    if isinstance(source, Mapping):
+        document, folder = mapping_document(source, "settings"), Path()
+    else:
+        document, folder = read_document(Path(source)), Path(source).parent
+        if document.tree.get("name") is None:
+            document.tree["name"] = Path(source).stem
+    require_format(document.tree.get("format_version", FORMAT_VERSION), FORMAT_VERSION, document.name)
+    changes = mapping_document(overrides or {}, "--set")
+    _anchor_data(document.tree, folder)
+    _anchor_data(changes.tree, Path())
+    document.places |= {key: place for key, place in changes.places.items() if len(key) > 1}
+    document.places |= {(key,): changes.name for key in changes.tree if key not in document.tree}
+
+    preset = changes.tree.pop("preset", document.tree.pop("preset", None))
+    base = PRESETS.get(plain_word(str(preset)), {})
+    if preset is not None and not base:
+        document.complain(("preset",), f"`{preset}` is not a preset. {suggest(str(preset), PRESETS)}")
+    document.tree = overlay(overlay(base, document.tree), changes.tree)
+    return document
+
+
+def _anchor_data(tree: dict[str, Any], folder: Path) -> None:
+    """Make the data path absolute: trials run in other working directories."""
+    if isinstance(data := tree.get("data"), str) and data.strip():
+        tree["data"] = "demo" if plain_word(data) == "demo" else str((folder / Path(data).expanduser()).resolve())
+
+
+def _space(document: Document, need_data: bool) -> Space:
+    if need_data and not document.tree.get("data"):
+        document.complain(("data",), "this key is missing. Name a file made by `prepare`, or write `data: demo`.")
+    space = Space(*split_choices(document))
+    count = Distinct(space).count()
+    if not count.models:
+        raise InputError(f"{document.name}: no model can be built: {'; '.join(count.left_out)}.")
+    return space

@@ -1,0 +1,39 @@
+"""Laying one tree of settings over another: a file over its preset, or `--set` over a file."""
+
+from typing import Any
+
+from nas_altcalc.space.rules import LAYERS
+from nas_altcalc.space.settings import is_off
+from nas_altcalc.space.wiring import STATE_KINDS
+
+_CLIPS = {"clip_norm": "clip_value", "clip_value": "clip_norm"}
+
+
+def overlay(base: Any, top: Any, key: tuple[str, ...] = ()) -> Any:
+    """`top` wins, key by key at every depth. Neither tree is changed."""
+    if not isinstance(top, dict):
+        return base if top is None and isinstance(base, dict) and len(key) == 1 else top
+    if base is not None and is_per_state(top) and not is_per_state(base):
+        base = dict.fromkeys(STATE_KINDS, base)
+    if not isinstance(base, dict):
+        base = {}
+    if key[-1:] == ("training",):
+        # Naming one kind of clipping switches the other off, unless that is named too.
+        base = base | {other: None for kind, other in _CLIPS.items() if not is_off(top.get(kind))}
+    return base | {name: overlay(base.get(name), value, (*key, name)) for name, value in top.items()}
+
+
+def with_value(tree: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
+    """A copy of `tree` in which the dotted `key` holds exactly `value`."""
+    name, _, rest = key.partition(".")
+    if not rest:
+        return tree | {name: value}
+    branch = tree.get(name)
+    if name in LAYERS and branch is not None and not is_per_state(branch):
+        branch = dict.fromkeys(STATE_KINDS, branch)
+    return tree | {name: with_value(branch if isinstance(branch, dict) else {}, rest, value)}
+
+
+def is_per_state(rules: Any) -> bool:
+    """Whether a layer's setting names hidden and cell apart, rather than one rule for both."""
+    return isinstance(rules, dict) and any(kind in rules for kind in STATE_KINDS)

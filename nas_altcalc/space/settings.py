@@ -1,0 +1,230 @@
+"""The typed settings: every key, its default and its limits."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
+
+from nas_altcalc.errors import suggest
+from nas_altcalc.space.document import plain_word
+from nas_altcalc.space.presets import PresetName
+from nas_altcalc.space.rules import RULES, Merge
+
+FORMAT_VERSION = 1
+MAX_CHANNELS = 16
+MAX_SIZE = 16_384
+SIZES = ("hidden_size", "embedding_size", "attention_size")
+
+
+def is_off(value: Any) -> bool:
+    return value is None or value is False or (isinstance(value, str) and value.lower() in {"off", "no", "none"})
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"write a number, not `{str(value).lower()}`.")
+    return value
+
+
+def _word(value: Any) -> Any:
+    return plain_word(value) if isinstance(value, str) else value
+
+
+def _form(value: Any) -> str:
+    # Tags stand in an error's location, where the brackets tell them from keys.
+    return "<mapping>" if isinstance(value, dict | BaseModel) else "<scalar>"
+
+
+Word = BeforeValidator(_word)
+WordOrNone = BeforeValidator(lambda value: "none" if is_off(value) else _word(value))
+OrOff = BeforeValidator(lambda value: None if is_off(value) else value)
+Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_number)]
+Size = Annotated[int, Field(ge=1, le=MAX_SIZE), BeforeValidator(_number)]
+Seed = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_number)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
+Rate = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_number)]
+Probability = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
+RuleName = Annotated[str, Word]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Architecture(Section):
+    """Which LSTMs exist, and how large they are."""
+
+    channels: Annotated[int, Field(ge=1, le=MAX_CHANNELS), BeforeValidator(_number)] = 1
+    joint_lstm: bool = False
+    hidden_size: Size = 128
+    embedding_size: Size = 128
+    attention_size: Size = 64
+    feedback: bool = True
+
+    @property
+    def outputs(self) -> int:
+        """How many hidden states are summed into the meta hypothesis."""
+        return self.channels + self.joint_lstm
+
+
+class LayerRules(Section):
+    """A layer's rule for each of its two states. A bare name stands for both."""
+
+    hidden: RuleName = "per_channel"
+    cell: RuleName = "per_channel"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_for_both(cls, value: Any) -> Any:
+        return {"hidden": value, "cell": value} if isinstance(value, str) else value
+
+    @model_serializer(mode="wrap")
+    def _shortest(self, serialize: Any) -> Any:
+        both = serialize(self)
+        return both["hidden"] if both["hidden"] == both["cell"] else both
+
+
+class JointRules(LayerRules):
+    hidden: RuleName = "from_language"
+    cell: RuleName = "from_language"
+
+
+class Routing(Section):
+    """Which state each LSTM starts a step from."""
+
+    attention: LayerRules = LayerRules()
+    language: LayerRules = LayerRules()
+    joint: JointRules = JointRules()
+    merge: Annotated[Merge, Word] = "sum"
+    gates: Annotated[Literal["cascaded", "scaled", "none"], WordOrNone] = "cascaded"
+    cell_clamp: Annotated[Positive | None, OrOff] = 50.0
+
+    @field_validator("attention", "language", "joint")
+    @classmethod
+    def _layer_takes_rules(cls, rules: LayerRules, info: ValidationInfo) -> LayerRules:
+        taken = [name for name, rule in RULES.items() if info.field_name in rule.layers]
+        for name in (rules.hidden, rules.cell):
+            if name not in RULES:
+                raise ValueError(f"`{name}` is not a rule. {suggest(name, taken)}")
+            if name not in taken:
+                raise ValueError(
+                    f"the {info.field_name} layer does not take `{name}`. Choose from: {', '.join(taken)}."
+                )
+        return rules
+
+
+class OutputRates(Section):
+    rates: tuple[Rate, ...] = Field(min_length=1)
+
+
+class SamplingRamp(Section):
+    """A probability that rises by `increase` after each `every` epochs, up to `limit`."""
+
+    increase: Probability = 0.05
+    every: Count = 5
+    limit: Probability = 0.25
+
+
+def _sampling_switch(value: Any) -> Any:
+    if value is True or (isinstance(value, str) and value.lower() in {"on", "yes"}):
+        return {}
+    return 0.0 if is_off(value) else value
+
+
+class Training(Section):
+    epochs: Count = 3
+    batch_size: Count = 20
+    learning_rate: Positive = 4e-3
+    schedule: Annotated[Literal["linear", "step"], Word] = "linear"
+    dropout: Rate = 0.3
+    output_dropout: Annotated[
+        Annotated[Literal["paper", "none"], Tag("<scalar>")] | Annotated[OutputRates, Tag("<mapping>")],
+        Discriminator(_form),
+        WordOrNone,
+    ] = "paper"
+    clip_norm: Annotated[Positive | None, OrOff] = 5.0
+    clip_value: Annotated[Positive | None, OrOff] = None
+    label_smoothing: Rate = 0.0
+    scheduled_sampling: Annotated[
+        Annotated[Probability, Tag("<scalar>")] | Annotated[SamplingRamp, Tag("<mapping>")],
+        Discriminator(_form),
+        BeforeValidator(_sampling_switch),
+    ] = 0.0
+    max_words: Annotated[Count, Field(le=1000)] = 16
+    scale_features: bool = True
+    steps_per_epoch: Annotated[Count | None, OrOff] = None
+    validation_images: Annotated[Annotated[Count, Field(ge=2)] | None, OrOff] = None
+    seed: Seed = 0
+
+
+class Config(Section):
+    """One model with its training settings: what `export` writes and `train` reads."""
+
+    format_version: int = FORMAT_VERSION
+    name: str | None = None
+    data: str | None = None
+    architecture: Architecture = Architecture()
+    routing: Routing = Routing()
+    training: Training = Training()
+
+
+def _preset_list(value: Any) -> Any:
+    names = [] if is_off(value) else value if isinstance(value, list | tuple) else [value]
+    return [name for index, name in enumerate(map(_word, names)) if name not in map(_word, names[:index])]
+
+
+class Search(Section):
+    trials: Count = 20
+    sampler: Annotated[Literal["tpe", "random", "grid"], Word] = "tpe"
+    pruner: Annotated[Literal["asha", "none"], WordOrNone] = "asha"
+    baselines: Annotated[tuple[PresetName, ...], BeforeValidator(_preset_list)] = ("up_down",)
+    seeds: Annotated[Count, Field(le=100)] = 1
+    seed: Seed = 0
+
+
+class Resources(Section):
+    cpus_per_trial: Positive = 1.0
+    gpus_per_trial: Annotated[float, Field(ge=0), BeforeValidator(_number)] | Literal["auto"] = "auto"
+
+    @field_validator("gpus_per_trial", mode="wrap")
+    @classmethod
+    def _whole_or_share(cls, value: Any, validate: Any) -> Any:
+        mend = "write `auto`, a whole number, or a fraction of one GPU such as 0.25."
+        try:
+            gpus = validate(_word(value) if isinstance(value, str) and value.isalpha() else value)
+        except ValueError:
+            raise ValueError(mend) from None
+        if gpus != "auto" and gpus > 1 and gpus % 1:
+            raise ValueError(mend)
+        return gpus
+
+
+class FinalSizes(Section):
+    hidden_size: Size | None = None
+    embedding_size: Size | None = None
+    attention_size: Size | None = None
+
+
+class Final(Section):
+    """What `export` puts in place of a trial's settings. Only the keys that were written count."""
+
+    architecture: FinalSizes = FinalSizes()
+    training: Training = Training()
+
+
+class SpaceSettings(Config):
+    """A space file with one value in place of each choice."""
+
+    search: Search = Search()
+    resources: Resources = Resources()
+    final: Final = Final()
