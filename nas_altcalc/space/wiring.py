@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -56,17 +57,33 @@ class Wiring:
 
     def cell_growth(self) -> float:
         """The largest factor by which cells can grow in a step: forget gates at 1, every gate at its top."""
-        lstms = self.frame.lstms
-        previous = np.eye(len(lstms))
-        current = np.zeros_like(previous)  # row i: LSTM i's new cell in terms of all previous cells
+        return round(float(np.abs(np.linalg.eigvals(self._cell_bound[:, :-1])).max()), 6)
 
-        def column(state: State) -> np.ndarray:
-            return (current if state.current else previous)[lstms.index((state.layer, state.channel))]
+    def can_reach_clamp(self, steps: int) -> bool:
+        """Whether any entering cell could pass the clamp within `steps` steps."""
+        if self.frame.cell_clamp is None:
+            return False
+        largest = np.zeros(len(self.cell))
+        for _ in range(steps):
+            largest = self._cell_bound @ np.append(largest, 1)
+            if largest.max() - 1 > self.frame.cell_clamp:
+                return True
+        return False
+
+    @cached_property
+    def _cell_bound(self) -> np.ndarray:
+        """Row i bounds LSTM i's new cell by the previous cells and, in the last column, by what steps add."""
+        lstms = self.frame.lstms
+        *previous, added = np.eye(len(lstms) + 1)
+        bound = np.zeros((len(lstms), len(lstms) + 1))
+
+        def read(state: State) -> np.ndarray:
+            return (bound if state.current else previous)[lstms.index((state.layer, state.channel))]
 
         for index, (lstm, row) in enumerate(zip(lstms, self.cell, strict=True)):
             gate = max(self.frame.gate_terms(*lstm), 1) if self.frame.gates == "cascaded" else 1
-            current[index] = gate * sum(abs(float(weight)) * column(state) for state, weight in row)
-        return round(float(np.abs(np.linalg.eigvals(current)).max()), 6)
+            bound[index] = added + gate * sum(abs(float(weight)) * read(state) for state, weight in row)
+        return bound
 
 
 def frame_of(config: Config) -> Frame:

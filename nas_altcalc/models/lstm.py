@@ -1,0 +1,89 @@
+"""A layer of LSTMs, one for each channel, stepped together."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from nas_altcalc.models.reused import ReusedWeight
+
+aten = torch.ops.aten
+
+
+class LSTMState(NamedTuple):
+    hidden: Tensor  # [rows, channels, d]
+    cell: Tensor
+
+
+def uniform(*shape: int, fan_in: int) -> nn.Parameter:
+    """PyTorch's default start for linear layers and LSTMs."""
+    return nn.Parameter(torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))
+
+
+class LSTMLayer(nn.Module):
+    """The weights of `channels` separate LSTMs.
+
+    `weight` has the rows for the stepwise inputs and then those for the hidden state. Inputs that are known
+    before the loop have weights of their own in `ahead`. Along the last axis the gates are input, forget,
+    output and candidate, so that the three sigmoids lie together.
+    """
+
+    def __init__(self, channels: int, size: int, stepwise_inputs: int, **inputs_ahead: int) -> None:
+        super().__init__()
+        self.weight = uniform(stepwise_inputs + size, channels, 4 * size, fan_in=size)
+        self.ahead = nn.ParameterDict(
+            {name: uniform(inputs, channels, 4 * size, fan_in=size) for name, inputs in inputs_ahead.items()}
+        )
+        self.biases = uniform(2, channels, 4 * size, fan_in=size)  # two, as in `nn.LSTMCell`
+
+    def project(self, name: str, x: Tensor) -> Tensor:
+        """One input's share of the gates: [rows, inputs] to [rows, channels * 4d]."""
+        return x @ self.ahead[name].flatten(1)
+
+
+def lstm_step(weight: ReusedWeight, bias: Tensor, inputs: Sequence[Tensor], start: LSTMState) -> LSTMState:
+    """`bias` is all that is added to the gates. Any tensor may have one channel, which all then share."""
+    return LSTMState(*_LSTMStep.apply(weight, weight.link, bias, start.cell, *inputs, start.hidden))
+
+
+class _LSTMStep(torch.autograd.Function):
+    """The standard cell as a single node, working in place on one buffer of gates."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: ReusedWeight, link: Tensor, bias: Tensor, cell: Tensor, *inputs: Tensor) -> Any:
+        size = cell.shape[2]
+        channels = max(part.shape[1] for part in inputs)
+        x = torch.cat([part if part.shape[1] == channels else part.expand(-1, channels, -1) for part in inputs], 2)
+        gates = weight.multiply(x, bias)  # [rows, channels, 4d]
+        gates[..., : 3 * size].sigmoid_()
+        i, f, o, g = gates.chunk(4, 2)
+        new_cell = (f * cell).addcmul_(i, g.tanh_())
+        squashed = new_cell.tanh()
+        ctx.weight, ctx.widths = weight, [part.shape[2] for part in inputs]
+        ctx.save_for_backward(x, gates, cell, squashed)
+        ctx.set_materialize_grads(False)
+        return o * squashed, new_cell
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_hidden: Tensor, d_new_cell: Tensor | None) -> Any:
+        x, gates, cell, squashed = ctx.saved_tensors
+        i, f, o, g = gates.chunk(4, 2)
+        d_cell = aten.tanh_backward(d_hidden, squashed)
+        d_cell = d_cell.mul_(o) if d_new_cell is None else torch.addcmul(d_new_cell, d_cell, o, out=d_cell)
+
+        d_gates = torch.empty_like(gates)
+        d_i, d_f, d_o, d_g = d_gates.chunk(4, 2)
+        torch.mul(d_cell, g, out=d_i)
+        torch.mul(d_cell, cell, out=d_f)
+        torch.mul(d_hidden, squashed, out=d_o)
+        aten.tanh_backward.grad_input(d_cell * i, g, grad_input=d_g)
+        sigmoids = 3 * cell.shape[2]
+        d_sigmoids = d_gates[..., :sigmoids]
+        aten.sigmoid_backward.grad_input(d_sigmoids, gates[..., :sigmoids], grad_input=d_sigmoids)
+
+        d_inputs = ctx.weight.multiply_backward(x, d_gates).split_with_sizes(ctx.widths, 2)
+        # Autograd sums these over the axes along which an input was shared.
+        return None, None, d_gates, d_cell.mul_(f), *d_inputs
