@@ -1,0 +1,50 @@
+"""Search the ways of routing hidden and cell states between a captioning decoder's LSTMs.
+
+The names below are the public interface; everything in the submodules may change. Each is imported when
+first used, so that reading a space needs no torch, and training needs no Ray.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nas_altcalc.analysis import export as export
+    from nas_altcalc.analysis import results as results
+    from nas_altcalc.data import prepare as prepare
+    from nas_altcalc.description import check as check
+    from nas_altcalc.description import describe as describe
+    from nas_altcalc.errors import InputError as InputError
+    from nas_altcalc.models import build_model as build_model
+    from nas_altcalc.space import load_config as load_config
+    from nas_altcalc.space import load_space as load_space
+    from nas_altcalc.training import evaluate as evaluate
+    from nas_altcalc.training import train as train
+    from nas_altcalc.tuning import search as search
+    from nas_altcalc.tuning.dashboard import dashboard as dashboard
+
+_HOMES = {
+    "InputError": "errors",
+    "build_model": "models",
+    "check": "description",
+    "dashboard": "tuning.dashboard",
+    "describe": "description",
+    "evaluate": "training",
+    "export": "analysis",
+    "load_config": "space",
+    "load_space": "space",
+    "prepare": "data",
+    "results": "analysis",
+    "search": "tuning",
+    "train": "training",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

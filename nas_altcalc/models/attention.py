@@ -61,7 +61,9 @@ class _Attend(torch.autograd.Function):
         groups = len(hidden) // bound.group_size
         keys, values = bound.keys.value[:groups], bound.values.value[:groups]
         queries = hidden @ bound.query.value[:, 0]
-        mixed = (keys[:, None] + queries.view(groups, -1, 1, keys.shape[2])).tanh_()  # [groups, queries, regions, a]
+        mixed = (
+            keys[:, None] + queries.view(groups, -1, 1, keys.shape[2])
+        ).tanh_()  # [groups, queries, regions, a]
         weights = (mixed @ bound.score.value).add_(bound.offsets[:groups, None]).softmax(2)
         ctx.bound = bound
         ctx.save_for_backward(hidden, mixed, weights)
@@ -87,4 +89,8 @@ class _Attend(torch.autograd.Function):
         torch.ops.aten.tanh_backward.grad_input(d_mixed, mixed, grad_input=d_mixed)
         bound.keys.gradient(groups).add_(d_mixed[:, 0] if d_mixed.shape[1] == 1 else d_mixed.sum(1))
         d_queries = d_mixed.sum(2).view(-1, 1, attention_size)
-        return None, None, bound.query.multiply_backward(hidden.reshape(-1, 1, size), d_queries).view_as(hidden)
+        return (
+            None,
+            None,
+            bound.query.multiply_backward(hidden.reshape(-1, 1, size), d_queries).view_as(hidden),
+        )

@@ -31,7 +31,8 @@ class Generation:
         rows = parents.flatten()
         self._image_drive = self._image_drive.index_select(0, rows)
         self._states = {
-            layer: LSTMState(*(part.index_select(0, rows) for part in state)) for layer, state in self._states.items()
+            layer: LSTMState(*(part.index_select(0, rows) for part in state))
+            for layer, state in self._states.items()
         }
         if len(images) < len(self._regions.keys):
             self._regions = self._regions.select(images)
@@ -69,7 +70,12 @@ def beam_search(
         going = (scores.amax(1) > best_scores[images]).nonzero()[:, 0]
         if not len(going):
             break
-        images, words, scores, written = images[going], words[going], scores[going], written[going].flatten(0, 1)
+        images, words, scores, written = (
+            images[going],
+            words[going],
+            scores[going],
+            written[going].flatten(0, 1),
+        )
         generation.keep(going, parents[going])
     return best
 

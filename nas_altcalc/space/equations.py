@@ -3,8 +3,8 @@
 from fractions import Fraction
 
 from nas_altcalc.space.rules import Layer, Row
-from nas_altcalc.space.settings import Config
-from nas_altcalc.space.wiring import Frame, output_rates, wiring_of
+from nas_altcalc.space.settings import Config, JointRules, Routing
+from nas_altcalc.space.wiring import Frame, frame_of, output_rates, wiring_of
 
 
 def lstm_name(layer: Layer, channel: int) -> str:
@@ -13,7 +13,9 @@ def lstm_name(layer: Layer, channel: int) -> str:
 
 def row_text(row: Row, letter: str) -> str:
     """A start state such as `(hA1' + hA2')/2`, where a prime marks the previous step."""
-    names = [letter + lstm_name(state.layer, state.channel) + ("" if state.current else "'") for state, _ in row]
+    names = [
+        letter + lstm_name(state.layer, state.channel) + ("" if state.current else "'") for state, _ in row
+    ]
     return _weighted_sum(names, [weight for _, weight in row])
 
 
@@ -45,7 +47,9 @@ def equations(config: Config) -> list[str]:
             lines.append(("GJ", f"G{frame.channels} + σ(W_AJ ({merged('hL{}')} + {merged('cL{}')}))"))
         lines.append(lstm("joint", 0, merged("z{}")))
     outputs = [f"h{lstm_name(*lstm)}" for lstm in frame.lstms if lstm[0] != "attention"]
-    dropped = [f"Drop_{rate:g}({h})" if rate else h for h, rate in zip(outputs, output_rates(config), strict=True)]
+    dropped = [
+        f"Drop_{rate:g}({h})" if rate else h for h, rate in zip(outputs, output_rates(config), strict=True)
+    ]
     lines += [("MH", f"Drop_{config.training.dropout:g}({' + '.join(dropped)})"), ("p", "softmax(W_q MH)")]
     width = max(len(left) for left, _ in lines)
     return [f"{left:<{width}} = {right}" for left, right in lines]
@@ -62,5 +66,24 @@ def _entering(cell: str, frame: Frame, layer: Layer, channel: int) -> str:
 def _weighted_sum(names: list[str], weights: list[Fraction]) -> str:
     if len(names) > 1 and set(weights) == {Fraction(1, len(names))}:
         return f"({' + '.join(names)})/{len(names)}"
-    terms = [n if w == 1 else f"-{n}" if w == -1 else f"{float(w):g} {n}" for n, w in zip(names, weights, strict=True)]
+    terms = [
+        n if w == 1 else f"-{n}" if w == -1 else f"{float(w):g} {n}"
+        for n, w in zip(names, weights, strict=True)
+    ]
     return " + ".join(terms).replace("+ -", "- ") or "0"
+
+
+def routing_summary(config: Config) -> str:
+    """One line, such as `2ch+joint A:merged L:circular sum cascaded`. `x/y` is hidden's rule, then cell's."""
+    frame, routing = frame_of(config), config.routing
+    parts = [f"{frame.channels}ch" + "+joint" * frame.joint]
+    for layer in frame.layers:
+        rules = getattr(routing, layer)
+        if layer != "joint" or rules != JointRules():
+            parts.append(f"{layer[0].upper()}:{'/'.join(dict.fromkeys([rules.hidden, rules.cell]))}")
+    parts += [routing.merge] * (frame.channels > 1)
+    parts += [frame.gates.replace("none", "ungated")] * (config.architecture.outputs > 1)
+    parts += ["no-feedback"] * (not frame.feedback)
+    if routing.cell_clamp != Routing().cell_clamp:
+        parts.append("unclamped" if routing.cell_clamp is None else f"clamp:{routing.cell_clamp:g}")
+    return " ".join(parts)

@@ -1,0 +1,3 @@
+from nas_altcalc.cli import main
+
+main()

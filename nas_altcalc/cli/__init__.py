@@ -1,0 +1,57 @@
+"""The command line: arguments and printing only. A command imports what it needs when it runs."""
+
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from nas_altcalc.cli import data, model, run, searching, space
+from nas_altcalc.errors import InputError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_PANELS = {
+    "Before a search": [data.prepare, space.check, space.describe],
+    "Search": [searching.search, run.results, searching.dashboard, run.export],
+    "After a search": [model.train, model.evaluate],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(version("nas-altcalc"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find which routing of hidden and cell states between a captioning decoder's LSTMs works best."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="nas-altcalc")
+    except InputError as error:
+        _refuse(str(error))
+    except OSError as error:  # a full disk, a folder that may not be written
+        _refuse(f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else f"{error}.")
+
+
+def _refuse(message: str) -> None:
+    for line in message.splitlines():
+        print(f"error: {line}", file=sys.stderr)
+    sys.exit(2)

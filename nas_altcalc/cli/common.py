@@ -1,0 +1,65 @@
+"""Options and printing that several commands share."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Column, Table
+
+# Markup is off because users' text may hold brackets.
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `search` wrote.")]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Override a key, such as training.epochs=30. May be repeated."
+    ),
+]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default CUDA where there is one.")]
+
+
+def overrides(assignments: list[str] | None) -> dict[str, Any]:
+    from nas_altcalc.space.document import parse_assignment
+
+    return dict(map(parse_assignment, assignments or []))
+
+
+def print_json(content: Any) -> None:
+    print(json.dumps(content, indent=2, ensure_ascii=False))
+
+
+def say(text: str = "") -> None:
+    """Progress and advice, which stay out of a pipe."""
+    err.print(text, soft_wrap=True)
+
+
+def command_line(*words: object) -> str:
+    return shlex.join(["nas-altcalc", *map(str, words)])
+
+
+def table(*headers: str, left: tuple[str, ...] = ()) -> Table:
+    """Numbers stand right and never wrap; the columns named in `left` are text."""
+    columns = [
+        Column(name, overflow="fold") if name in left else Column(name, justify="right", no_wrap=True)
+        for name in headers
+    ]
+    return Table(*columns, box=None, header_style="bold", pad_edge=False)
+
+
+def print_table(content: Table) -> None:
+    """In a pipe or a log there is no screen to fit, so a row stays on one line."""
+    (out if out.is_terminal else Console(markup=False, highlight=False, emoji=False, width=1000)).print(
+        content
+    )
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"

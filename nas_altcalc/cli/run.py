@@ -1,0 +1,70 @@
+"""`results` and `export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import nas_altcalc
+from nas_altcalc.cli.common import (
+    AsJson,
+    Assignments,
+    RunFolder,
+    command_line,
+    overrides,
+    print_json,
+    print_table,
+    say,
+    table,
+)
+from nas_altcalc.errors import InputError
+
+
+def results(
+    run: RunFolder,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with a column for each choice.")] = False,
+    epochs: Annotated[bool, typer.Option("--epochs", help="A row for each trial, seed and epoch.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List a run's trials, complete ones first and best first. Works during a search."""
+    from nas_altcalc.analysis.tables import to_csv
+    from nas_altcalc.cli.board import trial_table
+    from nas_altcalc.tuning import open_run
+
+    if as_csv and as_json:
+        raise InputError("Give --csv or --json, not both.")
+    if as_json:
+        print_json(nas_altcalc.results(run, epochs=epochs))
+    elif as_csv:
+        print(to_csv(nas_altcalc.results(run, epochs=epochs)), end="")
+    elif epochs:
+        columns = ("number", "seed", "epoch", "train_loss", "val_loss", "cider", "learning_rate", "clamped")
+        rows = table("trial", *columns[1:])
+        for row in nas_altcalc.results(run, epochs=True):
+            rows.add_row(
+                *(f"{row[name]:.4g}" if isinstance(row[name], float) else str(row[name]) for name in columns)
+            )
+        print_table(rows)
+    else:
+        trials = open_run(run).trials()
+        print_table(trial_table(trials))
+        for trial in trials:
+            if trial.failure:
+                print(f"Trial {trial.number} failed: {trial.failure}")
+
+
+def export(
+    run: RunFolder,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The file to write. By default it is printed.")
+    ] = None,
+    trial: Annotated[int | None, typer.Option(help="This trial instead of the best.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Write the best routing as a training config."""
+    exported = nas_altcalc.export(run, out, trial=trial, overrides=overrides(assignments))
+    if out is None:
+        print(exported.yaml, end="")
+        return
+    say(f"Wrote trial {exported.trial.number} ({exported.trial.routing}) to {out}.\n\nNext:")
+    say(f"  {command_line('train', out, '--out', Path('models', out.stem))}")

@@ -1,0 +1,59 @@
+"""`check` and `describe`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import nas_altcalc
+from nas_altcalc.cli.common import AsJson, print_json
+from nas_altcalc.errors import InputError
+
+VocabSize = Annotated[int | None, typer.Option(min=5, help="Words, with the four special tokens.")]
+FeatureSize = Annotated[int | None, typer.Option(min=1, help="The width of a region's features.")]
+
+_LEGEND = """\
+A prime marks the previous step. v is the image's mean feature and x the last word, both embedded.
+LSTM(input, hidden, cell) starts from the two states named."""
+
+
+def check(
+    space: Annotated[Path, typer.Argument(help="The space file.")],
+    vocab_size: VocabSize = None,
+    feature_size: FeatureSize = None,
+    as_json: AsJson = False,
+) -> None:
+    """Validate a space and count its distinct models. Reads no data."""
+    if (vocab_size is None) != (feature_size is None):
+        raise InputError("Give --vocab-size and --feature-size together.")
+    count = nas_altcalc.check(space)
+    if as_json:
+        print_json({"combinations": count.combinations, "models": count.models})
+        return
+    combinations = (
+        "a real-valued range" if count.combinations is None else f"{count.combinations:,} combinations"
+    )
+    print(f"{space} is valid: {combinations}, {count.models:,} distinct model{'s' * (count.models != 1)}.")
+    for reason in count.left_out:
+        print(f"Some combinations are left out: {reason}.")
+
+
+def describe(
+    config: Annotated[str, typer.Argument(help="A training config, or the name of a preset.")],
+    vocab_size: VocabSize = None,
+    feature_size: FeatureSize = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a model's equations, its size and its bound on cell growth."""
+    model = nas_altcalc.describe(config, vocab_size=vocab_size, feature_size=feature_size)
+    if as_json:
+        names = ("fingerprint", "parameters", "cell_growth", "routing", "equations")
+        print_json({name: getattr(model, name) for name in names})
+        return
+    clamp = model.config.routing.cell_clamp
+    growth = "linear" if model.cell_growth <= 1 else "exponential"
+    print(f"Model        {model.fingerprint}  {model.routing}")
+    print(f"Parameters   {model.parameters:,}")
+    print(f"Cell growth  a factor of at most {model.cell_growth:g} a step ({growth}); ", end="")
+    print("no clamp" if clamp is None else f"clip is ±{clamp:g}")
+    print("", *model.equations, "", _LEGEND, sep="\n")

@@ -1,0 +1,56 @@
+"""What can be said of a space or a model without training it, and without importing torch."""
+
+from dataclasses import dataclass
+
+from nas_altcalc.data import open_dataset
+from nas_altcalc.errors import InputError
+from nas_altcalc.space import (
+    Config,
+    ConfigSource,
+    Count,
+    Distinct,
+    SpaceSource,
+    count_parameters,
+    fingerprint,
+    load_config,
+    load_space,
+    wiring_of,
+)
+from nas_altcalc.space.equations import equations, routing_summary
+
+
+@dataclass(frozen=True)
+class Description:
+    config: Config
+    fingerprint: str
+    parameters: int
+    cell_growth: float  # the largest factor by which cells can grow in one step
+    routing: str
+    equations: list[str]
+
+
+def describe(
+    config: ConfigSource, *, vocab_size: int | None = None, feature_size: int | None = None
+) -> Description:
+    """A size that is not given is read from the config's data."""
+    settings = load_config(config)
+    if vocab_size is None or feature_size is None:
+        if not settings.data:
+            raise InputError(
+                "A model's size depends on its data. Name `data`, or give --vocab-size and --feature-size."
+            )
+        dataset = open_dataset(settings.data)
+        vocab_size, feature_size = vocab_size or len(dataset.vocabulary), feature_size or dataset.feature_size
+    return Description(
+        config=settings,
+        fingerprint=fingerprint(settings),
+        parameters=count_parameters(settings, vocab_size, feature_size),
+        cell_growth=wiring_of(settings).cell_growth(),
+        routing=routing_summary(settings),
+        equations=equations(settings),
+    )
+
+
+def check(space: SpaceSource) -> Count:
+    """Validate a space, and count its combinations and its distinct models. Reads no data."""
+    return Distinct(load_space(space)).count()

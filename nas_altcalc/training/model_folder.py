@@ -1,0 +1,96 @@
+"""The folder that `train` writes: all that is needed to use the model or to train it further."""
+
+import csv
+import io
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+import torch
+
+from nas_altcalc.data import Vocabulary
+from nas_altcalc.errors import InputError, require_format
+from nas_altcalc.files import read_json, write_json, write_text
+from nas_altcalc.models import Captioner
+from nas_altcalc.space import config_yaml, load_config
+from nas_altcalc.training.checkpoints import load_weights, restore_checkpoint, save_checkpoint, save_weights
+from nas_altcalc.training.trainer import Epoch, Trainer
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    path: Path
+
+    @property
+    def _record(self) -> Path:
+        return self.path / "model.json"
+
+    @property
+    def _config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def _weights(self) -> Path:
+        return self.path / "weights.safetensors"
+
+    @property
+    def _checkpoint(self) -> Path:
+        return self.path / "checkpoint.safetensors"
+
+    def refuse_foreign(self) -> None:
+        """Training must not replace files that it did not write."""
+        if not self._record.exists() and any(self.path.glob("[!.]*")):
+            raise InputError(f"{self.path} is not empty and holds no model. Choose another folder.")
+
+    def begin(self, trainer: Trainer) -> None:
+        """Start the folder, or bring `trainer` to where it left off."""
+        if self._checkpoint.exists():
+            restore_checkpoint(trainer, self._checkpoint)
+            self._write_log(trainer.history)
+        elif self._record.exists() and (self.path / "epochs.csv").exists():
+            raise InputError(
+                f"{self.path} holds a model but no checkpoint to go on from. Choose another folder."
+            )
+        dataset = trainer.dataset
+        record = {
+            "format_version": FORMAT_VERSION,
+            "data_digest": dataset.digest,
+            "feature_size": dataset.feature_size,
+            "vocabulary": dataset.vocabulary.words,
+        }
+        write_json(self._record, record)
+        write_text(self._config, config_yaml(trainer.config))
+
+    def end_epoch(self, trainer: Trainer) -> None:
+        # The weights go first: after a crash between the two, the epoch simply runs again.
+        if best_epoch(trainer.history) is trainer.history[-1]:
+            save_weights(trainer.model, self._weights)
+        save_checkpoint(trainer, self._checkpoint)
+        self._write_log(trainer.history)
+
+    def load(self, device: torch.device) -> tuple[Captioner, Vocabulary]:
+        """The model at its best epoch, ready to decode."""
+        if not self._record.is_file():
+            raise InputError(f"{self.path} is not a model folder. Give the folder that `train --out` wrote.")
+        record = read_json(self._record)
+        require_format(record.get("format_version"), FORMAT_VERSION, self._record)
+        if not self._weights.exists():
+            raise InputError(
+                f"{self.path} has no weights yet: no epoch has ended. Run `train` again to go on."
+            )
+        vocabulary = Vocabulary(record["vocabulary"])
+        model = Captioner(load_config(self._config), len(vocabulary), record["feature_size"])
+        load_weights(model, self._weights)
+        return model.to(device).eval(), vocabulary
+
+    def _write_log(self, history: list[Epoch]) -> None:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, [field.name for field in fields(Epoch)], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(map(asdict, history))
+        write_text(self.path / "epochs.csv", text.getvalue())
+
+
+def best_epoch(history: list[Epoch]) -> Epoch:
+    return max(history, key=lambda epoch: epoch.cider)

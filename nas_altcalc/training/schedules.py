@@ -1,0 +1,43 @@
+"""What changes as training goes on: the learning rate, scheduled sampling and the order of the images."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from nas_altcalc.space.settings import SamplingRamp, Training
+
+WARM_UP_SHARE = 0.1
+STEP_DECAY, STEP_EPOCHS = 0.8, 3
+
+
+def learning_rate(training: Training, step: int, steps_per_epoch: int) -> float:
+    """The rate of update number `step`, counted from 0."""
+    if training.schedule == "step":
+        return training.learning_rate * STEP_DECAY ** (step // steps_per_epoch // STEP_EPOCHS)
+    total = training.epochs * steps_per_epoch
+    warm_up = max(round(WARM_UP_SHARE * total), 1)
+    return training.learning_rate * (
+        (step + 1) / warm_up if step < warm_up else (total - step) / (total - warm_up)
+    )
+
+
+def sampling_probability(training: Training, epoch: int) -> float:
+    """The probability of scheduled sampling in `epoch`, counted from 0."""
+    setting = training.scheduled_sampling
+    if isinstance(setting, SamplingRamp):
+        return min(setting.increase * (epoch // setting.every), setting.limit)
+    return setting
+
+
+def steps_per_pass(images: int, training: Training) -> int:
+    return -(-images // training.batch_size)
+
+
+def batch_indices(images: int, training: Training, steps: range) -> Iterator[np.ndarray]:
+    """The images of each step. Short epochs go on through one shuffle, so that every image gets its turn."""
+    order = None
+    for step in steps:
+        shuffle, batch = divmod(step, steps_per_pass(images, training))
+        if order is None or batch == 0:
+            order = np.random.RandomState([training.seed, shuffle]).permutation(images)
+        yield order[batch * training.batch_size :][: training.batch_size]

@@ -1,0 +1,108 @@
+"""The one training loop, for a trial and for a final run."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from nas_altcalc.data import Dataset
+from nas_altcalc.errors import InputError
+from nas_altcalc.models import Captioner
+from nas_altcalc.space import Config
+from nas_altcalc.training import schedules
+from nas_altcalc.training.batches import batches
+from nas_altcalc.training.runtime import flushing_denormals, seeded
+from nas_altcalc.training.update import Updater
+from nas_altcalc.training.validation import validation_of
+
+_STEPS_BETWEEN_CHECKS = 50  # reading the loss makes a GPU wait
+
+
+class Diverged(InputError):
+    """The loss is no longer a number."""
+
+
+@dataclass(frozen=True)
+class Epoch:
+    epoch: int  # from 1
+    train_loss: float
+    val_loss: float
+    cider: float  # on validation, decoded greedily
+    learning_rate: float  # the mean over the epoch's updates
+    clamped: float  # the share of entering cells that the clamp cut
+    seconds: float
+    cpu_seconds: float
+
+
+class Trainer:
+    def __init__(self, config: Config, dataset: Dataset, device: torch.device) -> None:
+        self.config, self.dataset, self.device = config, dataset, device
+        training = config.training
+        self._train = dataset.split("train")
+        self._validation = validation_of(dataset, training.validation_images)
+        self.steps_per_epoch = training.steps_per_epoch or schedules.steps_per_pass(
+            len(self._train), training
+        )
+        self.model = self._new_model().to(device)
+        self.update = Updater(self.model)
+        self.history: list[Epoch] = []
+
+    @property
+    def finished(self) -> bool:
+        return len(self.history) >= self.config.training.epochs
+
+    def run_epoch(self, on_step: Callable[[], None] = lambda: None) -> Epoch:
+        started, cpu_started = time.perf_counter(), time.process_time()
+        training, epoch = self.config.training, len(self.history)
+        steps = range(epoch * self.steps_per_epoch, (epoch + 1) * self.steps_per_epoch)
+        indices = schedules.batch_indices(len(self._train), training, steps)
+        sampling = schedules.sampling_probability(training, epoch)
+        losses, rates = torch.zeros((), dtype=torch.float64, device=self.device), 0.0
+
+        with seeded(self.device, training.seed, epoch + 1), flushing_denormals():
+            self.model.train()
+            for step, batch in zip(
+                steps, batches(self._train, indices, training.max_words, self.device), strict=True
+            ):
+                rate = schedules.learning_rate(training, step, self.steps_per_epoch)
+                losses += self.update(batch, rate, sampling)
+                rates += rate
+                if step % _STEPS_BETWEEN_CHECKS == 0:
+                    self._finite(losses.item())
+                on_step()
+            record = Epoch(
+                epoch=epoch + 1,
+                train_loss=self._finite(losses.item() / len(steps)),
+                val_loss=self._finite(self._validation.loss(self.model)),
+                cider=self._validation.cider(self.model),
+                learning_rate=rates / len(steps),
+                clamped=self.model.core.clamp.take_share(),
+                seconds=time.perf_counter() - started,
+                cpu_seconds=time.process_time() - cpu_started,
+            )
+        self.history.append(record)
+        return record
+
+    def _new_model(self) -> Captioner:
+        """Without these two starting values, a brief training spends itself on learning them."""
+        training = self.config.training
+        with seeded(torch.device("cpu"), training.seed, 0):
+            model = Captioner(self.config, len(self.dataset.vocabulary), self.dataset.feature_size)
+        counts = np.maximum(
+            self._train.token_counts(training.max_words), 0.5
+        )  # some tokens are never targets
+        with torch.no_grad():
+            model.head.bias.copy_(torch.from_numpy(np.log(counts / counts.sum())))
+            model.encoder.feature_scale.fill_(self.dataset.feature_scale if training.scale_features else 1.0)
+        return model
+
+    def _finite(self, loss: float) -> float:
+        if not math.isfinite(loss):
+            raise Diverged(
+                f"The loss became NaN or infinite in epoch {len(self.history) + 1}. "
+                "Lower `training.learning_rate`, or set `routing.cell_clamp`."
+            )
+        return loss

@@ -1,0 +1,37 @@
+"""What Ray is asked to run, and by whom. Nothing here imports Ray."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from nas_altcalc.space import Config
+from nas_altcalc.training import Epoch
+
+Epochs = list[list[Epoch]]  # by epoch, then by seed
+
+
+@dataclass(frozen=True)
+class Job:
+    """One candidate, trained once for each seed. The seeds advance together, an epoch at a time."""
+
+    number: int
+    config: Config
+    seeds: tuple[int, ...]
+    folder: Path  # for its checkpoints
+
+    def checkpoint(self, seed: int) -> Path:
+        return self.folder / f"seed-{seed}.safetensors"
+
+
+class JobSource(Protocol):
+    """Hands out jobs and hears how they go. Every call is made in the driver."""
+
+    def next_job(self) -> Job | None:
+        """None once there will be no more."""
+
+    def on_start(self, job: Job) -> None: ...
+
+    def on_epochs(self, job: Job, epochs: Epochs) -> bool:
+        """Takes all epochs so far, since a resumed job may repeat or skip a report. False stops the job."""
+
+    def on_failure(self, job: Job, reason: str) -> None: ...

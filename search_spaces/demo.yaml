@@ -1,0 +1,24 @@
+# A first search, on synthetic scenes. It needs no download and takes about a minute on two cores.
+name: demo
+data: demo
+architecture:
+  channels: [1, 2]
+  joint_lstm: [false, true]
+  hidden_size: 32
+  embedding_size: 32
+  attention_size: 16
+routing:
+  attention: [per_channel, merged]
+  language: [per_channel, merged, circular, from_attention]
+  merge: [sum, mean]
+  gates: [cascaded, none]
+training:
+  epochs: 3
+  learning_rate: 1e-2
+  dropout: 0.1
+search:
+  trials: 12
+  baselines: [up_down, nttud_v1]
+final:
+  training:
+    epochs: 8
