@@ -29,9 +29,7 @@ class Description:
     equations: list[str]
 
 
-def describe(
-    config: ConfigSource, *, vocab_size: int | None = None, feature_size: int | None = None
-) -> Description:
+def describe(config: ConfigSource, *, vocab_size: int | None = None, feature_size: int | None = None) -> Description:
     """A size that is not given is read from the config's data."""
     settings = load_config(config)
     if vocab_size is None or feature_size is None:

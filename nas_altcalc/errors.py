@@ -19,9 +19,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 def require_format(found: object, supported: int, what: object) -> None:
     """Refuse a stored file that a later release wrote, before anything in it can be misread."""
     if not isinstance(found, int) or found < 1:
-        raise InputError(
-            f"{what} has no valid format version: it is damaged, or nas-altcalc did not write it."
-        )
+        raise InputError(f"{what} has no valid format version: it is damaged, or nas-altcalc did not write it.")
     if found > supported:
         raise InputError(
             f"{what} has format version {found}, and this release reads up to {supported}. Upgrade nas-altcalc."

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
@@ -17,7 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_PANELS = {
+_PANELS: dict[str, list[Callable[..., None]]] = {
     "Before a search": [data.prepare, space.check, space.describe],
     "Search": [searching.search, run.results, searching.dashboard, run.export],
     "After a search": [model.train, model.evaluate],

@@ -21,13 +21,9 @@ def trial_table(trials: Iterable[Trial]) -> Table:
     # The routing line already says the rest.
     settings = [key for key in {key: None for trial in trials for key in trial.params} if _is_setting(key)]
     names = [key.rpartition(".")[2] for key in settings]
-    result = table(
-        "trial", "state", "CIDEr", "epochs", "parameters", "time", *names, "routing", left=("routing",)
-    )
+    result = table("trial", "state", "CIDEr", "epochs", "parameters", "time", *names, "routing", left=("routing",))
     for trial in trials:
-        label = (
-            f" ({trial.baseline}{'' if trial.in_space else ', outside the space'})" if trial.baseline else ""
-        )
+        label = f" ({trial.baseline}{'' if trial.in_space else ', outside the space'})" if trial.baseline else ""
         result.add_row(
             str(trial.number),
             trial.state,
@@ -61,9 +57,7 @@ class LiveBoard:
 
     def __init__(self) -> None:
         self.progress: Progress | None = None
-        self._first: tuple[float, float] | None = (
-            None  # when the first trial started, and the work done before
-        )
+        self._first: tuple[float, float] | None = None  # when the first trial started, and the work done before
         self._finish: float | None = None  # the expected time of the end
         self._logged: dict[int, tuple[str, int]] = {}
         self._live = Live(console=err, get_renderable=self._render, transient=True, refresh_per_second=2)

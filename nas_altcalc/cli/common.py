@@ -17,9 +17,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `search` wrote.")]
 Assignments = Annotated[
     list[str] | None,
-    typer.Option(
-        "--set", metavar="KEY=VALUE", help="Override a key, such as training.epochs=30. May be repeated."
-    ),
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a key, such as training.epochs=30. May be repeated."),
 ]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default CUDA where there is one.")]
 
@@ -54,9 +52,7 @@ def table(*headers: str, left: tuple[str, ...] = ()) -> Table:
 
 def print_table(content: Table) -> None:
     """In a pipe or a log there is no screen to fit, so a row stays on one line."""
-    (out if out.is_terminal else Console(markup=False, highlight=False, emoji=False, width=1000)).print(
-        content
-    )
+    (out if out.is_terminal else Console(markup=False, highlight=False, emoji=False, width=1000)).print(content)
 
 
 def duration(seconds: float) -> str:

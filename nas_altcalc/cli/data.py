@@ -36,11 +36,7 @@ def prepare(
     for note in prepared.notes:
         say(note)
     if as_json:
-        print_json(
-            {"images": prepared.images, "captions": prepared.captions, "vocabulary": prepared.vocabulary}
-        )
+        print_json({"images": prepared.images, "captions": prepared.captions, "vocabulary": prepared.vocabulary})
         return
     images = ", ".join(f"{count:,} {split}" for split, count in prepared.images.items())
-    print(
-        f"Wrote {out}: {images} images; {prepared.captions:,} captions; a vocabulary of {prepared.vocabulary:,}."
-    )
+    print(f"Wrote {out}: {images} images; {prepared.captions:,} captions; a vocabulary of {prepared.vocabulary:,}.")

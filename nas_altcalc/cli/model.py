@@ -53,9 +53,7 @@ def train(
         trained = nas_altcalc.train(
             config, out, data=data, overrides=overrides(assignments), device=device, progress=show
         )
-    print(
-        f"{out} holds epoch {trained.best.epoch}, with a validation CIDEr of {trained.best.cider:.3f}.\n\nNext:"
-    )
+    print(f"{out} holds epoch {trained.best.epoch}, with a validation CIDEr of {trained.best.cider:.3f}.\n\nNext:")
     print(f"  {command_line('evaluate', out)}")
 
 
@@ -64,9 +62,7 @@ def evaluate(
     split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
     beam: Annotated[int, typer.Option(help="The beam size; 1 is greedy.")] = 3,
     data: Data = None,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="Write the captions, as COCO results.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="Write the captions, as COCO results.")] = None,
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:

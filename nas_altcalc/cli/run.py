@@ -41,9 +41,7 @@ def results(
         columns = ("number", "seed", "epoch", "train_loss", "val_loss", "cider", "learning_rate", "clamped")
         rows = table("trial", *columns[1:])
         for row in nas_altcalc.results(run, epochs=True):
-            rows.add_row(
-                *(f"{row[name]:.4g}" if isinstance(row[name], float) else str(row[name]) for name in columns)
-            )
+            rows.add_row(*(f"{row[name]:.4g}" if isinstance(row[name], float) else str(row[name]) for name in columns))
         print_table(rows)
     else:
         trials = open_run(run).trials()

@@ -13,12 +13,8 @@ from nas_altcalc.errors import InputError
 
 def search(
     space: Annotated[Path, typer.Argument(help="The space file.")],
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="The run folder. By default runs/NAME.")
-    ] = None,
-    trials: Annotated[
-        int | None, typer.Option(min=1, help="The total, with those of earlier starts.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="The run folder. By default runs/NAME.")] = None,
+    trials: Annotated[int | None, typer.Option(min=1, help="The total, with those of earlier starts.")] = None,
     assignments: Assignments = None,
 ) -> None:
     """Search a space, or resume a run."""

@@ -30,9 +30,7 @@ def check(
     if as_json:
         print_json({"combinations": count.combinations, "models": count.models})
         return
-    combinations = (
-        "a real-valued range" if count.combinations is None else f"{count.combinations:,} combinations"
-    )
+    combinations = "a real-valued range" if count.combinations is None else f"{count.combinations:,} combinations"
     print(f"{space} is valid: {combinations}, {count.models:,} distinct model{'s' * (count.models != 1)}.")
     for reason in count.left_out:
         print(f"Some combinations are left out: {reason}.")

@@ -85,9 +85,7 @@ def demo_dataset() -> Dataset:
     for name, size in _SIZES.items():
         scenes = [_draw_scene(random) for _ in range(size)]
         images[name] = [
-            CaptionedImage(
-                f"{name}-{number:04}", [_describe(scene, random) for _ in range(_CAPTIONS_PER_SCENE)]
-            )
+            CaptionedImage(f"{name}-{number:04}", [_describe(scene, random) for _ in range(_CAPTIONS_PER_SCENE)])
             for number, scene in enumerate(scenes)
         ]
         features = [_render(scene, looks, noise) for scene in scenes]

@@ -43,13 +43,11 @@ def _read_lists(images: Sequence[CaptionedImage], lists: Mapping[str, Path]) -> 
             name = names.get(image_key(line))
             if name is None:
                 raise InputError(
-                    f"{path}, line {number}: `{line[:80]}` lacks captions or features. "
-                    "Supply them, or remove the line."
+                    f"{path}, line {number}: `{line[:80]}` lacks captions or features. Supply them, or remove the line."
                 )
             if listed.setdefault(name, split) != split:
                 raise InputError(
-                    f"{path}, line {number}: `{line}` is in both `{listed[name]}` and `{split}`. "
-                    "Keep it in one list."
+                    f"{path}, line {number}: `{line}` is in both `{listed[name]}` and `{split}`. Keep it in one list."
                 )
     return listed
 

@@ -46,9 +46,7 @@ def write_dataset(
         )
 
 
-def _write_features(
-    file: h5py.File, keys: Sequence[str], source: FeatureSource
-) -> tuple[h5py.Dataset, np.ndarray]:
+def _write_features(file: h5py.File, keys: Sequence[str], source: FeatureSource) -> tuple[h5py.Dataset, np.ndarray]:
     offsets = offsets_of(source.region_counts[key] for key in keys)
     starts = dict(zip(keys, offsets.tolist(), strict=False))
     dtype = np.dtype("<f2" if source.dtype.type is np.float16 else "<f4")

@@ -61,9 +61,7 @@ class _Attend(torch.autograd.Function):
         groups = len(hidden) // bound.group_size
         keys, values = bound.keys.value[:groups], bound.values.value[:groups]
         queries = hidden @ bound.query.value[:, 0]
-        mixed = (
-            keys[:, None] + queries.view(groups, -1, 1, keys.shape[2])
-        ).tanh_()  # [groups, queries, regions, a]
+        mixed = (keys[:, None] + queries.view(groups, -1, 1, keys.shape[2])).tanh_()  # [groups, queries, regions, a]
         weights = (mixed @ bound.score.value).add_(bound.offsets[:groups, None]).softmax(2)
         ctx.bound = bound
         ctx.save_for_backward(hidden, mixed, weights)

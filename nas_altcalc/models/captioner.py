@@ -26,9 +26,7 @@ class Captioner(nn.Module):
         self.core = RoutedCore(config)
         self.head = WordHead(sizes.hidden_size, vocab_size, output_rates(config), self.dropout_rate)
 
-    def loss(
-        self, features: Tensor, captions: Tensor, mask: Tensor | None = None, *, sampling: float = 0.0
-    ) -> Tensor:
+    def loss(self, features: Tensor, captions: Tensor, mask: Tensor | None = None, *, sampling: float = 0.0) -> Tensor:
         """The mean loss of a batch's words and ends, with label smoothing while training.
 
         `features` is [images, regions, size], and `mask` [images, regions] is True where a region is valid.
@@ -72,9 +70,7 @@ class Captioner(nn.Module):
     def _sampled(self, unrolling: Unrolling, image_drive: Tensor, tokens: Tokens, sampling: float) -> Tensor:
         states = self.core.zero_states(tokens.rows[0])
         hypotheses: list[Tensor] = []
-        for image, words in zip(
-            image_drive.split(tokens.rows), tokens.inputs.split(tokens.rows), strict=True
-        ):
+        for image, words in zip(image_drive.split(tokens.rows), tokens.inputs.split(tokens.rows), strict=True):
             if hypotheses:
                 words = self._replace_some(words, hypotheses[-1][: len(words)], sampling)
             step = unrolling.step(_first_rows(states, len(words)), self.drive(image, words))
@@ -105,9 +101,7 @@ class Captioner(nn.Module):
                 f"not {captions.dtype} {list(captions.shape)}."
             )
         if mask is not None and (mask.shape != features.shape[:2] or mask.dtype != torch.bool):
-            raise InputError(
-                f"`mask` must be bool {list(features.shape[:2])}, not {mask.dtype} {list(mask.shape)}."
-            )
+            raise InputError(f"`mask` must be bool {list(features.shape[:2])}, not {mask.dtype} {list(mask.shape)}.")
         if ((captions < 0) | (captions >= vocab_size)).any():
             raise InputError(f"`captions` holds ids outside the vocabulary of {vocab_size}.")
         if ((captions[..., :-1] == PAD) & (captions[..., 1:] != PAD)).any():
@@ -126,7 +120,5 @@ def build_model(config: ConfigSource, vocab_size: int, feature_size: int) -> Cap
     `vocab_size` counts the four special tokens.
     """
     if vocab_size < 5 or feature_size < 1:
-        raise InputError(
-            "`vocab_size` must be at least 5, with the special tokens, and `feature_size` at least 1."
-        )
+        raise InputError("`vocab_size` must be at least 5, with the special tokens, and `feature_size` at least 1.")
     return Captioner(load_config(config), vocab_size, feature_size)

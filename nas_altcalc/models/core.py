@@ -45,9 +45,7 @@ class RoutedCore(nn.Module):
         first = LSTMLayer(frame.channels, d, frame.feedback * d, image=d, word=sizes.embedding_size)
         upper = {layer: LSTMLayer(widths[layer], d, 2 * d) for layer in upper_layers}
         self.lstms = nn.ModuleDict({"attention": first} | upper)
-        self.gates = nn.ModuleDict(
-            {layer: Gates(widths[layer], d) for layer in upper_layers if frame.gates != "none"}
-        )
+        self.gates = nn.ModuleDict({layer: Gates(widths[layer], d) for layer in upper_layers if frame.gates != "none"})
         self.clamp = CellClamp()
         self.routers = {
             layer: [Router(wiring.rows(kind, layer), kind, frame.layout) for kind in STATE_KINDS]
@@ -96,9 +94,7 @@ class Unrolling:
 
         def run(layer: Layer, inputs: list[Tensor], bias: Tensor, gate: Tensor | None = None) -> LSTMState:
             hidden, cell = (route(previous, current) for route in self.core.routers[layer])
-            cell = self.core.clamp(
-                cell if gate is None else gate * cell, self.limit, frame.layout.width(layer)
-            )
+            cell = self.core.clamp(cell if gate is None else gate * cell, self.limit, frame.layout.width(layer))
             current[layer] = lstm_step(self.weights[layer], bias, inputs, LSTMState(hidden, cell))
             return current[layer]
 

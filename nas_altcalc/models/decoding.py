@@ -31,8 +31,7 @@ class Generation:
         rows = parents.flatten()
         self._image_drive = self._image_drive.index_select(0, rows)
         self._states = {
-            layer: LSTMState(*(part.index_select(0, rows) for part in state))
-            for layer, state in self._states.items()
+            layer: LSTMState(*(part.index_select(0, rows) for part in state)) for layer, state in self._states.items()
         }
         if len(images) < len(self._regions.keys):
             self._regions = self._regions.select(images)

@@ -12,9 +12,7 @@ from nas_altcalc.models.lstm import uniform
 
 
 class WordHead(nn.Module):
-    def __init__(
-        self, size: int, vocab_size: int, output_rates: tuple[float, ...], dropout_rate: float
-    ) -> None:
+    def __init__(self, size: int, vocab_size: int, output_rates: tuple[float, ...], dropout_rate: float) -> None:
         super().__init__()
         self.output_rates, self.dropout_rate = output_rates, dropout_rate
         self.weight = uniform(size, vocab_size, fan_in=size)

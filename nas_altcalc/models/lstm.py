@@ -52,14 +52,10 @@ class _LSTMStep(torch.autograd.Function):
     """The standard cell as a single node, working in place on one buffer of gates."""
 
     @staticmethod
-    def forward(
-        ctx: Any, weight: ReusedWeight, link: Tensor, bias: Tensor, cell: Tensor, *inputs: Tensor
-    ) -> Any:
+    def forward(ctx: Any, weight: ReusedWeight, link: Tensor, bias: Tensor, cell: Tensor, *inputs: Tensor) -> Any:
         size = cell.shape[2]
         channels = max(part.shape[1] for part in inputs)
-        x = torch.cat(
-            [part if part.shape[1] == channels else part.expand(-1, channels, -1) for part in inputs], 2
-        )
+        x = torch.cat([part if part.shape[1] == channels else part.expand(-1, channels, -1) for part in inputs], 2)
         gates = weight.multiply(x, bias)  # [rows, channels, 4d]
         gates[..., : 3 * size].sigmoid_()
         i, f, o, g = gates.chunk(4, 2)

@@ -20,7 +20,7 @@ class Tokens(NamedTuple):
     group_size: int | None  # rows in a row share an image; None where each row must look its own up
 
     def to(self, device: torch.device) -> "Tokens":
-        inputs, targets, shares, images = (tensor.to(device, non_blocking=True) for tensor in self[:4])  # type: ignore[union-attr]
+        inputs, targets, shares, images = (tensor.to(device, non_blocking=True) for tensor in self[:4])
         return Tokens(inputs, targets, shares, images, self.rows, self.group_size)
 
 

@@ -22,7 +22,7 @@ class Router:
         self._kind = STATE_KINDS.index(kind)
         self._blocks: list[tuple[Layer, bool, Callable[[Tensor], Tensor]]] = []
         read = {(state.layer, state.current) for row in rows for state, _ in row}
-        for layer, current in sorted(read or {("attention", False)}):
+        for layer, current in sorted(read):
             columns = [State(layer, channel, current) for channel in range(layout.width(layer))]
             block = tuple(tuple(dict(row).get(state, Fraction(0)) for state in columns) for row in rows)
             self._blocks.append((layer, current, _cheapest(block)))

@@ -104,8 +104,7 @@ class Distinct:
         frame = wiring.frame._replace(cell_clamp=self.space.settings.routing.cell_clamp)
         for family in self._families.get(frame, {}).values():
             parts = [
-                slot.fillings.get(tuple(wiring.rows(kind, slot.layer) for kind in slot.kinds))
-                for slot in family.slots
+                slot.fillings.get(tuple(wiring.rows(kind, slot.layer) for kind in slot.kinds)) for slot in family.slots
             ]
             if None in parts:
                 continue
@@ -120,7 +119,7 @@ class Distinct:
 
     def _whole(self, *parts: Point) -> Point:
         chosen = {key: value for part in parts for key, value in part.items()}
-        return {key: chosen[key] if key in chosen else c.typical for key, c in self.space.choices.items()}
+        return {key: chosen.get(key, c.typical) for key, c in self.space.choices.items()}
 
     def _values(self, keys: Sequence[str]) -> dict[str, Sequence[Any]]:
         choices = self.space.choices

@@ -131,9 +131,7 @@ class _Reader:
             self._refuse_deep_nesting(text)
             root = yaml.compose(text, yaml.BaseLoader)
         except yaml.MarkedYAMLError as error:
-            mend = (
-                "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Check the YAML there."
-            )
+            mend = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Check the YAML there."
             cause = ", ".join(filter(None, [error.context, error.problem]))
             raise InputError(f"{self._place(error.problem_mark)}: {cause}. {mend}") from error
         except yaml.YAMLError as error:

@@ -13,9 +13,7 @@ def lstm_name(layer: Layer, channel: int) -> str:
 
 def row_text(row: Row, letter: str) -> str:
     """A start state such as `(hA1' + hA2')/2`, where a prime marks the previous step."""
-    names = [
-        letter + lstm_name(state.layer, state.channel) + ("" if state.current else "'") for state, _ in row
-    ]
+    names = [letter + lstm_name(state.layer, state.channel) + ("" if state.current else "'") for state, _ in row]
     return _weighted_sum(names, [weight for _, weight in row])
 
 
@@ -47,9 +45,7 @@ def equations(config: Config) -> list[str]:
             lines.append(("GJ", f"G{frame.channels} + σ(W_AJ ({merged('hL{}')} + {merged('cL{}')}))"))
         lines.append(lstm("joint", 0, merged("z{}")))
     outputs = [f"h{lstm_name(*lstm)}" for lstm in frame.lstms if lstm[0] != "attention"]
-    dropped = [
-        f"Drop_{rate:g}({h})" if rate else h for h, rate in zip(outputs, output_rates(config), strict=True)
-    ]
+    dropped = [f"Drop_{rate:g}({h})" if rate else h for h, rate in zip(outputs, output_rates(config), strict=True)]
     lines += [("MH", f"Drop_{config.training.dropout:g}({' + '.join(dropped)})"), ("p", "softmax(W_q MH)")]
     width = max(len(left) for left, _ in lines)
     return [f"{left:<{width}} = {right}" for left, right in lines]
@@ -66,10 +62,7 @@ def _entering(cell: str, frame: Frame, layer: Layer, channel: int) -> str:
 def _weighted_sum(names: list[str], weights: list[Fraction]) -> str:
     if len(names) > 1 and set(weights) == {Fraction(1, len(names))}:
         return f"({' + '.join(names)})/{len(names)}"
-    terms = [
-        n if w == 1 else f"-{n}" if w == -1 else f"{float(w):g} {n}"
-        for n, w in zip(names, weights, strict=True)
-    ]
+    terms = [n if w == 1 else f"-{n}" if w == -1 else f"{float(w):g} {n}" for n, w in zip(names, weights, strict=True)]
     return " + ".join(terms).replace("+ -", "- ") or "0"
 
 

@@ -75,16 +75,12 @@ def _document(source: SpaceSource, overrides: Overrides) -> Document:
 def _anchor_data(tree: dict[str, Any], folder: Path) -> None:
     """Make the data path absolute: trials run in other working directories."""
     if isinstance(data := tree.get("data"), str) and data.strip():
-        tree["data"] = (
-            "demo" if plain_word(data) == "demo" else str((folder / Path(data).expanduser()).resolve())
-        )
+        tree["data"] = "demo" if plain_word(data) == "demo" else str((folder / Path(data).expanduser()).resolve())
 
 
 def _space(document: Document, need_data: bool) -> Space:
     if need_data and not document.tree.get("data"):
-        document.complain(
-            ("data",), "this key is missing. Name a file made by `prepare`, or write `data: demo`."
-        )
+        document.complain(("data",), "this key is missing. Name a file made by `prepare`, or write `data: demo`.")
     space = Space(*split_choices(document))
     count = Distinct(space).count()
     if not count.models:
@@ -95,8 +91,6 @@ def _space(document: Document, need_data: bool) -> Space:
 def changed_settings(old: Any, new: Any, key: str = "") -> dict[str, str]:
     """For each dotted key at which two trees of settings differ, a phrase that says how."""
     if isinstance(old, dict) and isinstance(new, dict):
-        below = (
-            changed_settings(old.get(name), new.get(name), f"{key}.{name}".lstrip(".")) for name in old | new
-        )
+        below = (changed_settings(old.get(name), new.get(name), f"{key}.{name}".lstrip(".")) for name in old | new)
         return {key: phrase for changes in below for key, phrase in changes.items()}
     return {} if old == new else {key: f"{key} was {json.dumps(old)} and is now {json.dumps(new)}"}

@@ -27,9 +27,7 @@ SIZES = ("hidden_size", "embedding_size", "attention_size")
 
 
 def is_off(value: Any) -> bool:
-    return (
-        value is None or value is False or (isinstance(value, str) and value.lower() in {"off", "no", "none"})
-    )
+    return value is None or value is False or (isinstance(value, str) and value.lower() in {"off", "no", "none"})
 
 
 def _number(value: Any) -> Any:

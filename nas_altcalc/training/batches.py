@@ -16,9 +16,7 @@ class Batch(NamedTuple):
     captions: Tensor  # stays on the host, where its lengths lay the steps out
 
 
-def batches(
-    split: Split, indices: Iterable[np.ndarray], max_words: int, device: torch.device
-) -> Iterator[Batch]:
+def batches(split: Split, indices: Iterable[np.ndarray], max_words: int, device: torch.device) -> Iterator[Batch]:
     for images in indices:
         features, mask = split.features(images)
         yield Batch(

@@ -67,10 +67,9 @@ def restore_checkpoint(trainer: Trainer, path: Path) -> None:
 
 
 def _changes(old: Config, new: Config) -> list[str]:
-    sections = (
-        {"training"} if fingerprint(old) == fingerprint(new) else {"architecture", "routing", "training"}
-    )
-    changes = changed_settings(*(config.model_dump(mode="json", include=sections) for config in (old, new)))
+    sections = {"training"} if fingerprint(old) == fingerprint(new) else {"architecture", "routing", "training"}
+    before, after = (config.model_dump(mode="json", include=sections) for config in (old, new))
+    changes = changed_settings(before, after)
     if new.training.schedule == "step" and new.training.epochs > old.training.epochs:
         del changes["training.epochs"]  # this schedule does not depend on where it ends
     return list(changes.values())

@@ -49,9 +49,7 @@ class ModelFolder:
             restore_checkpoint(trainer, self._checkpoint)
             self._write_log(trainer.history)
         elif self._record.exists() and (self.path / "epochs.csv").exists():
-            raise InputError(
-                f"{self.path} holds a model but no checkpoint to go on from. Choose another folder."
-            )
+            raise InputError(f"{self.path} holds a model but no checkpoint to go on from. Choose another folder.")
         dataset = trainer.dataset
         record = {
             "format_version": FORMAT_VERSION,
@@ -76,9 +74,7 @@ class ModelFolder:
         record = read_json(self._record)
         require_format(record.get("format_version"), FORMAT_VERSION, self._record)
         if not self._weights.exists():
-            raise InputError(
-                f"{self.path} has no weights yet: no epoch has ended. Run `train` again to go on."
-            )
+            raise InputError(f"{self.path} has no weights yet: no epoch has ended. Run `train` again to go on.")
         vocabulary = Vocabulary(record["vocabulary"])
         model = Captioner(load_config(self._config), len(vocabulary), record["feature_size"])
         load_weights(model, self._weights)

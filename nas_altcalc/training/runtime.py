@@ -18,9 +18,7 @@ def choose_device(name: str | None = None) -> torch.device:
     if device.type not in ("cpu", "cuda") or (
         device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
     ):
-        raise InputError(
-            f"There is no device `{name}` here: torch sees {torch.cuda.device_count()} GPUs. Use cpu."
-        )
+        raise InputError(f"There is no device `{name}` here: torch sees {torch.cuda.device_count()} GPUs. Use cpu.")
     return device
 
 

@@ -16,9 +16,7 @@ def learning_rate(training: Training, step: int, steps_per_epoch: int) -> float:
         return training.learning_rate * STEP_DECAY ** (step // steps_per_epoch // STEP_EPOCHS)
     total = training.epochs * steps_per_epoch
     warm_up = max(round(WARM_UP_SHARE * total), 1)
-    return training.learning_rate * (
-        (step + 1) / warm_up if step < warm_up else (total - step) / (total - warm_up)
-    )
+    return training.learning_rate * ((step + 1) / warm_up if step < warm_up else (total - step) / (total - warm_up))
 
 
 def sampling_probability(training: Training, epoch: int) -> float:

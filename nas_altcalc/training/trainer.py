@@ -43,9 +43,7 @@ class Trainer:
         training = config.training
         self._train = dataset.split("train")
         self._validation = validation_of(dataset, training.validation_images)
-        self.steps_per_epoch = training.steps_per_epoch or schedules.steps_per_pass(
-            len(self._train), training
-        )
+        self.steps_per_epoch = training.steps_per_epoch or schedules.steps_per_pass(len(self._train), training)
         self.model = self._new_model().to(device)
         self.update = Updater(self.model)
         self.history: list[Epoch] = []
@@ -64,9 +62,7 @@ class Trainer:
 
         with seeded(self.device, training.seed, epoch + 1), flushing_denormals():
             self.model.train()
-            for step, batch in zip(
-                steps, batches(self._train, indices, training.max_words, self.device), strict=True
-            ):
+            for step, batch in zip(steps, batches(self._train, indices, training.max_words, self.device), strict=True):
                 rate = schedules.learning_rate(training, step, self.steps_per_epoch)
                 losses += self.update(batch, rate, sampling)
                 rates += rate
@@ -91,9 +87,7 @@ class Trainer:
         training = self.config.training
         with seeded(torch.device("cpu"), training.seed, 0):
             model = Captioner(self.config, len(self.dataset.vocabulary), self.dataset.feature_size)
-        counts = np.maximum(
-            self._train.token_counts(training.max_words), 0.5
-        )  # some tokens are never targets
+        counts = np.maximum(self._train.token_counts(training.max_words), 0.5)  # some tokens are never targets
         with torch.no_grad():
             model.head.bias.copy_(torch.from_numpy(np.log(counts / counts.sum())))
             model.encoder.feature_scale.fill_(self.dataset.feature_scale if training.scale_features else 1.0)

@@ -16,12 +16,10 @@ _ROWS_PER_BATCH = 250
 
 def caption_images(model: Captioner, split: Split, images: np.ndarray, beam_size: int) -> list[str]:
     model.eval()
-    captions = []
+    captions: list[str] = []
     groups = in_order(images, max(_ROWS_PER_BATCH // beam_size, 1))
     for batch in batches(split, groups, 1, model.head.bias.device):
-        captions += map(
-            split.vocabulary.decode, beam_search(model, batch.features, batch.mask, beam_size).tolist()
-        )
+        captions += map(split.vocabulary.decode, beam_search(model, batch.features, batch.mask, beam_size).tolist())
     return captions
 
 
@@ -31,9 +29,7 @@ class Validation:
     def __init__(self, dataset: Dataset, size: int | None) -> None:
         self.split = dataset.split("val")
         if len(self.split) < 2:
-            raise InputError(
-                f"{dataset.name} has one validation image, on which CIDEr is always 0. Give it more."
-            )
+            raise InputError(f"{dataset.name} has one validation image, on which CIDEr is always 0. Give it more.")
         self.images = np.sort(np.random.RandomState(0).permutation(len(self.split))[:size])
 
     @cached_property
@@ -41,9 +37,7 @@ class Validation:
         return CiderD([[tokenize(text) for text in self.split.references[image]] for image in self.images])
 
     def cider(self, model: Captioner) -> float:
-        return self._cider.score(
-            [tokenize(text) for text in caption_images(model, self.split, self.images, 1)]
-        )
+        return self._cider.score([tokenize(text) for text in caption_images(model, self.split, self.images, 1)])
 
     @torch.no_grad()
     def loss(self, model: Captioner) -> float:

@@ -6,6 +6,7 @@ finds its own address by a route to a public DNS server, and listens there witho
 
 import logging
 import os
+import secrets
 import site
 import sys
 import tempfile
@@ -17,6 +18,8 @@ from nas_altcalc.errors import InputError
 
 GUARDS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _REAL_HOME = "NAS_ALTCALC_REAL_HOME"
+# Ray would make a token in each scratch home, yet remembers its first for as long as the process lives.
+_TOKEN = secrets.token_hex(32)
 _LONGEST_TEMPORARY_FOLDER = 20  # Ray adds about 85 characters, and a socket's path may have 103
 
 
@@ -44,13 +47,11 @@ def guarded() -> Iterator[Path]:
             "Set RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 before `import ray`, or import it after the search."
         )
     short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_FOLDER
-    with tempfile.TemporaryDirectory(
-        prefix="nas", dir=None if short else "/tmp", ignore_cleanup_errors=True
-    ) as home:
+    with tempfile.TemporaryDirectory(prefix="nas", dir=None if short else "/tmp", ignore_cleanup_errors=True) as home:
         # Ray skips the metadata addresses when this file exists.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         homes = {"HOME": home, _REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
-        with environment(GUARDS | homes):
+        with environment(GUARDS | homes | {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN)}):
             yield Path(home)
 
 

@@ -70,6 +70,4 @@ def mean_cider(seeds: list[Epoch]) -> float:
 
 def ranked(trials: Iterable[Trial]) -> list[Trial]:
     """Complete trials first, and the best first among those in one state."""
-    return sorted(
-        trials, key=lambda trial: (_STATE_ORDER.index(trial.state), -(trial.cider or 0), trial.number)
-    )
+    return sorted(trials, key=lambda trial: (_STATE_ORDER.index(trial.state), -(trial.cider or 0), trial.number))

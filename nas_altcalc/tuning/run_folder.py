@@ -70,9 +70,7 @@ def open_run(run: PathLike | Run) -> Run:
         return run
     path = Path(run)
     if not (path / _RECORD).is_file():
-        raise InputError(
-            f"{path} is not a run folder: it has no {_RECORD}. Give the folder that `search` wrote."
-        )
+        raise InputError(f"{path} is not a run folder: it has no {_RECORD}. Give the folder that `search` wrote.")
     record = read_json(path / _RECORD)
     require_format(record.get("format_version"), FORMAT_VERSION, path / _RECORD)
     return Run(path.resolve(), record)

@@ -121,9 +121,7 @@ class _Scheduler(FIFOScheduler):
         self.relay = relay
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        return (
-            TrialScheduler.CONTINUE if self.relay.report(trial.config["job"], result) else TrialScheduler.STOP
-        )
+        return TrialScheduler.CONTINUE if self.relay.report(trial.config["job"], result) else TrialScheduler.STOP
 
     def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
         self.relay.report(trial.config["job"], result)

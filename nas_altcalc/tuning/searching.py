@@ -33,11 +33,7 @@ class Progress:
 
 def pruner_of(search: Search) -> BasePruner:
     """After epochs 1, 2, 4 and so on, the better half goes on."""
-    return (
-        SuccessiveHalvingPruner(min_resource=1, reduction_factor=2)
-        if search.pruner == "asha"
-        else NopPruner()
-    )
+    return SuccessiveHalvingPruner(min_resource=1, reduction_factor=2) if search.pruner == "asha" else NopPruner()
 
 
 class StudyDriver:
@@ -61,11 +57,7 @@ class StudyDriver:
     def has_work(self) -> bool:
         if sum(trial.finished for trial in self._trials) + len(self._live) >= self.space.search.trials:
             return False
-        return (
-            any(trial.state == "WAITING" for trial in self._trials)
-            or self._add_baseline()
-            or self._add_proposal()
-        )
+        return any(trial.state == "WAITING" for trial in self._trials) or self._add_baseline() or self._add_proposal()
 
     def next_job(self) -> Job | None:
         if not self.has_work():
@@ -108,9 +100,7 @@ class StudyDriver:
         self._finish(job, TrialState.FAIL)
         reasons = [trial.failure for trial in self._trials if trial.finished]
         if len(reasons) >= FAILURES_THAT_STOP and set(reasons) == {reason}:
-            raise InputError(
-                f"The first {len(reasons)} trials all failed alike, so the search has stopped. {reason}"
-            )
+            raise InputError(f"The first {len(reasons)} trials all failed alike, so the search has stopped. {reason}")
 
     def _finish(self, job: Job, state: TrialState, cider: float | None = None) -> None:
         trial, _ = self._live.pop(job.number)
@@ -151,15 +141,11 @@ class StudyDriver:
 
     def _stored(self, number: int) -> optuna.trial.FrozenTrial:
         storage = self.run.storage
-        return storage.get_trial(
-            storage.get_trial_id_from_study_id_trial_number(self.study._study_id, number)
-        )
+        return storage.get_trial(storage.get_trial_id_from_study_id_trial_number(self.study._study_id, number))
 
     def _refresh(self, number: int) -> Trial:
         self._trials[number] = Trial.of(self._stored(number))
-        running = sum(
-            len(self._trials[n].epochs) / job.config.training.epochs for n, (_, job) in self._live.items()
-        )
+        running = sum(len(self._trials[n].epochs) / job.config.training.epochs for n, (_, job) in self._live.items())
         done = sum(trial.finished for trial in self._trials) + running
         self._progress(Progress(list(self._trials), set(self._started), self.space.search.trials, done))
         return self._trials[number]

@@ -55,9 +55,7 @@ def test_karpathy_json_keeps_its_tokens_ids_and_splits(inputs):
     assert inputs.dataset().split("val").ids == [8]
 
 
-@pytest.mark.parametrize(
-    ("given", "stored"), [("<f2", "<f2"), (">f2", "<f2"), ("<f8", "<f4"), ("<i4", "<f4")]
-)
+@pytest.mark.parametrize(("given", "stored"), [("<f2", "<f2"), (">f2", "<f2"), ("<f8", "<f4"), ("<i4", "<f4")])
 def test_features_are_stored_in_one_plain_block(inputs, given, stored):
     values = inputs.values.astype(given)
     inputs.save_features(features=values)

@@ -67,9 +67,7 @@ class NpzFeatures:
             with ZipFile(self._path) as archive:
                 arrays = [member.removesuffix(".npy") for member in archive.namelist()]
                 if f"{name}.npy" not in archive.namelist():
-                    raise InputError(
-                        f"{self._path} has no `{name}`; it holds [{examples(arrays)}]. {_RECIPE}"
-                    )
+                    raise InputError(f"{self._path} has no `{name}`; it holds [{examples(arrays)}]. {_RECIPE}")
                 with archive.open(f"{name}.npy") as stream:
                     yield stream
         except InputError:

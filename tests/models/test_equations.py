@@ -1,0 +1,65 @@
+from functools import partial
+
+import pytest
+import torch
+from hypothesis import given, settings
+
+from nas_altcalc.models import head
+from nas_altcalc.models.decoding import Generation
+from tests.models import paper
+from tests.models.any_routing import (
+    assert_same_loss_and_gradients,
+    decoder_for,
+    routings,
+    small_batch,
+    small_model,
+)
+
+PRESETS = ["up_down", "nttud_v1", "nttud_v2"]
+
+
+@pytest.mark.parametrize("clamp", [50, 0.5])
+@pytest.mark.parametrize("preset", PRESETS)
+def test_presets_have_the_papers_loss_and_gradients(preset, clamp):
+    model, batch = small_model({"preset": preset, "routing": {"cell_clamp": clamp}}), small_batch()
+    assert_same_loss_and_gradients(model, model.loss(*batch), paper.loss(getattr(paper, preset), model, *batch))
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@torch.no_grad()
+def test_decoding_steps_give_the_papers_distributions(preset):
+    model, features, words = small_model({"preset": preset}).eval(), small_batch()[0][:1], [1, 5, 9, 4, 4, 7]
+    generation = Generation(model, features, None, len(words))
+    for word, expected in zip(words, getattr(paper, preset)(paper.Weights(model, features[0]), words), strict=True):
+        torch.testing.assert_close(generation.advance(torch.tensor([word]))[0][0].log_softmax(0), expected)
+
+
+@pytest.mark.parametrize("preset", ["nttud_v1", "nttud_v2"])
+def test_each_output_is_dropped_at_its_own_rate(preset, monkeypatch):
+    def marked(x, rate, training=True):
+        return x * (1 + rate)
+
+    monkeypatch.setattr(head, "dropout", marked)
+    model, batch = small_model({"preset": preset, "training": {"output_dropout": "paper"}}), small_batch()
+    torch.testing.assert_close(model.loss(*batch), paper.loss(getattr(paper, preset), model, *batch, drop=marked))
+
+
+@pytest.mark.parametrize("mistake", ["hidden for cell", "last step for this"])
+def test_the_comparison_notices_swapped_states(mistake):
+    model, batch = small_model({"preset": "nttud_v1"}), small_batch()
+    mistaken = paper.loss(partial(paper.nttud_v1, mistake=mistake), model, *batch)
+    with pytest.raises(AssertionError):
+        assert_same_loss_and_gradients(model, model.loss(*batch), mistaken)
+
+
+@settings(max_examples=40)
+@given(routings())
+def test_any_routing_matches_the_plain_decoder_on_every_path(routing):
+    model, batch = small_model(routing), small_batch()
+
+    def plain():
+        return paper.loss(decoder_for(model.config), model, *batch, routing["training"]["label_smoothing"])
+
+    assert_same_loss_and_gradients(model, model.loss(*batch), plain())
+    # So rare that no word is replaced, yet it takes the step-by-step path.
+    assert_same_loss_and_gradients(model, model.loss(*batch, sampling=1e-30), model.loss(*batch))

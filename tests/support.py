@@ -1,0 +1,32 @@
+"""What tests in several folders share."""
+
+import subprocess
+import sys
+
+from nas_altcalc.space.overlay import overlay
+
+COMMAND = [sys.executable, "-m", "nas_altcalc"]
+
+
+def tiny(**sections):
+    """Settings on the demo data that train in a fraction of a second."""
+    base = {
+        "data": "demo",
+        "architecture": {"hidden_size": 8, "embedding_size": 8, "attention_size": 4},
+        "training": {
+            "epochs": 2,
+            "steps_per_epoch": 3,
+            "batch_size": 4,
+            "validation_images": 8,
+            "max_words": 6,
+        },
+    }
+    return overlay(base, sections)
+
+
+def run_command(*arguments, expect=0, **options):
+    """Run `nas-altcalc` in a process of its own."""
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == expect, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done

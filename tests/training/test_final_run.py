@@ -1,0 +1,96 @@
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from nas_altcalc import InputError, evaluate, train
+from nas_altcalc.data import open_dataset
+from nas_altcalc.files import claiming
+from nas_altcalc.metrics import score_captions
+from nas_altcalc.training import final_run
+from nas_altcalc.training.validation import Validation
+from tests.support import tiny
+
+TWINS = tiny(architecture={"channels": 2}, training={"epochs": 3, "scheduled_sampling": 0.2})
+
+
+def interrupt_at(step):
+    def progress(done, total, epochs):
+        if done == step:
+            raise KeyboardInterrupt
+
+    return progress
+
+
+@pytest.mark.parametrize("step", [1, 5])
+def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(step, tmp_path):
+    train(TWINS, tmp_path / "unbroken")
+    with pytest.raises(KeyboardInterrupt):
+        train(TWINS, tmp_path / "broken", progress=interrupt_at(step))
+    assert [epoch.epoch for epoch in train(TWINS, tmp_path / "broken").epochs] == [1, 2, 3]
+    for name in ("checkpoint.safetensors", "weights.safetensors"):
+        files = [load_file(tmp_path / folder / name) for folder in ("unbroken", "broken")]
+        torch.testing.assert_close(*files, rtol=0, atol=0)
+
+
+def test_the_best_epoch_on_validation_is_kept(tmp_path, monkeypatch):
+    scores, biases = iter([0.1, 0.3, 0.2]), []
+    monkeypatch.setattr(Validation, "cider", lambda _, model: biases.append(model.head.bias.clone()) or next(scores))
+    assert train(TWINS, tmp_path).best.epoch == 2
+    assert torch.equal(load_file(tmp_path / "weights.safetensors")["head.bias"], biases[1])
+    header, *rows = (tmp_path / "epochs.csv").read_text().splitlines()
+    assert header.startswith("epoch,train_loss,val_loss,cider,learning_rate,clamped")
+    assert len(rows) == 3
+
+
+def test_another_routing_is_refused_although_its_shapes_fit(tmp_path):
+    train(TWINS, tmp_path)
+    with pytest.raises(InputError, match=r'routing\.language was "per_channel" and is now "ring"'):
+        train(TWINS, tmp_path, overrides={"routing.language": "ring"})
+    config = tmp_path / "config.yaml"
+    config.write_text(config.read_text().replace("language: per_channel", "language: ring"))
+    with pytest.raises(InputError, match="routing or architecture differs"):
+        evaluate(tmp_path)
+
+
+def test_other_data_is_refused(tmp_path, monkeypatch):
+    train(TWINS, tmp_path)
+    monkeypatch.setattr(final_run, "open_dataset", lambda name: replace(open_dataset(name), digest="other"))
+    with pytest.raises(InputError, match="not the data that it was trained on"):
+        train(TWINS, tmp_path)
+
+
+def test_only_the_step_schedule_can_be_given_more_epochs(tmp_path):
+    train(tiny(), tmp_path / "linear")
+    with pytest.raises(InputError, match=r"training\.epochs was 2"):
+        train(tiny(training={"epochs": 3}), tmp_path / "linear")
+    train(tiny(training={"schedule": "step"}), tmp_path / "step")
+    assert len(train(tiny(training={"schedule": "step", "epochs": 3}), tmp_path / "step").epochs) == 3
+
+
+def test_a_folder_in_use_or_of_other_files_is_left_alone(tmp_path):
+    with claiming(tmp_path, "training"), pytest.raises(InputError, match="Another training"):
+        train(tiny(), tmp_path)
+    (tmp_path / "config.yaml").write_text("mine")
+    with pytest.raises(InputError, match="not empty"):
+        train(tiny(), tmp_path)
+    assert (tmp_path / "config.yaml").read_text() == "mine"
+
+
+def test_evaluate_scores_the_captions_that_it_writes(tmp_path):
+    train(tiny(training={"steps_per_epoch": 10, "learning_rate": 0.05}), tmp_path / "model")
+    scores = evaluate(tmp_path / "model", split="val", beam=1, out=tmp_path / "captions.json")
+    written, split = json.loads((tmp_path / "captions.json").read_text()), open_dataset("demo").split("val")
+    assert [row["image_id"] for row in written] == split.ids
+    assert scores == score_captions([row["caption"] for row in written], split.references)
+    assert scores["Bleu_1"] > 0
+
+
+def test_a_damaged_model_is_named(tmp_path):
+    train(tiny(), tmp_path)
+    weights = tmp_path / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-50])
+    with pytest.raises(InputError, match=r"weights\.safetensors is missing or damaged"):
+        evaluate(tmp_path)
