@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from nas_altcalc.models import build_model as build_model
     from nas_altcalc.space import load_config as load_config
     from nas_altcalc.space import load_space as load_space
-    from nas_altcalc.training import evaluate as evaluate
-    from nas_altcalc.training import train as train
-    from nas_altcalc.tuning import search as search
+    from nas_altcalc.training.evaluation import evaluate as evaluate
+    from nas_altcalc.training.final_run import train as train
     from nas_altcalc.tuning.dashboard import dashboard as dashboard
+    from nas_altcalc.tuning.launch import search as search
 
 _HOMES = {
     "InputError": "errors",
@@ -28,14 +28,14 @@ _HOMES = {
     "check": "description",
     "dashboard": "tuning.dashboard",
     "describe": "description",
-    "evaluate": "training",
+    "evaluate": "training.evaluation",
     "export": "analysis",
     "load_config": "space",
     "load_space": "space",
     "prepare": "data",
     "results": "analysis",
-    "search": "tuning",
-    "train": "training",
+    "search": "tuning.launch",
+    "train": "training.final_run",
 }
 __all__ = list(_HOMES)
 

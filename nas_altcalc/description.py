@@ -49,6 +49,11 @@ def describe(config: ConfigSource, *, vocab_size: int | None = None, feature_siz
     )
 
 
-def check(space: SpaceSource) -> Count:
+def check(space: SpaceSource, *, vocab_size: int | None = None, feature_size: int | None = None) -> Count:
     """Validate a space, and count its combinations and its distinct models. Reads no data."""
-    return Distinct(load_space(space)).count()
+    distinct = Distinct(load_space(space))
+    if vocab_size is None and feature_size is None:
+        return distinct.count()
+    if vocab_size is None or feature_size is None:
+        raise InputError("Give --vocab-size and --feature-size together.")
+    return distinct.count()._replace(parameters=distinct.parameter_range(vocab_size, feature_size))

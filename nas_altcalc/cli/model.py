@@ -20,7 +20,7 @@ from nas_altcalc.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from nas_altcalc.training import Epoch
+    from nas_altcalc.training.epoch import Epoch
 
 Data = Annotated[str | None, typer.Option(help="A data file to use instead of the config's.")]
 

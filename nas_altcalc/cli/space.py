@@ -7,7 +7,6 @@ import typer
 
 import nas_altcalc
 from nas_altcalc.cli.common import AsJson, print_json
-from nas_altcalc.errors import InputError
 
 VocabSize = Annotated[int | None, typer.Option(min=5, help="Words, with the four special tokens.")]
 FeatureSize = Annotated[int | None, typer.Option(min=1, help="The width of a region's features.")]
@@ -24,14 +23,14 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Validate a space and count its distinct models. Reads no data."""
-    if (vocab_size is None) != (feature_size is None):
-        raise InputError("Give --vocab-size and --feature-size together.")
-    count = nas_altcalc.check(space)
+    count = nas_altcalc.check(space, vocab_size=vocab_size, feature_size=feature_size)
     if as_json:
         print_json({"combinations": count.combinations, "models": count.models})
         return
     combinations = "a real-valued range" if count.combinations is None else f"{count.combinations:,} combinations"
     print(f"{space} is valid: {combinations}, {count.models:,} distinct model{'s' * (count.models != 1)}.")
+    if count.parameters:
+        print("They have from {:,} to {:,} parameters.".format(*count.parameters))
     for reason in count.left_out:
         print(f"Some combinations are left out: {reason}.")
 

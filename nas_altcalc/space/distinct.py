@@ -20,6 +20,7 @@ from nas_altcalc.space.wiring import (
     Frame,
     StateKind,
     candidate_key,
+    count_parameters,
     frame_of,
     layout_of,
     output_rates,
@@ -33,13 +34,15 @@ _FRAME_KEYS = (
     "routing.merge",
     "routing.gates",
 )
-_OTHER_MODEL_KEYS = (*(f"architecture.{size}" for size in SIZES), "routing.cell_clamp")
+_SIZE_KEYS = tuple(f"architecture.{size}" for size in SIZES)
+_OTHER_MODEL_KEYS = (*_SIZE_KEYS, "routing.cell_clamp")
 
 
 class Count(NamedTuple):
     combinations: int | None  # None with a real-valued range
     models: int
     left_out: tuple[str, ...]  # why some combinations cannot exist
+    parameters: tuple[int, int] | None = None  # the smallest and largest model, where the data's sizes are known
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,17 @@ class Distinct:
         values = [choice.values for choice in self.space.choices.values()]
         combinations = None if None in values else math.prod(len(each) for each in values if each)
         return Count(combinations, models, tuple(self._left_out))
+
+    def parameter_range(self, vocab_size: int, feature_size: int) -> tuple[int, int]:
+        """The sizes of the smallest and the largest model."""
+        sizes = self._values(_SIZE_KEYS)
+        counts = [
+            count_parameters(self.space.config(family.point | extreme), vocab_size, feature_size)
+            for extreme in ({key: pick(values) for key, values in sizes.items()} for pick in (min, max))
+            for families in self._families.values()
+            for family in families.values()
+        ]
+        return min(counts), max(counts)
 
     def points(self) -> Iterator[Point]:
         """A point for every candidate; a real-valued range stays at its middle.

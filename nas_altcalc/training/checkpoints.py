@@ -14,7 +14,8 @@ from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import replacing
 from nas_altcalc.models import Captioner
 from nas_altcalc.space import Config, changed_settings, fingerprint
-from nas_altcalc.training.trainer import Epoch, Trainer
+from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.training.trainer import Trainer
 
 FORMAT_VERSION = 1
 _ADAM = "adam/"

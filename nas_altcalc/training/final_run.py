@@ -7,9 +7,10 @@ from pathlib import Path
 from nas_altcalc.data import open_dataset
 from nas_altcalc.files import PathLike, claiming
 from nas_altcalc.space import ConfigSource, Overrides, load_config
+from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.training.model_folder import ModelFolder, best_epoch
 from nas_altcalc.training.runtime import choose_device
-from nas_altcalc.training.trainer import Epoch, Trainer
+from nas_altcalc.training.trainer import Trainer
 
 Progress = Callable[[int, int, list[Epoch]], None]  # updates done, updates in all, the epochs so far
 

@@ -13,7 +13,8 @@ from nas_altcalc.files import read_json, write_json, write_text
 from nas_altcalc.models import Captioner
 from nas_altcalc.space import config_yaml, load_config
 from nas_altcalc.training.checkpoints import load_weights, restore_checkpoint, save_checkpoint, save_weights
-from nas_altcalc.training.trainer import Epoch, Trainer
+from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.training.trainer import Trainer
 
 FORMAT_VERSION = 1
 

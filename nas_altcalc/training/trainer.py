@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from nas_altcalc.models import Captioner
 from nas_altcalc.space import Config
 from nas_altcalc.training import schedules
 from nas_altcalc.training.batches import batches
+from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.training.runtime import flushing_denormals, seeded
 from nas_altcalc.training.update import Updater
 from nas_altcalc.training.validation import validation_of
@@ -23,18 +23,6 @@ _STEPS_BETWEEN_CHECKS = 50  # reading the loss makes a GPU wait
 
 class Diverged(InputError):
     """The loss is no longer a number."""
-
-
-@dataclass(frozen=True)
-class Epoch:
-    epoch: int  # from 1
-    train_loss: float
-    val_loss: float
-    cider: float  # on validation, decoded greedily
-    learning_rate: float  # the mean over the epoch's updates
-    clamped: float  # the share of entering cells that the clamp cut
-    seconds: float
-    cpu_seconds: float
 
 
 class Trainer:

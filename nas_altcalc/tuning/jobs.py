@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from nas_altcalc.space import Config
-from nas_altcalc.training import Epoch
+from nas_altcalc.training.epoch import Epoch
 
 Epochs = list[list[Epoch]]  # by epoch, then by seed
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from optuna.trial import FrozenTrial
 
-from nas_altcalc.training import Epoch
+from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.tuning.jobs import Epochs
 
 _STATE_ORDER = ("COMPLETE", "RUNNING", "PRUNED", "WAITING", "FAIL")

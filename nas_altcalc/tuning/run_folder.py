@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-import torch
 from optuna.storages import BaseStorage
 
 from nas_altcalc.data import Dataset
@@ -125,6 +124,8 @@ def _refuse_changes(run: Run, space: Space, dataset: Dataset) -> None:
 
 
 def _circumstances() -> dict[str, Any]:
+    import torch  # only a search pays for it, not a reader of one
+
     return {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "packages": {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},

@@ -8,9 +8,9 @@ from ray import tune
 
 from nas_altcalc.data import open_dataset
 from nas_altcalc.errors import InputError
-from nas_altcalc.training import Trainer
 from nas_altcalc.training.checkpoints import restore_checkpoint, save_checkpoint
 from nas_altcalc.training.runtime import choose_device
+from nas_altcalc.training.trainer import Trainer
 from nas_altcalc.tuning.embedded_ray import restore_home
 from nas_altcalc.tuning.jobs import Job
 

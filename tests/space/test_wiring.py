@@ -28,6 +28,11 @@ def test_the_example_space_has_120_models():
     assert check(EXAMPLE)[:2] == (192, 120)
 
 
+def test_check_gives_the_smallest_and_largest_size():
+    space = {"preset": "nttud_v2", "data": "demo", "architecture": {"channels": [1, 3]}}
+    assert check(space, vocab_size=9488, feature_size=2048).parameters == (52_125_025, 111_160_025)
+
+
 def test_training_choices_add_combinations_but_no_models():
     assert check(EXAMPLE | {"training": {"epochs": {"low": 1, "high": 3}}})[:2] == (576, 120)
     assert check(EXAMPLE | {"training": {"learning_rate": {"low": 1e-3, "high": 1e-2}}})[:2] == (None, 120)

@@ -2,7 +2,7 @@
 
 from nas_altcalc import load_space
 from nas_altcalc.data import open_dataset
-from nas_altcalc.training import Epoch
+from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.tuning.proposals import Proposer
 from nas_altcalc.tuning.run_folder import begin_run
 from nas_altcalc.tuning.searching import StudyDriver

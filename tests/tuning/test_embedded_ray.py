@@ -30,7 +30,7 @@ def test_the_guards_are_set_and_then_taken_back(monkeypatch):
 
 
 def test_ray_is_not_imported_before_the_guards_are_set():
-    program = "import sys, nas_altcalc.cli, nas_altcalc.tuning, nas_altcalc.analysis; print('ray' in sys.modules)"
+    program = "import sys, nas_altcalc.cli, nas_altcalc.tuning.launch; print('ray' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "False\n"
 
 

@@ -1,0 +1,15 @@
+"""What is logged of an epoch. It stands apart so that reading a run needs no torch."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Epoch:
+    epoch: int  # from 1
+    train_loss: float
+    val_loss: float
+    cider: float  # on validation, decoded greedily
+    learning_rate: float  # the mean over the epoch's updates
+    clamped: float  # the share of entering cells that the clamp cut
+    seconds: float
+    cpu_seconds: float
