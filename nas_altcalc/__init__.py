@@ -35,6 +35,10 @@ _HOMES = {
     "prepare": "data",
     "results": "analysis",
     "search": "tuning.launch",
+    "caption": "training.captioning",
+    "confirm": "analysis",
+    "report": "analysis",
+    "score": "metrics",
     "train": "training.final_run",
 }
 __all__ = list(_HOMES)

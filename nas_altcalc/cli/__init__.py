@@ -18,14 +18,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_PANELS: dict[str, list[Callable[..., None]]] = {
-    "Before a search": [data.prepare, space.check, space.describe],
-    "Search": [searching.search, run.results, searching.dashboard, run.export],
-    "After a search": [model.train, model.evaluate],
-}
-for panel, commands in _PANELS.items():
-    for command in commands:
-        app.command(rich_help_panel=panel)(command)
+_PANELS = {"Before a search": (data, space), "Search": (searching, run), "After a search": (model,)}
+for panel, modules in _PANELS.items():
+    for module in modules:
+        for command in module.COMMANDS:
+            app.command(rich_help_panel=panel)(command)
 
 
 def _show_version(asked: bool) -> None:

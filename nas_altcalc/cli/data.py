@@ -40,3 +40,6 @@ def prepare(
         return
     images = ", ".join(f"{count:,} {split}" for split, count in prepared.images.items())
     print(f"Wrote {out}: {images} images; {prepared.captions:,} captions; a vocabulary of {prepared.vocabulary:,}.")
+
+
+COMMANDS = (prepare,)

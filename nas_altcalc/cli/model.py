@@ -73,3 +73,6 @@ def evaluate(
         return
     for name, value in scores.items():
         print(f"{name:<8} {value:.4f}")
+
+
+COMMANDS = (train, evaluate)

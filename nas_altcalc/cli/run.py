@@ -66,3 +66,6 @@ def export(
         return
     say(f"Wrote trial {exported.trial.number} ({exported.trial.routing}) to {out}.\n\nNext:")
     say(f"  {command_line('train', out, '--out', Path('models', out.stem))}")
+
+
+COMMANDS = (results, export)

@@ -55,3 +55,6 @@ def dashboard(
     """Open the Optuna dashboard on 127.0.0.1, also during a search."""
     with suppress(KeyboardInterrupt):
         nas_altcalc.dashboard(run, port=port, ready=lambda url: print(f"{url}\nCtrl-C stops it.", flush=True))
+
+
+COMMANDS = (search, dashboard)

@@ -54,3 +54,6 @@ def describe(
     print(f"Cell growth  a factor of at most {model.cell_growth:g} a step ({growth}); ", end="")
     print("no clamp" if clamp is None else f"clip is ±{clamp:g}")
     print("", *model.equations, "", _LEGEND, sep="\n")
+
+
+COMMANDS = (check, describe)

@@ -190,6 +190,7 @@ class Search(Section):
     baselines: Annotated[tuple[PresetName, ...], BeforeValidator(_preset_list)] = ("up_down",)
     seeds: Annotated[Count, Field(le=100)] = 1
     seed: Seed = 0
+    storage: str | None = Field(None, repr=False)  # a database URL, which may hold a password
 
 
 class Resources(Section):

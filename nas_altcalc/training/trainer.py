@@ -4,17 +4,16 @@ import math
 import time
 from collections.abc import Callable
 
-import numpy as np
 import torch
 
 from nas_altcalc.data import Dataset
 from nas_altcalc.errors import InputError
-from nas_altcalc.models import Captioner
 from nas_altcalc.space import Config
 from nas_altcalc.training import schedules
 from nas_altcalc.training.batches import batches
 from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.training.runtime import flushing_denormals, seeded
+from nas_altcalc.training.start import new_model
 from nas_altcalc.training.update import Updater
 from nas_altcalc.training.validation import validation_of
 
@@ -32,7 +31,7 @@ class Trainer:
         self._train = dataset.split("train")
         self._validation = validation_of(dataset, training.validation_images)
         self.steps_per_epoch = training.steps_per_epoch or schedules.steps_per_pass(len(self._train), training)
-        self.model = self._new_model().to(device)
+        self.model = new_model(config, dataset).to(device)
         self.update = Updater(self.model)
         self.history: list[Epoch] = []
 
@@ -69,17 +68,6 @@ class Trainer:
             )
         self.history.append(record)
         return record
-
-    def _new_model(self) -> Captioner:
-        """Without these two starting values, a brief training spends itself on learning them."""
-        training = self.config.training
-        with seeded(torch.device("cpu"), training.seed, 0):
-            model = Captioner(self.config, len(self.dataset.vocabulary), self.dataset.feature_size)
-        counts = np.maximum(self._train.token_counts(training.max_words), 0.5)  # some tokens are never targets
-        with torch.no_grad():
-            model.head.bias.copy_(torch.from_numpy(np.log(counts / counts.sum())))
-            model.encoder.feature_scale.fill_(self.dataset.feature_scale if training.scale_features else 1.0)
-        return model
 
     def _finite(self, loss: float) -> float:
         if not math.isfinite(loss):
