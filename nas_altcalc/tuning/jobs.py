@@ -8,6 +8,7 @@ from nas_altcalc.space import Config
 from nas_altcalc.training.epoch import Epoch
 
 Epochs = list[list[Epoch]]  # by epoch, then by seed
+WEIGHTS = "weights.safetensors"  # in a job's folder: the first seed's, after the last epoch
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import PathLike, read_json, write_json
 from nas_altcalc.space import Config, Space, changed_settings, load_space
 from nas_altcalc.tuning.distributions import point_of
+from nas_altcalc.tuning.jobs import WEIGHTS
 from nas_altcalc.tuning.journal import open_journal
 from nas_altcalc.tuning.records import Trial, ranked
 
@@ -62,6 +63,14 @@ class Run:
 
     def trial_folder(self, number: int) -> Path:
         return self.path / "trials" / str(number)
+
+    def numbers_on_disk(self) -> list[int]:
+        return [int(folder.name) for folder in self.path.glob("trials/*/") if folder.name.isdecimal()]
+
+    def weights(self, number: int) -> Path | None:
+        """The first seed's weights, which are kept for the best few trials and the baselines."""
+        path = self.trial_folder(number) / WEIGHTS
+        return path if path.is_file() else None
 
 
 def open_run(run: PathLike | Run) -> Run:

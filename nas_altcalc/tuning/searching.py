@@ -1,6 +1,5 @@
 """The search itself: which trial comes next, which is stopped, and what the study records of each."""
 
-import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -19,6 +18,7 @@ from nas_altcalc.tuning.jobs import Epochs, Job
 from nas_altcalc.tuning.proposals import Proposer
 from nas_altcalc.tuning.records import Trial, epoch_attribute, mean_cider
 from nas_altcalc.tuning.run_folder import Run
+from nas_altcalc.tuning.tidying import tidy_trials
 
 FAILURES_THAT_STOP = 3  # if the first trials all fail alike, so will the rest
 
@@ -106,8 +106,8 @@ class StudyDriver:
         trial, _ = self._live.pop(job.number)
         self.study.tell(trial, cider, state)
         self._started.discard(job.number)
-        shutil.rmtree(job.folder, ignore_errors=True)
         self._refresh(job.number)
+        tidy_trials(self.run, self._trials)
 
     def _add_baseline(self) -> bool:
         for preset in self.space.search.baselines:

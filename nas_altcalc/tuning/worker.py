@@ -8,11 +8,11 @@ from ray import tune
 
 from nas_altcalc.data import open_dataset
 from nas_altcalc.errors import InputError
-from nas_altcalc.training.checkpoints import restore_checkpoint, save_checkpoint
+from nas_altcalc.training.checkpoints import restore_checkpoint, save_checkpoint, save_weights
 from nas_altcalc.training.runtime import choose_device
 from nas_altcalc.training.trainer import Trainer
 from nas_altcalc.tuning.embedded_ray import restore_home
-from nas_altcalc.tuning.jobs import Job
+from nas_altcalc.tuning.jobs import WEIGHTS, Job
 
 _open_dataset = lru_cache(maxsize=1)(open_dataset)
 
@@ -46,7 +46,9 @@ class Worker(tune.Trainable):
                 save_checkpoint(trainer, self.job.checkpoint(seed))
         histories = [trainer.history for trainer in self.trainers.values()]
         epochs = [list(seeds) for seeds in zip(*histories, strict=False)]
-        return {"epochs": epochs, "done": len(epochs) == self.job.config.training.epochs}
+        if finished := len(epochs) == self.job.config.training.epochs:
+            save_weights(self.trainers[self.job.seeds[0]].model, self.job.folder / WEIGHTS)
+        return {"epochs": epochs, "done": finished}
 
     def _trainer(self, seed: int) -> Trainer:
         config = self.job.config
