@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from nas_altcalc.analysis.finalists import best_trials, has_moved_on, settled_config
+from nas_altcalc.analysis.verdicts import Ledger
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, write_text
 from nas_altcalc.space import Config, Overrides, config_yaml, load_config
@@ -14,33 +16,40 @@ class Exported:
     config: Config
     trial: Trial
     yaml: str
+    confirmed: bool  # whether `confirm` chose it, whatever its verdict was
+    evidence: str  # what is known of it, in a sentence
 
 
 def export(
     run: PathLike, out: PathLike | None = None, *, trial: int | None = None, overrides: Overrides = None
 ) -> Exported:
-    """The best trial's config, or trial number `trial`'s, with the space's `final` block applied."""
+    """The config of `trial`, else of the confirmed winner, else of the best trial, with the space's `final` block."""
     opened = open_run(run)
-    chosen = best_trial(opened) if trial is None else _numbered(opened, trial)
-    config = load_config(load_config(opened.config(chosen), opened.space.final), overrides)
+    ledger = Ledger.of(opened)
+    verdict = ledger.verdict
+    if trial is None:
+        trial = verdict.winner.number if verdict else best_trials(opened, 1)[0].number
+    chosen = _numbered(opened, trial)
+    config = load_config(load_config(settled_config(opened, chosen), opened.space.final), overrides)
     score = "" if chosen.cider is None else f", validation CIDEr {chosen.cider:.3f}"
-    text = f"# Trial {chosen.number} ({chosen.state}{score}): {chosen.routing}\n{config_yaml(config)}"
+    evidence = _evidence(opened, chosen, ledger)
+    text = f"# Trial {chosen.number} ({chosen.state}{score}): {chosen.routing}\n# {evidence}\n{config_yaml(config)}"
     if out is not None:
         write_text(Path(out), text)
-    return Exported(config, chosen, text)
+    return Exported(config, chosen, text, verdict is not None and verdict.winner.number == trial, evidence)
 
 
-def best_trial(run: Run) -> Trial:
-    """Stopped trials cannot win, and nor can a baseline that lies outside the space."""
-    complete = [trial for trial in run.trials() if trial.state == "COMPLETE"]
-    if not complete:
-        raise InputError(f"{run.path} has no finished trial to export. Run `search` on it again to go on.")
-    if not any(trial.in_space for trial in complete):
-        raise InputError(
-            f"Only baselines from outside the space have finished in {run.path}. "
-            f"Search on with a larger --trials, or ask for one with --trial {complete[0].number}."
-        )
-    return next(trial for trial in complete if trial.in_space)
+def _evidence(run: Run, trial: Trial, ledger: Ledger) -> str:
+    if (verdict := ledger.verdict) is None:
+        return "Not confirmed: its score may be luck. `confirm` retrains the finalists and tests the winner."
+    if verdict.winner.number != trial.number:
+        return f"Not confirmed: the confirmed winner is trial {verdict.winner.number}."
+    reference = verdict.comparisons[0]
+    outcome = f"against {reference.name}, at the search's size and epochs: {verdict.verdict.replace('_', ' ')}"
+    if reference.fingerprint == verdict.winner.fingerprint:
+        outcome = f"is that the search found nothing better than {reference.name}"
+    since = " The search has found other finalists since: run `confirm` again." if has_moved_on(run, ledger) else ""
+    return f"The confirmed winner. The verdict {outcome}.{since}"
 
 
 def _numbered(run: Run, number: int) -> Trial:

@@ -17,6 +17,7 @@ from nas_altcalc.cli.common import (
     say,
     table,
 )
+from nas_altcalc.cli.verdict import confirm, report
 from nas_altcalc.errors import InputError
 
 
@@ -59,13 +60,14 @@ def export(
     trial: Annotated[int | None, typer.Option(help="This trial instead of the best.")] = None,
     assignments: Assignments = None,
 ) -> None:
-    """Write the best routing as a training config."""
+    """Write the confirmed winner, or else the best trial, as a training config."""
     exported = nas_altcalc.export(run, out, trial=trial, overrides=overrides(assignments))
     if out is None:
         print(exported.yaml, end="")
+        say(exported.evidence)
         return
-    say(f"Wrote trial {exported.trial.number} ({exported.trial.routing}) to {out}.\n\nNext:")
+    say(f"Wrote trial {exported.trial.number} ({exported.trial.routing}) to {out}.\n{exported.evidence}\n\nNext:")
     say(f"  {command_line('train', out, '--out', Path('models', out.stem))}")
 
 
-COMMANDS = (results, export)
+COMMANDS = (results, confirm, report, export)

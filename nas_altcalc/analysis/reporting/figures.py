@@ -1,0 +1,187 @@
+"""The report's charts. Plotly reads tags in any text, so users' words go through `_text`."""
+
+import html
+import json
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import accumulate
+from statistics import fmean
+from typing import Any
+
+from plotly.graph_objects import Figure
+from plotly.subplots import make_subplots
+
+from nas_altcalc.analysis.reporting.effects import Observation
+from nas_altcalc.analysis.verdicts import Verdict
+from nas_altcalc.space import Choice, Range
+from nas_altcalc.tuning import Trial
+
+_WINNER, _OTHER, _INK = "#1f6feb", "#8c959f", "#1f2328"
+_BASELINES = ("#c4500a", "#8250df", "#1b7c83", "#bf3989", "#9a6700", "#57606a")
+_OUTCOMES = {"better": "#1a7f37", "worse": "#cf222e", "no_clear_difference": "#57606a"}
+_CIDER = "validation CIDEr"
+
+
+@dataclass(frozen=True)
+class Cast:
+    """The trials that have a score, and the few that keep a colour and a name throughout the page."""
+
+    trials: list[Trial]  # complete ones first, and the best first
+    winner: Trial | None
+
+    def stands_out(self, trial: Trial) -> bool:
+        return trial is self.winner or trial.baseline is not None
+
+    def colour(self, trial: Trial) -> str:
+        if trial is self.winner:
+            return _WINNER
+        return _BASELINES[trial.number % len(_BASELINES)] if trial.baseline else _OTHER  # baselines run first
+
+    def markers(self, trials: list[Trial], size: int = 9) -> dict[str, Any]:
+        """A scatter's style: hollow unless the trial is complete."""
+        symbols = ["circle" if trial.state == "COMPLETE" else "circle-open" for trial in trials]
+        return {
+            "mode": "markers",
+            "marker": {"color": [self.colour(trial) for trial in trials], "symbol": symbols, "size": size},
+            "hovertext": [_hover(trial) for trial in trials],
+            "hoverinfo": "text",
+            "showlegend": False,
+        }
+
+
+def differences(verdict: Verdict) -> Figure:
+    figure = _figure(110 + 44 * len(verdict.comparisons), x=f"test CIDEr of {verdict.winner.name} minus the control's")
+    for each in verdict.comparisons:
+        figure.add_scatter(
+            x=[each.difference],
+            y=[_text(each.name)],
+            error_x={"array": [each.interval[1] - each.difference], "thickness": 2, "width": 6},
+            marker={"color": _OUTCOMES[each.verdict], "size": 11},
+            hovertemplate="%{x:+.3f}<extra></extra>",
+            showlegend=False,
+        )
+    figure.add_vline(0, line={"color": _INK, "width": 1})
+    return figure.update_xaxes(rangemode="tozero").update_yaxes(autorange="reversed", type="category")
+
+
+def leader_board(cast: Cast, trials: list[Trial], margin: float | None) -> Figure:
+    figure = _figure(90 + 28 * len(trials), x=_CIDER)
+    figure.add_scatter(
+        x=[trial.cider for trial in trials],
+        y=[f"{_name(trial)}: {_text(trial.routing)}" for trial in trials],
+        error_x={"type": "constant", "value": margin, "color": _OTHER, "thickness": 1.5} if margin else None,
+        **cast.markers(trials, size=11),
+    )
+    return figure.update_yaxes(autorange="reversed", type="category", dtick=1, showgrid=True)
+
+
+def choice_effect(cast: Cast, key: str, choice: Choice, observed: list[Observation], span: list[float]) -> Figure:
+    figure = _figure(260, y="lead").update_layout(title={"text": _text(key), "font": {"size": 13}}, margin={"t": 34})
+    figure.update_yaxes(range=span, zeroline=True, zerolinecolor=_OTHER, tickformat="+.3~f")
+    if isinstance(choice, Range):
+        figure.update_xaxes(type="log" if choice.log else "linear")
+        places = [each.value for each in observed]
+    else:
+        places = _in_columns(figure, choice.values, observed)
+    style = cast.markers([each.trial for each in observed], size=8)
+    return figure.add_scatter(x=places, y=[each.lead for each in observed], **style)
+
+
+def _in_columns(figure: Figure, values: tuple[Any, ...], observed: list[Observation]) -> list[float]:
+    """Draws a column and its mean for each value that was tried. Gives the observations' places, spread sideways."""
+    columns: dict[int, list[int]] = defaultdict(list)
+    for index, each in enumerate(observed):
+        columns[values.index(each.value)].append(index)
+    places, labels = [0.0] * len(observed), []
+    for column, (option, members) in enumerate(sorted(columns.items())):
+        for rank, index in enumerate(members):
+            places[index] = column + 0.4 * ((rank + 0.5) / len(members) - 0.5)
+        mean = fmean(observed[index].lead for index in members)
+        hover = {"hovertext": f"mean {mean:+.3f} of {len(members)} trials", "hoverinfo": "text", "showlegend": False}
+        figure.add_scatter(x=[column - 0.32, column + 0.32], y=[mean] * 2, mode="lines", line_color=_INK, **hover)
+        labels.append(_text(values[option] if isinstance(values[option], str) else json.dumps(values[option])))
+    figure.update_xaxes(tickvals=list(range(len(labels))), ticktext=labels, range=[-0.5, len(labels) - 0.5])
+    return places
+
+
+def learning_curves(cast: Cast) -> Figure:
+    figure = _styled(make_subplots(cols=2, horizontal_spacing=0.09), 380)
+    others = [trial for trial in cast.trials if not cast.stands_out(trial)]
+    groups = [("other trials", others)] if others else []
+    groups += [(_name(trial), [trial]) for trial in reversed(cast.trials) if cast.stands_out(trial)]
+    for column, (measure, title) in enumerate({"cider": _CIDER, "val_loss": "validation loss"}.items(), start=1):
+        for name, trials in groups:
+            # One trace for a whole group, broken between trials: a trace each would make a large search crawl.
+            points = [point for trial in trials for point in (*_curve(trial, measure), (None, None, None))]
+            epochs, values, hovers = zip(*points, strict=True)
+            weight = 2.5 if cast.stands_out(trials[0]) else 1
+            figure.add_scatter(
+                x=epochs,
+                y=values,
+                hovertext=hovers,
+                hoverinfo="text+y",
+                mode="lines+markers",
+                line={"color": cast.colour(trials[0]), "width": weight},
+                marker_size=3 + weight,
+                name=name,
+                legendgroup=name,
+                showlegend=column == 1,
+                row=1,
+                col=column,
+            )
+        figure.update_yaxes(title_text=title, col=column)
+    return figure.update_xaxes(title_text="epoch", dtick=math.ceil(max(len(t.epochs) for t in cast.trials) / 10))
+
+
+def _curve(trial: Trial, measure: str) -> list[tuple[int, float, str]]:
+    return [(seeds[0].epoch, fmean(getattr(seed, measure) for seed in seeds), _hover(trial)) for seeds in trial.epochs]
+
+
+def best_so_far(cast: Cast) -> Figure:
+    trials = sorted(cast.trials, key=lambda trial: trial.number)
+    total = sum(trial.seconds for trial in trials)
+    unit, length = ("hours", 3600) if total > 3 * 3600 else ("minutes", 60) if total > 180 else ("seconds", 1)
+    spent = list(accumulate(trial.seconds / length for trial in trials))
+    best = accumulate((trial.cider or 0 if trial.state == "COMPLETE" else 0 for trial in trials), max)
+    figure = _figure(340, x=f"{unit} of training, summed over trials", y=_CIDER).update_xaxes(rangemode="tozero")
+    line = {"color": _INK, "shape": "hv", "width": 1.5}
+    figure.add_scatter(x=spent, y=[each or None for each in best], mode="lines", line=line, showlegend=False)
+    return figure.add_scatter(x=spent, y=[trial.cider for trial in trials], **cast.markers(trials))
+
+
+def against_size(cast: Cast) -> Figure:
+    trials = cast.trials[::-1]  # the best are drawn last, on top
+    figure = _figure(340, x="parameters", y=_CIDER).update_xaxes(tickformat="~s")
+    return figure.add_scatter(x=[t.parameters for t in trials], y=[t.cider for t in trials], **cast.markers(trials))
+
+
+def _figure(height: int, x: str = "", y: str = "") -> Figure:
+    return _styled(Figure(), height).update_layout(xaxis_title=_text(x), yaxis_title=y)
+
+
+def _styled(figure: Figure, height: int) -> Figure:
+    axis = {"automargin": True, "zeroline": False, "gridcolor": "#eaeef2", "linecolor": _OTHER, "showline": True}
+    figure.update_xaxes(showgrid=False, ticks="outside", **axis).update_yaxes(**axis)
+    return figure.update_layout(
+        template="none",
+        height=height,
+        margin={"l": 60, "r": 16, "t": 12, "b": 44},
+        font={"family": "system-ui, sans-serif", "size": 12, "color": _INK},
+        hovermode="closest",
+        legend={"orientation": "h", "yanchor": "bottom", "y": 1.02, "traceorder": "reversed"},
+    )
+
+
+def _name(trial: Trial) -> str:
+    return f"trial {trial.number}" + (f" ({trial.baseline})" if trial.baseline else "")
+
+
+def _hover(trial: Trial) -> str:
+    return (
+        f"{_name(trial)}, {trial.state}: {trial.cider:.3f}<br>{_text(trial.routing)}<br>{trial.parameters:,} parameters"
+    )
+
+
+def _text(words: str) -> str:
+    return html.escape(words, quote=False)
