@@ -109,4 +109,5 @@ class LiveBoard:
         running = [trial for trial in progress.trials if trial.number in progress.started]
         bar = Table.grid(padding=(0, 2))
         bar.add_row(ProgressBar(progress.budget, progress.done, width=30), self._status())
-        return Group(bar, "", trial_table(leaders(progress.trials) + running))
+        shown = leaders(progress.trials) + running
+        return Group(bar, "", trial_table(shown) if shown else "Starting workers…")

@@ -1,8 +1,11 @@
 """`search` and `dashboard`."""
 
+import getpass
+import socket
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 import typer
 
@@ -15,6 +18,11 @@ def search(
     space: Annotated[Path, typer.Argument(help="The space file.")],
     out: Annotated[Path | None, typer.Option("--out", "-o", help="The run folder. By default runs/NAME.")] = None,
     trials: Annotated[int | None, typer.Option(min=1, help="The total, with those of earlier starts.")] = None,
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="RAY", help="Join a Ray cluster: HOST:PORT or auto. By default RAY_ADDRESS, if set."),
+    ] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for a cluster to grow a node that fits a trial.")] = False,
     assignments: Assignments = None,
 ) -> None:
     """Search a space, or resume a run."""
@@ -23,8 +31,8 @@ def search(
 
     try:
         with LiveBoard() as board:
-            folder = nas_altcalc.search(loaded, out, trials=trials, progress=board)
-    except KeyboardInterrupt:
+            folder = nas_altcalc.search(loaded, out, trials=trials, address=address, wait=wait, progress=board)
+    except (KeyboardInterrupt, SystemExit):
         say("Stopped. Finished trials are kept, and the same command goes on from here.")
         raise
     _summarise(folder, trained=board.progress is not None)
@@ -54,7 +62,17 @@ def dashboard(
 ) -> None:
     """Open the Optuna dashboard on 127.0.0.1, also during a search."""
     with suppress(KeyboardInterrupt):
-        nas_altcalc.dashboard(run, port=port, ready=lambda url: print(f"{url}\nCtrl-C stops it.", flush=True))
+        nas_altcalc.dashboard(run, port=port, ready=_announce)
+
+
+def _announce(url: str) -> None:
+    port = urlsplit(url).port
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = "USER"
+    tunnel = f"ssh -L {port}:127.0.0.1:{port} {user}@{socket.gethostname()}"
+    print(f"{url}\nFrom another machine, first run: {tunnel}\nCtrl-C stops it.", flush=True)
 
 
 COMMANDS = (search, dashboard)

@@ -18,8 +18,11 @@ from nas_altcalc.errors import InputError
 
 GUARDS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _REAL_HOME = "NAS_ALTCALC_REAL_HOME"
-# Ray would make a token in each scratch home, yet remembers its first for as long as the process lives.
-_TOKEN = secrets.token_hex(32)
+_DEFAULTS = {
+    # Ray would make a token in each scratch home, yet remembers its first for as long as the process lives.
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program starves the trials
+}
 _LONGEST_TEMPORARY_FOLDER = 20  # Ray adds about 85 characters, and a socket's path may have 103
 
 
@@ -51,7 +54,8 @@ def guarded() -> Iterator[Path]:
         # Ray skips the metadata addresses when this file exists.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         homes = {"HOME": home, _REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
-        with environment(GUARDS | homes | {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN)}):
+        defaults = {name: os.environ.get(name, value) for name, value in _DEFAULTS.items()}
+        with environment(GUARDS | homes | defaults):
             yield Path(home)
 
 

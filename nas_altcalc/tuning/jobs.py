@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from nas_altcalc.space import Config
 from nas_altcalc.training.epoch import Epoch
@@ -36,3 +36,20 @@ class JobSource(Protocol):
         """Takes all epochs so far, since a resumed job may repeat or skip a report. False stops the job."""
 
     def on_failure(self, job: Job, reason: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Details:
+    """Where a job runs, and how its first seed's model captions a few validation images."""
+
+    node: str
+    process: int
+    gpus: str  # the worker's CUDA_VISIBLE_DEVICES
+    samples: list[dict[str, str]]  # each with an image, the model's caption and one reference
+
+
+@runtime_checkable
+class KeepsDetails(Protocol):
+    """A source may also have this method, which is called before each `on_epochs`."""
+
+    def on_details(self, job: Job, details: Details) -> None: ...

@@ -9,8 +9,9 @@ from typing import Any
 from optuna.trial import FrozenTrial
 
 from nas_altcalc.training.epoch import Epoch
-from nas_altcalc.tuning.jobs import Epochs
+from nas_altcalc.tuning.jobs import Details, Epochs
 
+DETAILS = "nas_altcalc:details"  # a system attribute, which the dashboard's tables leave out
 _STATE_ORDER = ("COMPLETE", "RUNNING", "PRUNED", "WAITING", "FAIL")
 
 
@@ -30,6 +31,8 @@ class Trial:
     in_space: bool
     failure: str | None
     epochs: Epochs
+    details: Details | None = None  # as of its latest epoch
+    replaces: int | None = None  # the failed trial whose candidate it tries again
 
     @classmethod
     def of(cls, trial: FrozenTrial) -> "Trial":
@@ -48,6 +51,8 @@ class Trial:
             in_space=not attributes.get("outside the space", False),
             failure=attributes.get("failure"),
             epochs=epochs,
+            details=Details(**trial.system_attrs[DETAILS]) if DETAILS in trial.system_attrs else None,
+            replaces=attributes.get("replaces"),
         )
 
     @property
@@ -66,6 +71,13 @@ class Trial:
 
 def mean_cider(seeds: list[Epoch]) -> float:
     return fmean(epoch.cider for epoch in seeds)
+
+
+def standing(stored: Iterable[FrozenTrial]) -> list[Trial]:
+    """A study's trials, without the failures that a later trial has replaced."""
+    trials = [Trial.of(trial) for trial in stored]
+    replaced = {trial.replaces for trial in trials}
+    return [trial for trial in trials if trial.number not in replaced]
 
 
 def ranked(trials: Iterable[Trial]) -> list[Trial]:

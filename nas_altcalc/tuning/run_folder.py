@@ -1,7 +1,9 @@
 """A run folder: what was searched, on what, and the Optuna study that is the one record of its trials."""
 
+import logging
 import os
 import platform
+import secrets
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -11,35 +13,61 @@ from typing import Any
 
 import optuna
 from optuna.storages import BaseStorage
+from optuna.trial import FrozenTrial
 
 from nas_altcalc.data import Dataset
 from nas_altcalc.errors import InputError, require_format
-from nas_altcalc.files import PathLike, read_json, write_json
+from nas_altcalc.files import PathLike, read_json, replacing, write_json
 from nas_altcalc.space import Config, Space, changed_settings, load_space
+from nas_altcalc.tuning.database import open_database, public_url
 from nas_altcalc.tuning.distributions import point_of
 from nas_altcalc.tuning.jobs import WEIGHTS
 from nas_altcalc.tuning.journal import open_journal
-from nas_altcalc.tuning.records import Trial, ranked
+from nas_altcalc.tuning.records import Trial, ranked, standing
 
 FORMAT_VERSION = 1
 _RECORD = "run.json"
+_JOURNAL = "study.journal"
 _PACKAGES = ("nas-altcalc", "torch", "numpy", "optuna", "ray", "h5py")
 # These may change on a resume, since no trial's result depends on them. The data is known by its hash.
 _FREE_TO_CHANGE = ("name", "data", "search.trials", "resources", "final")
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Run:
     path: Path
     record: dict[str, Any]
+    searching: bool = False  # opened by the driver, for which a copy of the study will not do
 
     @cached_property
     def space(self) -> Space:
         return load_space(self.record["space"])
 
+    @property
+    def database(self) -> str | None:
+        """The URL, without its password, of the database that holds the study in the journal's place."""
+        return self.record["space"]["search"].get("storage")
+
     @cached_property
     def storage(self) -> BaseStorage:
-        return open_journal(self.path / "study.journal")
+        journal = self.path / _JOURNAL
+        if self.database:
+            try:
+                return open_database(self.database)
+            except InputError as error:
+                if self.searching or not journal.exists():
+                    raise
+                _log.warning("%s Reading the copy from when the search last stopped.", error)
+        return open_journal(journal)
+
+    def copy_database(self) -> None:
+        """With a copy of the study, the folder can be read without the database or its password."""
+        if self.database:
+            with replacing(self.path / _JOURNAL) as copy:
+                optuna.copy_study(
+                    from_study_name=self.record["study"], from_storage=self.storage, to_storage=open_journal(copy)
+                )
 
     def seeds_of(self, config: Config) -> tuple[int, ...]:
         return tuple(config.training.seed + offset for offset in range(self.space.search.seeds))
@@ -53,7 +81,14 @@ class Run:
             study = self.study()
         except KeyError:  # the search has only just begun
             return []
-        return ranked(map(Trial.of, study.get_trials(deepcopy=False)))
+        return ranked(standing(study.get_trials(deepcopy=False)))
+
+    def stored(self, number: int) -> FrozenTrial:
+        return self.storage.get_trial(self.storage.get_trial_id_from_study_id_trial_number(self._study_id, number))
+
+    @cached_property
+    def _study_id(self) -> int:
+        return self.storage.get_study_id_from_name(self.record["study"])
 
     def config(self, trial: Trial) -> Config:
         """The settings that `trial` was trained with."""
@@ -80,7 +115,7 @@ def open_run(run: PathLike | Run) -> Run:
     if not (path / _RECORD).is_file():
         raise InputError(f"{path} is not a run folder: it has no {_RECORD}. Give the folder that `search` wrote.")
     record = read_json(path / _RECORD)
-    require_format(record.get("format_version"), FORMAT_VERSION, path / _RECORD)
+    require_format(record.get("format_version") if isinstance(record, dict) else None, FORMAT_VERSION, path / _RECORD)
     return Run(path.resolve(), record)
 
 
@@ -92,37 +127,44 @@ def refuse_foreign(path: Path) -> None:
 
 def begin_run(path: Path, space: Space, dataset: Dataset) -> Run:
     """Start a run in `path`, or check that the one there is of the same space and data."""
-    record: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
-        "study": space.settings.name or "search",
-        "starts": [],
-    }
-    if (path / _RECORD).exists():
-        earlier = open_run(path)
-        _refuse_changes(earlier, space, dataset)
-        record = earlier.record
-    data = {
-        "digest": dataset.digest,
-        "vocab_size": len(dataset.vocabulary),
-        "feature_size": dataset.feature_size,
-    }
-    record = record | {
-        "space": space.resolved(),
-        "data": data,
-        "starts": [*record["starts"], _circumstances()],
-    }
+    resolved, name = space.resolved(), space.settings.name or "search"
+    if space.search.storage:
+        resolved["search"]["storage"] = public_url(space.search.storage)
+        name += f"-{secrets.token_hex(4)}"  # other runs of this name may share the database
+    earlier = open_run(path) if (path / _RECORD).exists() else None
+    if earlier:
+        _refuse_changes(earlier, resolved, dataset)
+    record = earlier.record if earlier else {"format_version": FORMAT_VERSION, "study": name, "starts": []}
+    data = {"digest": dataset.digest, "vocab_size": len(dataset.vocabulary), "feature_size": dataset.feature_size}
+    record = record | {"space": resolved, "data": data, "starts": [*record["starts"], _circumstances()]}
+    run = Run(path.resolve(), record, searching=True)
+    # A database's study comes before the record, so that a wrong URL leaves no run, and a record proves a study.
+    # A journal comes after it, since a folder that has files and no record is someone else's.
+    if run.database:
+        _ensure_study(run, may_create=earlier is None)
     write_json(path / _RECORD, record)
-    run = Run(path.resolve(), record)
-    if record["study"] not in optuna.get_all_study_names(run.storage):
-        optuna.create_study(study_name=record["study"], storage=run.storage, direction="maximize")
+    if not run.database:
+        _ensure_study(run, may_create=True)
     return run
 
 
-def _refuse_changes(run: Run, space: Space, dataset: Dataset) -> None:
+def _ensure_study(run: Run, *, may_create: bool) -> None:
+    if run.record["study"] in optuna.get_all_study_names(run.storage):
+        return
+    if not may_create:
+        raise InputError(
+            f"{run.database} does not hold `{run.record['study']}`, the study of {run.path}. "
+            "Point `search.storage` at the database that does, or choose another folder with --out."
+        )
+    optuna.create_study(study_name=run.record["study"], storage=run.storage, direction="maximize")
+
+
+def _refuse_changes(run: Run, resolved: dict[str, Any], dataset: Dataset) -> None:
+    moved_database = ("search.storage",) if run.database and resolved["search"]["storage"] else ()
     changes = [
         phrase
-        for key, phrase in changed_settings(run.space.resolved(), space.resolved()).items()
-        if not any(f"{key}.".startswith(f"{free}.") for free in _FREE_TO_CHANGE)
+        for key, phrase in changed_settings(run.space.resolved(), resolved).items()
+        if not any(f"{key}.".startswith(f"{free}.") for free in _FREE_TO_CHANGE + moved_database)
     ]
     if run.record["data"]["digest"] != dataset.digest:
         changes.append(f"the data in {dataset.name} is not the data that was searched")

@@ -1,27 +1,32 @@
 """Running jobs on Ray Tune. Import this only once Ray has been started: it imports Ray.
 
 Tune places the jobs, reuses workers and restarts those that die. It decides nothing and keeps no record:
-its searcher and scheduler only relay to a `JobSource`.
+its searcher, scheduler and callback only relay to a `JobSource`.
 """
 
-import math
+import logging
 import tempfile
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
-import ray
 from ray import tune
+from ray.exceptions import RayTaskError
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.space.settings import Resources
+from nas_altcalc.tuning.access import Access
 from nas_altcalc.tuning.embedded_ray import environment
-from nas_altcalc.tuning.jobs import Job, JobSource
-from nas_altcalc.tuning.worker import Worker
+from nas_altcalc.tuning.jobs import Job, JobSource, KeepsDetails
+from nas_altcalc.tuning.nodes import Notify, Request, Watch, check_access, live_nodes, shortage, slots, trial_request
+from nas_altcalc.tuning.signals import uninterrupted
+from nas_altcalc.tuning.worker import Order, Report, Worker
 
-RETRIES = 2  # after a worker's death
+RETRIES = 2  # after a worker's death, counted anew from each epoch gained
 
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -31,20 +36,40 @@ _TUNE_SETTINGS = {
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
 }
+_log = logging.getLogger(__name__)
 
 
-def run_jobs(source: JobSource, resources: Resources) -> None:
-    request, slots = _trial_request(resources)
-    relay = _Relay(source, threads=max(math.floor(resources.cpus_per_trial), 1))
+def run_jobs(source: JobSource, resources: Resources, access: Access, *, joined: bool, wait: bool) -> None:
+    notify = cache(_log.warning)  # each notice once
+    nodes = live_nodes()
+    request = trial_request(resources, nodes)
+    usable = [node for node in nodes if slots(request, [node])]
+    if not usable and not (joined and wait):
+        growing = ", or add --wait if the cluster can grow" if joined else ""
+        raise InputError(
+            f"{shortage(request, nodes)} Lower `resources.cpus_per_trial` or `resources.gpus_per_trial`{growing}."
+        )
+    if not usable:
+        notify(f"{shortage(request, nodes)} Waiting for a node.")
+    if joined and wait and resources.gpus_per_trial == "auto" and "GPU" not in request:
+        notify("No node has a GPU yet, so trials ask for none. Set `resources.gpus_per_trial` to wait for GPUs.")
+    if joined:
+        check_access(access, usable, notify)
+    try:
+        _tune(_Relay(source, access, request, notify, Watch(request, wait)), request, max(slots(request, nodes), 1))
+    except _Abort as abort:
+        raise abort.error from None
+
+
+def _tune(relay: "_Relay", request: Request, at_once: int) -> None:
     # Tune keeps a finished job's worker only for a job that is already waiting, so one waits for each.
-    waiting = {"TUNE_MAX_PENDING_TRIALS_PG": str(slots)}
+    waiting = {"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}
     with tempfile.TemporaryDirectory() as scratch, environment(_TUNE_SETTINGS | waiting):
         tune.run(
             Worker,
             search_alg=_Searcher(relay),
             scheduler=_Scheduler(relay),
-            callbacks=[_Starts(relay)],
-            stop=_Stopper(relay),
+            callbacks=[relay],
             num_samples=-1,
             resources_per_trial=tune.PlacementGroupFactory([request]),
             reuse_actors=True,
@@ -55,48 +80,86 @@ def run_jobs(source: JobSource, resources: Resources) -> None:
             raise_on_failed_trial=False,
             verbose=0,
         )
-    if relay.error:
-        raise relay.error
 
 
-def _trial_request(resources: Resources) -> tuple[dict[str, float], int]:
-    """What one trial asks for, and how many such fit at once. Ray would wait for ever on too large a request."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    gpus = resources.gpus_per_trial
-    if gpus == "auto":
-        gpus = float(any(node.get("GPU") for node in nodes))
-    request = {"CPU": resources.cpus_per_trial} | ({"GPU": gpus} if gpus else {})
-    slots = sum(min(int(node.get(kind, 0) / amount) for kind, amount in request.items()) for node in nodes)
-    if not slots:
-        offers = "; ".join(f"{node.get('CPU', 0):g} CPUs and {node.get('GPU', 0):g} GPUs" for node in nodes)
-        raise InputError(
-            f"A trial asks for {resources.cpus_per_trial:g} CPUs and {gpus:g} GPUs, but the nodes have: {offers}. "
-            "Lower `resources.cpus_per_trial` or `resources.gpus_per_trial`."
-        )
-    return request, slots
+class _Abort(BaseException):
+    """Carries the driver's error out through Tune, which would wrap an `Exception` or blame a trial for it."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
 
 
-class _Relay:
-    def __init__(self, source: JobSource, threads: int) -> None:
-        self.source, self.threads = source, threads
-        self.error: Exception | None = None
+@contextmanager
+def _in_the_driver() -> Iterator[None]:
+    try:
+        with uninterrupted():
+            yield
+    except Exception as error:
+        raise _Abort(error) from None
+
+
+class _Relay(tune.Callback):
+    def __init__(self, source: JobSource, access: Access, request: Request, notify: Notify, watch: Watch) -> None:
+        self._source, self._access, self._request, self._notify, self._watch = source, access, request, notify, watch
+        self._jobs: dict[str, Job] = {}  # those not yet ended, by Tune's trial id
+        self._furthest: dict[str, int] = {}  # their most epochs so far
+        self._running: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its helpers for a resume of its own, which is never used
 
-    def tell(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        """Tune would wrap an error or blame a trial for it. It is kept, and raised once Tune has stopped."""
-        if self.error is None:
-            try:
-                return method(*arguments)
-            except Exception as error:
-                self.error = error
-        return None
+    @_in_the_driver()
+    def next_order(self, trial_id: str) -> Order | None:
+        if (job := self._source.next_job()) is None:
+            return None
+        self._jobs[trial_id], self._furthest[trial_id] = job, 0
+        return Order(job, self._access, self._request["CPU"], self._request.get("GPU", 0))
 
-    def report(self, job: Job, result: dict[str, Any]) -> bool:
-        if "failure" in result:
-            return bool(self.tell(self.source.on_failure, job, result["failure"]))
-        return bool(self.tell(self.source.on_epochs, job, result["epochs"]))
+    @_in_the_driver()
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self._running.add(trial.trial_id)
+        self._source.on_start(self._jobs[trial.trial_id])
+
+    @_in_the_driver()
+    def goes_on(self, trial: Trial, report: Report) -> bool:
+        job = self._jobs[trial.trial_id]
+        for notice in report.notices:
+            self._notify(notice)
+        if isinstance(report.outcome, InputError):
+            raise report.outcome
+        if isinstance(report.outcome, str):
+            self._source.on_failure(self._end(trial), report.outcome)
+            return False
+        epochs, details = report.outcome
+        if len(epochs) > self._furthest[trial.trial_id]:
+            # A long job may be pre-empted any number of times.
+            self._furthest[trial.trial_id], trial.run_metadata.num_failures = len(epochs), 0
+        if isinstance(self._source, KeepsDetails):
+            self._source.on_details(job, details)
+        if self._source.on_epochs(job, epochs) and len(epochs) < job.config.training.epochs:
+            return True
+        self._end(trial)
+        return False
+
+    def on_trial_recover(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self._running.discard(trial.trial_id)
+        _log.warning("Trial %d lost its worker, and will be retried.", self._jobs[trial.trial_id].number)
+
+    @_in_the_driver()
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        """Only after the last retry. The scheduler's method of this name hears of every death."""
+        error = trial.get_pickled_error()
+        cause = error.cause if isinstance(error, RayTaskError) else "The usual cause is too little memory."
+        self._source.on_failure(self._end(trial), f"Its worker died {RETRIES + 1} times in a row. {cause}")
+
+    @_in_the_driver()
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        self._watch(bool(self._running))
+
+    def _end(self, trial: Trial) -> Job:
+        self._running.discard(trial.trial_id)
+        del self._furthest[trial.trial_id]
+        return self._jobs.pop(trial.trial_id)
 
 
 class _Searcher(Searcher):
@@ -105,11 +168,11 @@ class _Searcher(Searcher):
         self.relay = relay
 
     def suggest(self, trial_id: str) -> Any:
-        job = self.relay.tell(self.relay.source.next_job)
-        return Searcher.FINISHED if job is None else {"job": job, "threads": self.relay.threads}
+        order = self.relay.next_order(trial_id)
+        return Searcher.FINISHED if order is None else {"order": order}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """The scheduler has heard of it."""
+        """The relay has heard of it."""
 
     def save(self, checkpoint_path: str) -> None:
         """The source keeps the record."""
@@ -121,30 +184,4 @@ class _Scheduler(FIFOScheduler):
         self.relay = relay
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        return TrialScheduler.CONTINUE if self.relay.report(trial.config["job"], result) else TrialScheduler.STOP
-
-    def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
-        self.relay.report(trial.config["job"], result)
-
-    def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
-        reason = f"Its worker died {RETRIES + 1} times. The usual cause is too little memory."
-        self.relay.report(trial.config["job"], {"failure": reason})
-
-
-class _Starts(tune.Callback):
-    def __init__(self, relay: _Relay) -> None:
-        self.relay = relay
-
-    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self.relay.tell(self.relay.source.on_start, trial.config["job"])
-
-
-class _Stopper(tune.Stopper):
-    def __init__(self, relay: _Relay) -> None:
-        self.relay = relay
-
-    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return False
-
-    def stop_all(self) -> bool:
-        return self.relay.error is not None
+        return TrialScheduler.CONTINUE if self.relay.goes_on(trial, result["report"]) else TrialScheduler.STOP

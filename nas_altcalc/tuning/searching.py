@@ -1,5 +1,6 @@
 """The search itself: which trial comes next, which is stopped, and what the study records of each."""
 
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -7,16 +8,15 @@ from typing import Any
 import optuna
 from optuna.pruners import BasePruner, NopPruner, SuccessiveHalvingPruner
 from optuna.trial import TrialState
-from optuna_dashboard import save_note
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.space import Config, Point, candidate_key, count_parameters, fingerprint
-from nas_altcalc.space.equations import equations, routing_summary
+from nas_altcalc.space import Config, candidate_key, count_parameters, fingerprint
+from nas_altcalc.space.equations import routing_summary
 from nas_altcalc.space.settings import Search
 from nas_altcalc.tuning.distributions import distributions, params_of
-from nas_altcalc.tuning.jobs import Epochs, Job
+from nas_altcalc.tuning.jobs import Details, Epochs, Job
 from nas_altcalc.tuning.proposals import Proposer
-from nas_altcalc.tuning.records import Trial, epoch_attribute, mean_cider
+from nas_altcalc.tuning.records import DETAILS, Trial, epoch_attribute, mean_cider, standing
 from nas_altcalc.tuning.run_folder import Run
 from nas_altcalc.tuning.tidying import tidy_trials
 
@@ -46,8 +46,11 @@ class StudyDriver:
         self._started: set[int] = set()
         self.requeue_running()
         stored = self.study.get_trials(deepcopy=False)
-        self._trials = [Trial.of(trial) for trial in stored]
+        self._trials = {trial.number: trial for trial in standing(stored)}
         self._tried = {trial.user_attrs["candidate"] for trial in stored}
+        self._next_number = len(stored)
+        self._retry_after_false_start()
+        tidy_trials(run, self._trials)
 
     def requeue_running(self) -> None:
         """Trials that no process is training any more wait for the next start, and keep their epochs."""
@@ -55,9 +58,10 @@ class StudyDriver:
             self.run.storage.set_trial_state_values(trial._trial_id, TrialState.WAITING)
 
     def has_work(self) -> bool:
-        if sum(trial.finished for trial in self._trials) + len(self._live) >= self.space.search.trials:
+        if len(self._finished()) + len(self._live) >= self.space.search.trials:
             return False
-        return any(trial.state == "WAITING" for trial in self._trials) or self._add_baseline() or self._add_proposal()
+        waiting = any(trial.state == "WAITING" for trial in self._trials.values())
+        return waiting or self._add_baseline() or self._add_proposal()
 
     def next_job(self) -> Job | None:
         if not self.has_work():
@@ -68,7 +72,6 @@ class StudyDriver:
             for key, distribution in distributions(self.space).items():
                 trial._suggest(key, distribution)  # takes the enqueued value
         config = self.run.config(record)
-        save_note(trial, _note(record, config))
         job = Job(trial.number, config, self.run.seeds_of(config), self.run.trial_folder(trial.number))
         self._live[job.number] = trial, job
         return job
@@ -77,18 +80,23 @@ class StudyDriver:
         self._started.add(job.number)
         self._refresh(job.number)
 
+    def on_details(self, job: Job, details: Details) -> None:
+        self.run.storage.set_trial_system_attr(self._live[job.number][0]._trial_id, DETAILS, asdict(details))
+
     def on_epochs(self, job: Job, epochs: Epochs) -> bool:
         if job.number not in self._live:
             return False
-        trial, record = self._live[job.number][0], self._trials[job.number]
-        for epoch in range(len(record.epochs) + 1, len(epochs) + 1):
-            if epoch not in self._stored(job.number).intermediate_values:
-                trial.report(mean_cider(epochs[epoch - 1]), epoch)
-            trial.set_user_attr(epoch_attribute(epoch), [asdict(seed) for seed in epochs[epoch - 1]])
-        # Baselines are asked too: the call enters their scores among those that others must beat.
-        outdone = trial.should_prune()
+        trial, known = self._live[job.number][0], self._trials[job.number].epochs
+        outdone = False
+        for epoch, seeds in enumerate(epochs[len(known) :], start=len(known) + 1):
+            if epoch not in self.run.stored(job.number).intermediate_values:
+                trial.report(mean_cider(seeds), epoch)
+            trial.set_user_attr(epoch_attribute(epoch), [asdict(seed) for seed in seeds])
+            # Baselines are asked too: the call enters their scores among those that others must beat.
+            outdone |= trial.should_prune()
+        record = Trial.of(self.run.stored(job.number))
         if len(epochs) == job.config.training.epochs:
-            self._finish(job, TrialState.COMPLETE, mean_cider(epochs[-1]))
+            self._finish(job, TrialState.COMPLETE, record.cider)
         elif outdone and not record.baseline:
             self._finish(job, TrialState.PRUNED)
         else:
@@ -98,9 +106,22 @@ class StudyDriver:
     def on_failure(self, job: Job, reason: str) -> None:
         self._live[job.number][0].set_user_attr("failure", reason)
         self._finish(job, TrialState.FAIL)
-        reasons = [trial.failure for trial in self._trials if trial.finished]
-        if len(reasons) >= FAILURES_THAT_STOP and set(reasons) == {reason}:
-            raise InputError(f"The first {len(reasons)} trials all failed alike, so the search has stopped. {reason}")
+        if self._hopeless():
+            raise InputError(
+                f"The first {len(self._finished())} trials all failed alike, so the search has stopped. {reason}\n"
+                "If the cause lies outside the space, mend it: the same command then tries them again."
+            )
+
+    def _hopeless(self) -> bool:
+        finished = self._finished()
+        # Second tries do not count, or three unlucky candidates would stop every start.
+        if sum(trial.replaces is None for trial in finished) < FAILURES_THAT_STOP or not _failed_alike(finished):
+            return False
+        furthest = max(len(trial.epochs) for trial in finished)
+        return all(len(self._trials[number].epochs) <= furthest for number in self._live)
+
+    def _finished(self) -> list[Trial]:
+        return [trial for trial in self._trials.values() if trial.finished]
 
     def _finish(self, job: Job, state: TrialState, cider: float | None = None) -> None:
         trial, _ = self._live.pop(job.number)
@@ -109,24 +130,35 @@ class StudyDriver:
         self._refresh(job.number)
         tidy_trials(self.run, self._trials)
 
+    def _retry_after_false_start(self) -> None:
+        """Where nothing has ever worked, the machine was the likely cause, and the candidates are not spent.
+
+        Optuna cannot reopen a finished trial, so a new one replaces each.
+        """
+        failed = self._finished()
+        if len(failed) >= min(FAILURES_THAT_STOP, self.space.search.trials) and _failed_alike(failed):
+            for trial in failed:
+                marks = _marks(trial.baseline, trial.in_space) | {"replaces": trial.number}
+                self._add(self.run.config(trial), trial.params, marks)
+                del self._trials[trial.number]
+
     def _add_baseline(self) -> bool:
         for preset in self.space.search.baselines:
             config = self.space.baseline(preset)
             if candidate_key(config) not in self._tried:
                 point = self._proposer.distinct.locate(config)
-                marks = {"baseline": preset} | ({"outside the space": True} if point is None else {})
-                self._add(config, point or {}, marks)
+                self._add(config, params_of(point or {}), _marks(preset, in_space=point is not None))
                 return True
         return False
 
     def _add_proposal(self) -> bool:
         # A study object caches its trials from one `ask` to the next, so the sampler gets a new one.
-        point = self._proposer.propose(self.run.study(), self._tried, draw=len(self._trials))
+        point = self._proposer.propose(self.run.study(), self._tried, draw=self._next_number)
         if point is not None:
-            self._add(self.space.config(point), point, {})
+            self._add(self.space.config(point), params_of(point), {})
         return point is not None
 
-    def _add(self, config: Config, point: Point, marks: dict[str, Any]) -> None:
+    def _add(self, config: Config, params: dict[str, Any], marks: dict[str, Any]) -> None:
         """One write creates the trial with all that identifies it, so a crash cannot leave half of one."""
         data = self.run.record["data"]
         attributes = {
@@ -135,24 +167,24 @@ class StudyDriver:
             "candidate": candidate_key(config),
             "parameters": count_parameters(config, data["vocab_size"], data["feature_size"]),
         }
-        self.study.enqueue_trial(params_of(point), user_attrs=attributes | marks)
+        self.study.enqueue_trial(params, user_attrs=attributes | marks)
         self._tried.add(attributes["candidate"])
-        self._trials.append(Trial.of(self._stored(len(self._trials))))
-
-    def _stored(self, number: int) -> optuna.trial.FrozenTrial:
-        storage = self.run.storage
-        return storage.get_trial(storage.get_trial_id_from_study_id_trial_number(self.study._study_id, number))
+        self._trials[self._next_number] = Trial.of(self.run.stored(self._next_number))
+        self._next_number += 1
 
     def _refresh(self, number: int) -> Trial:
-        self._trials[number] = Trial.of(self._stored(number))
+        self._trials[number] = Trial.of(self.run.stored(number))
         running = sum(len(self._trials[n].epochs) / job.config.training.epochs for n, (_, job) in self._live.items())
-        done = sum(trial.finished for trial in self._trials) + running
-        self._progress(Progress(list(self._trials), set(self._started), self.space.search.trials, done))
+        done = len(self._finished()) + running
+        self._progress(Progress(list(self._trials.values()), set(self._started), self.space.search.trials, done))
         return self._trials[number]
 
 
-def _note(trial: Trial, config: Config) -> str:
-    """What the dashboard shows on a trial's page, in Markdown."""
-    step = "\n".join(equations(config))
-    title = f"Baseline {trial.baseline}" if trial.baseline else f"Model {trial.fingerprint}"
-    return f"**{title}**, {trial.parameters:,} parameters\n\n`{trial.routing}`\n\n```\n{step}\n```\n"
+def _marks(baseline: str | None, in_space: bool) -> dict[str, Any]:
+    return ({"baseline": baseline} if baseline else {}) | ({} if in_space else {"outside the space": True})
+
+
+def _failed_alike(trials: list[Trial]) -> bool:
+    """Numbers aside: the bytes that were asked for, or the epoch, differ from trial to trial."""
+    reasons = {re.sub(r"[\d.]+( ?[KMG]iB)?", "", trial.failure or "") for trial in trials}
+    return len(reasons) == 1 and all(trial.state == "FAIL" for trial in trials)

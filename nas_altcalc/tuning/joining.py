@@ -1,0 +1,71 @@
+"""Joining a user's Ray cluster. Its network settings are its owner's, so the embedded Ray's guards do not apply."""
+
+import logging
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from nas_altcalc.errors import InputError
+
+_CONNECT_SECONDS = 10
+
+
+def cluster_address(address: str | None) -> str | None:
+    """The cluster to join, or None for the embedded Ray. `ray job submit` sets RAY_ADDRESS."""
+    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    if address == "local":
+        return None
+    if address != "auto":
+        _require_listener(address)
+    return address
+
+
+def _require_listener(address: str) -> None:
+    """Ray itself would go on trying for minutes, in silence."""
+    if "://" in address:
+        raise InputError(
+            f"The search must run on a node of the cluster, so it cannot use `{address}`. Start it with "
+            "`ray job submit`, or on a node with --address HOST:PORT, the address that `ray start --head` printed."
+        )
+    try:
+        parts = urlsplit(f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host, port = None, None
+    if not host or not port:
+        raise InputError(f"`{address}` is not a Ray address. Write HOST:PORT, `auto`, or `local` for a private Ray.")
+    try:
+        socket.create_connection((host, port), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise InputError(
+            f"No Ray cluster answers at {address}: {error.strerror or error}. "
+            "Check --address and RAY_ADDRESS, or write `--address local` for a private Ray."
+        ) from error
+
+
+def refuse_job_copy(folder: Path) -> None:
+    """`ray job submit --working-dir` runs its command in a copy, which Ray deletes."""
+    if {"runtime_resources", "working_dir_files"} <= set(folder.resolve().parts):
+        raise InputError(
+            f"{folder} lies in Ray's temporary copy of the working directory, and would be lost with it. "
+            "Give --out an absolute path on shared storage."
+        )
+
+
+@contextmanager
+def joined_ray(address: str) -> Iterator[None]:
+    import ray
+
+    if ray.is_initialized():
+        raise InputError("Ray is already running in this process. Call `ray.shutdown()` first.")
+    try:
+        try:
+            ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        except (ConnectionError, RuntimeError, ValueError) as error:  # a wrong token or version, or not on a node
+            raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
+        yield
+    finally:
+        ray.shutdown()  # ends this search's workers, and leaves the cluster running

@@ -1,0 +1,187 @@
+"""What can go wrong around a search and needs no Ray to be shown."""
+
+import os
+import resource
+import signal
+import socket
+from contextlib import contextmanager
+
+import psutil
+import pytest
+import torch
+
+from nas_altcalc import InputError, export, load_config, results, search
+from nas_altcalc.data import open_dataset
+from nas_altcalc.tuning import launch, open_run
+from nas_altcalc.tuning.access import Access
+from nas_altcalc.tuning.attempt import Attempt
+from nas_altcalc.tuning.jobs import WEIGHTS, Job
+from nas_altcalc.tuning.joining import cluster_address
+from nas_altcalc.tuning.signals import exiting_on_termination, uninterrupted
+from tests.support import tiny
+from tests.tuning.pretend import driver_for, epochs_of, run_through, small_data
+
+SPACE = tiny(training={"dropout": {"low": 0, "high": 0.5}}, search={"trials": 8, "pruner": "none"})
+
+
+@contextmanager
+def files_limited_to(size):
+    """As on a full disk, the write that crosses the limit is cut short and then fails."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def states(run):
+    return [row["state"] for row in results(run)]
+
+
+def test_a_full_disk_stops_the_search_and_loses_no_finished_trial(tmp_path, monkeypatch):
+    monkeypatch.setattr(launch, "run_on_ray", lambda source, *_, **__: run_through(source))
+    finished = results(search(SPACE, tmp_path, trials=3))
+    journal = tmp_path / "study.journal"
+    with files_limited_to(journal.stat().st_size + 1500), pytest.raises(InputError, match="Cannot write to"):
+        search(SPACE, tmp_path)
+    assert results(tmp_path)[:3] == finished
+    assert states(search(SPACE, tmp_path)) == ["COMPLETE"] * 8
+    assert results(tmp_path)[:3] == finished
+
+
+def test_a_journal_cut_at_any_line_or_within_it_resumes(tmp_path):
+    settings = {"search.trials": 2, "search.pruner": "asha", "search.sampler": "random"}
+    run_through(driver_for(SPACE, tmp_path, **settings))
+    expected, journal = results(tmp_path), tmp_path / "study.journal"
+    lines = journal.read_bytes().splitlines(keepends=True)
+    for count, line in enumerate(lines):
+        torn = [b"", line[:-1], line[:20], b"\0" * 20 + line[20:]][count % 4]
+        journal.write_bytes(b"".join(lines[:count]) + torn)
+        run_through(driver_for(SPACE, tmp_path, **settings))
+        assert results(tmp_path) == expected
+
+
+def test_a_journal_damaged_in_the_middle_is_named(tmp_path):
+    run_through(driver_for(SPACE, tmp_path))
+    journal = tmp_path / "study.journal"
+    journal.write_bytes(b"?" + journal.read_bytes())
+    with pytest.raises(InputError, match=r"study\.journal is damaged"):
+        results(tmp_path)
+
+
+def test_other_data_is_refused_on_a_resume_and_on_a_node_but_moved_data_is_not(tmp_path):
+    data = small_data(tmp_path / "data.h5")
+    driver_for(SPACE | {"data": str(data)}, tmp_path / "run")
+    moved = data.rename(tmp_path / "moved.h5")
+    assert driver_for(SPACE | {"data": str(moved)}, tmp_path / "run").next_job().config.data == str(moved)
+
+    access = Access.to(open_dataset(moved), tmp_path / "run")
+    small_data(moved, seed=1)
+    with pytest.raises(InputError, match=r"moved\.h5 is not the data that was searched"):
+        driver_for(SPACE | {"data": str(moved)}, tmp_path / "run")
+    with pytest.raises(InputError, match="holds other data"):
+        access.open_data()
+
+
+def fail_until_stopped(driver):
+    jobs = []
+    with pytest.raises(InputError, match="failed alike"):
+        while job := driver.next_job():
+            jobs.append(job)
+            driver.on_failure(job, f"Tried to allocate {job.number}.5 {'MiB' if job.number else 'GiB'}.")
+    return jobs
+
+
+def test_after_a_false_start_a_mended_machine_tries_the_same_candidates_again(tmp_path):
+    failed = fail_until_stopped(driver_for(SPACE, tmp_path))
+    jobs = run_through(driver_for(SPACE, tmp_path))
+    assert [job.config for job in jobs[:3]] == [job.config for job in failed]
+    assert states(tmp_path) == ["COMPLETE"] * 8
+    assert export(tmp_path).trial.baseline == "up_down"
+
+
+def test_candidates_that_fail_a_second_time_do_not_bar_the_others(tmp_path):
+    fail_until_stopped(driver_for(SPACE, tmp_path))
+    driver = driver_for(SPACE, tmp_path)
+    for _ in range(3):
+        driver.on_failure(driver.next_job(), "NaN")
+    run_through(driver)
+    assert states(tmp_path) == ["COMPLETE"] * 5 + ["FAIL"] * 3
+    assert run_through(driver_for(SPACE, tmp_path)) == []
+
+
+def test_quick_failures_do_not_stop_a_trial_that_is_doing_well(tmp_path):
+    driver = driver_for(SPACE, tmp_path)
+    healthy = driver.next_job()
+    driver.on_epochs(healthy, epochs_of(healthy, lambda *_: 0.5, 1))
+    for _ in range(3):
+        driver.on_failure(driver.next_job(), "NaN")
+    assert states(tmp_path) == ["RUNNING"] + ["FAIL"] * 3
+
+
+def test_only_unfinished_checkpoints_and_the_best_weights_stay(tmp_path):
+    driver = driver_for(SPACE, tmp_path)
+    for score in (0.1, 0.5, 0.9, 0.2, 0.7, 0.6, None):
+        job = driver.next_job()
+        job.folder.mkdir(parents=True)
+        job.checkpoint(0).touch()
+        if score:
+            (job.folder / WEIGHTS).touch()
+            driver.on_epochs(job, epochs_of(job, lambda *_, score=score: score, 2))
+    assert [number for number in range(7) if open_run(tmp_path).weights(number)] == [0, 2, 4, 5]
+    assert list(tmp_path.glob("trials/*/seed-*")) == [job.checkpoint(0)]
+
+
+class TestAttempt:
+    @pytest.fixture(autouse=True)
+    def _job(self, tmp_path):
+        self.job, self.notices = Job(0, load_config(tiny()), (0, 1), tmp_path / "0"), []
+
+    def attempt(self):
+        return Attempt(self.job, open_dataset("demo"), torch.device("cpu"), self.notices.append, keeps_files=True)
+
+    def test_a_damaged_checkpoint_costs_only_its_own_seed(self):
+        [[first, second]] = self.attempt().next_epoch()
+        os.truncate(self.job.checkpoint(1), 100)
+        [[kept, again]] = self.attempt().next_epoch()
+        assert kept == first
+        assert again.val_loss == second.val_loss
+        assert "starts from scratch" in self.notices[0]
+
+    def test_a_full_disk_costs_the_files_and_not_the_scores(self):
+        attempt = self.attempt()
+        with files_limited_to(100):
+            attempt.next_epoch()
+            assert len(attempt.next_epoch()) == 2
+        assert "Cannot save" in self.notices[0]
+        assert not list(self.job.folder.iterdir())
+
+
+def test_a_signal_waits_for_the_study_to_be_written():
+    written = []
+    with pytest.raises(SystemExit) as leaving, exiting_on_termination(), uninterrupted():
+        psutil.Process().send_signal(signal.SIGTERM)
+        written.append(True)
+    assert (written, leaving.value.code) == ([True], 143)
+
+
+def test_an_address_that_cannot_work_is_refused_at_once(monkeypatch):
+    with socket.socket() as silent:  # bound, and not listening
+        silent.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        monkeypatch.setenv("RAY_ADDRESS", address)
+        for given, message in [
+            (None, f"No Ray cluster answers at {address}"),
+            (f"ray://{address}", "ray job submit"),
+            ("127.0.0.1", "HOST:PORT"),
+            ("127.0.0.1:port", "HOST:PORT"),
+        ]:
+            with pytest.raises(InputError, match=message):
+                cluster_address(given)
+    assert cluster_address("local") is None
+
+
+def test_a_run_folder_that_ray_would_delete_is_refused(tmp_path):
+    with pytest.raises(InputError, match="absolute path on shared storage"):
+        search(SPACE, tmp_path / "runtime_resources" / "working_dir_files" / "_ray_pkg_0" / "run")
