@@ -75,6 +75,9 @@ def embedded_ray() -> Iterator[None]:
                 object_store_memory=2**27,  # only settings and scores pass through it
                 _temp_dir=str(home),
             )
+        except Exception as error:  # Ray raises a bare one when its start takes over 30 s
+            raise InputError(f"Ray could not start: {error} If the machine is busy, run the command again.") from error
+        else:
             yield
         finally:
             ray.shutdown()
