@@ -6,40 +6,79 @@ from typing import Annotated
 import typer
 
 import nas_altcalc
-from nas_altcalc.cli.common import AsJson, print_json, say
+from nas_altcalc.cli.common import AsJson, Device, print_json, say
+from nas_altcalc.cli.stages import showing_stages
 
 SplitList = Annotated[Path | None, typer.Option(help="This split's images, one a line.")]
+ImageColumn = Annotated[str | None, typer.Option(help="The column that names the image, if it is not recognised.")]
+CaptionColumn = Annotated[str | None, typer.Option(help="The column of the captions, if it is not recognised.")]
+Features = Annotated[
+    list[Path] | None,
+    typer.Option(help="An .npz, HDF5 or bottom-up TSV file, or a folder of .npy or .npz files. May be repeated."),
+]
+ImageSize = Annotated[
+    int | None, typer.Option(min=1, help="The side that photographs are resized to. By default the encoder's own.")
+]
 
 
 def prepare(
-    captions: Annotated[Path, typer.Option(help="A Flickr8k token file or a Karpathy JSON.")],
-    features: Annotated[Path, typer.Option(help="An .npz with `ids` and `features`.")],
+    captions: Annotated[
+        list[Path],
+        typer.Option(help="Karpathy, COCO or MSR-VTT JSON, JSON Lines, CSV or a Flickr token file. May be repeated."),
+    ],
     out: Annotated[Path, typer.Option("--out", "-o", help="The HDF5 file to write.")],
+    features: Features = None,
+    images: Annotated[Path | None, typer.Option(help="A folder of photographs, in place of --features.")] = None,
     train_list: SplitList = None,
     val_list: SplitList = None,
     test_list: SplitList = None,
+    image_column: ImageColumn = None,
+    caption_column: CaptionColumn = None,
+    encoder: Annotated[
+        str | None,
+        typer.Option(
+            help="The Hugging Face name or folder of the image encoder. With --images, by default "
+            "facebook/dinov2-small, which is downloaded once. With --features, the one that made them."
+        ),
+    ] = None,
+    grid: Annotated[
+        int | None, typer.Option(min=0, help="Pool each photograph to a grid of this side; 4 by default.")
+    ] = None,
+    image_size: ImageSize = None,
+    device: Device = None,
+    glove: Annotated[Path | None, typer.Option(help="A GloVe text file that word vectors start from.")] = None,
     word_threshold: Annotated[int, typer.Option(min=0, help="Keep words seen more often than this.")] = 5,
     seed: Annotated[int, typer.Option(min=0, help="For a split made here, when none is given.")] = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Build one data file from captions and image features."""
-    prepared = nas_altcalc.prepare(
-        captions,
-        out,
-        features=features,
-        train_list=train_list,
-        val_list=val_list,
-        test_list=test_list,
-        word_threshold=word_threshold,
-        seed=seed,
-    )
+    """Build one data file from captions, and features or photographs."""
+    with showing_stages() as progress:
+        prepared = nas_altcalc.prepare(
+            captions,
+            out,
+            features=features,
+            images=images,
+            train_list=train_list,
+            val_list=val_list,
+            test_list=test_list,
+            image_column=image_column,
+            caption_column=caption_column,
+            encoder=encoder,
+            grid=grid,
+            image_size=image_size,
+            device=device,
+            glove=glove,
+            word_threshold=word_threshold,
+            seed=seed,
+            progress=progress,
+        )
     for note in prepared.notes:
         say(note)
     if as_json:
         print_json({"images": prepared.images, "captions": prepared.captions, "vocabulary": prepared.vocabulary})
         return
-    images = ", ".join(f"{count:,} {split}" for split, count in prepared.images.items())
-    print(f"Wrote {out}: {images} images; {prepared.captions:,} captions; a vocabulary of {prepared.vocabulary:,}.")
+    sizes = ", ".join(f"{count:,} {split}" for split, count in prepared.images.items())
+    print(f"Wrote {out}: {sizes} images; {prepared.captions:,} captions; a vocabulary of {prepared.vocabulary:,}.")
 
 
 COMMANDS = (prepare,)

@@ -1,4 +1,4 @@
-"""`train` and `evaluate`."""
+"""`train`, and the commands that follow it."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,22 +7,19 @@ import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 import nas_altcalc
+from nas_altcalc.cli.captioning import Data, caption, evaluate, score
 from nas_altcalc.cli.common import (
-    AsJson,
     Assignments,
     Device,
     command_line,
     duration,
     err,
     overrides,
-    print_json,
     say,
 )
 
 if TYPE_CHECKING:
     from nas_altcalc.training.epoch import Epoch
-
-Data = Annotated[str | None, typer.Option(help="A data file to use instead of the config's.")]
 
 
 def train(
@@ -57,22 +54,4 @@ def train(
     print(f"  {command_line('evaluate', out)}")
 
 
-def evaluate(
-    model: Annotated[Path, typer.Argument(help="The folder that `train` wrote.")],
-    split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
-    beam: Annotated[int, typer.Option(help="The beam size; 1 is greedy.")] = 3,
-    data: Data = None,
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="Write the captions, as COCO results.")] = None,
-    device: Device = None,
-    as_json: AsJson = False,
-) -> None:
-    """Caption a split and score it."""
-    scores = nas_altcalc.evaluate(model, split=split, beam=beam, data=data, out=out, device=device)
-    if as_json:
-        print_json(scores)
-        return
-    for name, value in scores.items():
-        print(f"{name:<8} {value:.4f}")
-
-
-COMMANDS = (train, evaluate)
+COMMANDS = (train, evaluate, caption, score)

@@ -8,9 +8,10 @@ import numpy as np
 
 from nas_altcalc.data.encoded import EncodedCaptions
 from nas_altcalc.data.images import CaptionedImage
+from nas_altcalc.data.photos.recipe import Recipe
 from nas_altcalc.data.ragged import Indices
 from nas_altcalc.data.regions import Regions
-from nas_altcalc.data.vocabulary import Vocabulary
+from nas_altcalc.data.vocabulary import Vocabulary, WordVectors
 from nas_altcalc.errors import InputError, suggest
 
 SPLITS = ("train", "val", "test")
@@ -23,6 +24,7 @@ class Split:
     encoded: EncodedCaptions
     regions: Regions
     vocabulary: Vocabulary
+    boxes: Regions | None = None  # rows of left, top, right, bottom, as fractions of the image
 
     @classmethod
     def of(cls, images: Sequence[CaptionedImage], regions: Regions, vocabulary: Vocabulary) -> Self:
@@ -60,6 +62,9 @@ class Dataset:
     digest: str  # a hash of features, captions, splits and vocabulary
     sizes: dict[str, int]  # images per split
     load: Callable[[str], Split] = field(repr=False)
+    regions_per_image: int | None = None  # where all images have equally many
+    encoder: Recipe | None = None  # how a new photograph would become features, if that is known
+    word_vectors: WordVectors | None = field(default=None, repr=False)
     _loaded: dict[str, Split] = field(default_factory=dict, init=False, repr=False)
 
     def split(self, name: str) -> Split:

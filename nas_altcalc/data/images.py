@@ -1,58 +1,51 @@
-"""What every reader of captions or features hands to `prepare`."""
+"""What every reader of captions hands on."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from pathlib import Path
+from typing import NamedTuple, Self
 
-import numpy as np
+from nas_altcalc.data.names import NameIndex
+from nas_altcalc.data.words import split_words
 
-_EXTENSION = re.compile(r"\.(jpe?g|png|gif|bmp|webp|tiff?)$", re.IGNORECASE)
+_SPLIT_OF = {
+    **dict.fromkeys(["train", "training", "restval"], "train"),
+    **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
 
 
 class Caption(NamedTuple):
     text: str  # scored against
     words: list[str]  # trained on
 
+    @classmethod
+    def of(cls, text: str) -> Self:
+        return cls(text, split_words(text))
+
 
 @dataclass
 class CaptionedImage:
     name: str
     captions: list[Caption] = field(default_factory=list)
-    coco_id: int | None = None
+    coco_id: int | str | None = None
     split: str | None = None
+    file: Path = Path()  # where it was read
 
     @property
     def id(self) -> int | str:
         return self.name if self.coco_id is None else self.coco_id
 
     @property
-    def keys(self) -> list[str]:
-        """The keys under which another file may refer to this image."""
-        return [image_key(self.name), image_key(self.id)]
-
-    def key_in(self, source: "FeatureSource") -> str | None:
-        """The key of this image's features, if `source` has any."""
-        return next((key for key in self.keys if key in source.region_counts), None)
+    def names(self) -> tuple[str, int | str]:
+        """All that another file may call this image."""
+        return self.name, self.id
 
 
-class FeatureSource(Protocol):
-    """Features that can be sized up first and then read once, so that they need not fit in memory."""
-
-    region_counts: Mapping[str, int]  # by image key
-    size: int
-    dtype: np.dtype
-
-    def __iter__(self) -> Iterator[tuple[str, np.ndarray]]:
-        """Each image's key and its [regions, size] features, in any order."""
+def index_images(images: Iterable[CaptionedImage]) -> NameIndex[CaptionedImage]:
+    return NameIndex((name, image) for image in images for name in image.names)
 
 
-def image_key(id_: int | str) -> str:
-    """One spelling for 42, "42" and "42.jpg"."""
-    return _EXTENSION.sub("", str(id_).strip())
-
-
-def examples(names: Iterable[str]) -> str:
-    """The first few names, for a message."""
-    names = list(names)
-    return ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
+def split_named(word: str) -> str | None:
+    """The split that a word such as `restval` or `Validation` stands for."""
+    return _SPLIT_OF.get(word.strip().lower())

@@ -1,17 +1,24 @@
-"""From a user's caption and feature files to one prepared data file."""
+"""From a user's captions, and features or photographs, to one prepared data file."""
 
-from collections import Counter
+import os
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nas_altcalc.data.images import CaptionedImage, FeatureSource, examples
-from nas_altcalc.data.readers import open_features, read_captions
+from nas_altcalc.data.features import FeatureSet, Progress, no_progress
+from nas_altcalc.data.images import CaptionedImage
+from nas_altcalc.data.names import counted, examples
+from nas_altcalc.data.readers.captions import ColumnChoice, read_captions
+from nas_altcalc.data.readers.glove import read_word_vectors
+from nas_altcalc.data.sources import EncoderChoice, features_of_files, features_of_photos
 from nas_altcalc.data.splitting import split_images
-from nas_altcalc.data.store import write_dataset
+from nas_altcalc.data.store import Contents, write_dataset
 from nas_altcalc.data.vocabulary import Vocabulary
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
+
+Paths = PathLike | Sequence[PathLike]
 
 
 @dataclass(frozen=True)
@@ -23,32 +30,57 @@ class Prepared:
 
 
 def prepare(
-    captions: PathLike,
+    captions: Paths,
     out: PathLike,
     *,
-    features: PathLike,
+    features: Paths | None = None,
+    images: PathLike | None = None,
     train_list: PathLike | None = None,
     val_list: PathLike | None = None,
     test_list: PathLike | None = None,
+    image_column: str | None = None,
+    caption_column: str | None = None,
+    encoder: PathLike | None = None,
+    grid: int | None = None,
+    image_size: int | None = None,
+    device: str | None = None,
+    glove: PathLike | None = None,
     word_threshold: int = 5,
     seed: int = 0,
+    progress: Progress = no_progress,
 ) -> Prepared:
-    """Write the data file `out`. Its vocabulary is the words seen over `word_threshold` times in training."""
-    captions, out, features = Path(captions), Path(out), Path(features)
+    """Write the data file `out`, from `features` or from the photographs in the folder `images`.
+
+    `encoder` is the Hugging Face name or folder of the model that makes the features, or that made the given ones.
+    The vocabulary is the words seen over `word_threshold` times in training.
+    """
+    out, caption_files, feature_files = Path(out), as_paths(captions), as_paths(features)
     given = {"train": train_list, "val": val_list, "test": test_list}
     lists = {name: Path(path) for name, path in given.items() if path is not None}
-    if out.resolve() in {path.resolve() for path in (captions, features, *lists.values())}:
-        raise InputError(f"{out} is one of the inputs. Choose another name for the prepared file.")
+    if bool(feature_files) == (images is not None):
+        raise InputError("Give either --features or --images, and not both.")
+    _check_paths(out, [*caption_files, *feature_files, *lists.values(), *as_paths(glove)])
 
     notes: list[str] = []
-    images = read_captions(captions)
-    _require_distinct(images, captions)
-    images = _with_captions(images, captions, notes)
-    source = open_features(features)
-    images = _with_features(images, source, features, notes)
-    splits = split_images(images, lists, seed, notes)
+    captioned = _with_captions(read_captions(caption_files, ColumnChoice(image_column, caption_column)), notes)
+    if not captioned:
+        raise InputError(f"{examples(caption_files)} holds no captions. Check that it is the right file.")
+    choice = EncoderChoice(None if encoder is None else os.fspath(encoder), grid, image_size, device)
+    cache = out.with_name(f".{out.name}.features")
+    if images is None:
+        feature_set, recipe = features_of_files(feature_files, choice, progress)
+    else:
+        feature_set, recipe = features_of_photos(Path(images), choice, cache, progress)
+    feature_names = _match_features(captioned, feature_set, "features" if images is None else "photograph", notes)
+    splits = split_images([image for image in captioned if image.name in feature_names], lists, seed, notes)
     vocabulary = _learn_vocabulary(splits["train"], word_threshold)
-    write_dataset(out, splits, vocabulary, source)
+    vectors = None if glove is None else read_word_vectors(Path(glove), vocabulary)
+    if vectors:
+        notes.append(f"{glove} has vectors for {len(vectors.ids):,} of the {len(vocabulary.words):,} words.")
+
+    write_dataset(out, Contents(splits, feature_set, feature_names, vocabulary, vectors, recipe))
+    if images is not None:
+        shutil.rmtree(cache, ignore_errors=True)
     return Prepared(
         images={name: len(split) for name, split in splits.items()},
         captions=sum(len(image.captions) for split in splits.values() for image in split),
@@ -57,38 +89,54 @@ def prepare(
     )
 
 
-def _require_distinct(images: Sequence[CaptionedImage], path: Path) -> None:
-    uses = Counter(key for image in images for key in dict.fromkeys(image.keys))
-    if repeated := [key for key, count in uses.items() if count > 1]:
-        raise InputError(f"{path} repeats images ({examples(repeated)}). Give each one entry and one name.")
+def as_paths(paths: Paths | None) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths or ()]
 
 
-def _with_captions(images: Sequence[CaptionedImage], path: Path, notes: list[str]) -> list[CaptionedImage]:
+def _check_paths(out: Path, inputs: Sequence[Path]) -> None:
+    """Before any long reading."""
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Give the name of a file to write.")
+    for path in inputs:
+        if path.resolve() == out.resolve():
+            raise InputError(f"{out} is one of the inputs. Choose another name for the prepared file.")
+        if not path.exists():
+            raise InputError(f"Cannot read {path}: there is no such file. Check the path.")
+
+
+def _with_captions(images: Sequence[CaptionedImage], notes: list[str]) -> list[CaptionedImage]:
     """Drop captions without a word, which a batch could not tell from absent ones."""
     if blank := [image.name for image in images for caption in image.captions if not caption.words]:
-        notes.append(f"Captions left out because they have no words: {len(blank)} (of {examples(blank)}).")
+        notes.append(f"Captions left out because they have no words: {len(blank):,} (of {examples(blank)}).")
     images = [replace(image, captions=[c for c in image.captions if c.words]) for image in images]
     if bare := [image.name for image in images if not image.captions]:
-        notes.append(f"Images left out because they have no caption: {len(bare)} ({examples(bare)}).")
-    if len(bare) == len(images):
-        raise InputError(f"{path} holds no captions. Check that it is the right file.")
+        notes.append(f"Images left out because they have no caption: {counted(bare)}.")
     return [image for image in images if image.captions]
 
 
-def _with_features(
-    images: Sequence[CaptionedImage], source: FeatureSource, path: Path, notes: list[str]
-) -> list[CaptionedImage]:
-    matched = [image for image in images if image.key_in(source)]
-    if not matched:
+def _match_features(
+    images: Sequence[CaptionedImage], features: FeatureSet, kind: str, notes: list[str]
+) -> dict[str, str]:
+    """What `features` calls each image that it has, by the image's name."""
+    owners: dict[str, str] = {}
+    for image in images:
+        if (name := features.find(*image.names)) is not None and owners.setdefault(name, image.name) != image.name:
+            raise InputError(
+                f"`{name}` in {features.label} could be {owners[name]} or {image.name}. Use the same names in both."
+            )
+    if not owners:
         raise InputError(
-            f"No id in {path} ({examples(source.region_counts)}) names a captioned image "
+            f"No id in {features.label} ({examples(features.layouts)}) names a captioned image "
             f"({examples(image.name for image in images)}). Use the images' file names or COCO ids."
         )
-    if missing := [image.name for image in images if not image.key_in(source)]:
-        notes.append(f"Images left out because they have no features: {len(missing)} ({examples(missing)}).")
-    used = {image.key_in(source) for image in matched}
-    if spare := [key for key in source.region_counts if key not in used]:
-        notes.append(f"Features left out because they have no caption: {len(spare)} ({examples(spare)}).")
+    matched = {owner: name for name, owner in owners.items()}
+    if missing := [image for image in images if image.name not in matched]:
+        notes.append(
+            f"Images left out because they have no {kind}: {counted(image.name for image in missing)}; "
+            f"captions lost with them: {sum(len(image.captions) for image in missing):,}."
+        )
+    if spare := [name for name in features.layouts if name not in owners]:
+        notes.append(f"Images in {features.label} left out because they have no caption: {counted(spare)}.")
     return matched
 
 
@@ -96,6 +144,6 @@ def _learn_vocabulary(train: Sequence[CaptionedImage], threshold: int) -> Vocabu
     vocabulary = Vocabulary.from_captions((c.words for image in train for c in image.captions), threshold)
     if not vocabulary.words:
         raise InputError(
-            f"No word occurs more than {threshold} times in the training captions. Lower the word threshold."
+            f"No word occurs more than {threshold} times in the training captions. Lower --word-threshold."
         )
     return vocabulary

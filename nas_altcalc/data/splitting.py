@@ -1,11 +1,14 @@
 """Deciding which images are for training, validation and test."""
 
 import random
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from nas_altcalc.data.dataset import SPLITS
-from nas_altcalc.data.images import CaptionedImage, examples, image_key
+from nas_altcalc.data.images import CaptionedImage, index_images, split_named
+from nas_altcalc.data.names import counted, image_key
+from nas_altcalc.data.readers.captions.records import is_image_column
 from nas_altcalc.data.readers.text import numbered_lines, read_text
 from nas_altcalc.errors import InputError
 
@@ -15,11 +18,15 @@ _MOST_HELD_OUT = 5000  # per split, as in Karpathy's split of COCO
 def split_images(
     images: Sequence[CaptionedImage], lists: Mapping[str, Path], seed: int, notes: list[str]
 ) -> dict[str, list[CaptionedImage]]:
-    """Follow the lists, then the caption file; with neither, draw lots. Reports to `notes`."""
+    """Follow the lists, then the caption files, then their names; with none, draw lots. Reports to `notes`."""
+    given: Sequence[str | None] = [image.split for image in images]
+    if not any(given) and not lists.keys() & {"train", "val"} and (named := _splits_by_name(images)):
+        given = named
+        notes.append("The splits were taken from the names of the caption files or folders.")
     chosen: Sequence[str | None]
-    if lists or any(image.split for image in images):
+    if lists or any(given):
         listed = _read_lists(images, lists)
-        chosen = [listed.get(image.name) or _unlisted_split(image, lists) for image in images]
+        chosen = [listed.get(image.name) or _unlisted(split, lists) for image, split in zip(images, given, strict=True)]
     else:
         chosen = _draw(images, seed)
         notes.append(f"No split was given, so validation and test images were drawn with seed {seed}.")
@@ -27,34 +34,60 @@ def split_images(
     for image, name in zip(images, chosen, strict=True):
         splits[name].append(image)
     if unused := [image.name for image in splits[None]]:
-        notes.append(f"Images left out because they are in no split: {len(unused)} ({examples(unused)}).")
+        notes.append(f"Images left out because they are in no split: {counted(unused)}.")
     if not splits["train"]:
         raise InputError("No image is left for training. Name some with --train-list.")
     notes += [f"The `{name}` split is empty; --{name}-list fills it." for name in SPLITS if not splits[name]]
     return {name: splits[name] for name in SPLITS}
 
 
+def _splits_by_name(images: Sequence[CaptionedImage]) -> list[str | None] | None:
+    """As in captions_train2014.json, val/metadata.jsonl or test/1.jpg, if such names part all the images."""
+    files = {image.file for image in images}
+    of_file = {file: _split_in(file.stem) or _split_in(file.absolute().parent.name) for file in files}
+    by_file = [of_file[image.file] for image in images]
+    by_folder = [_split_in(image_key(image.name).rpartition("/")[0]) for image in images]
+    for splits in (by_file, by_folder):
+        if all(splits) and {"train"} < set(splits):
+            return splits
+    return None
+
+
+def _split_in(name: str) -> str | None:
+    named = set(map(split_named, re.findall("[A-Z]?[a-z]+|[A-Z]+", name))) - {None}
+    return named.pop() if len(named) == 1 else None
+
+
 def _read_lists(images: Sequence[CaptionedImage], lists: Mapping[str, Path]) -> dict[str, str]:
     """The split of each listed image, by the image's name."""
-    names = {key: image.name for image in images for key in image.keys}
+    index = index_images(images)
     listed: dict[str, str] = {}
     for split, path in lists.items():
-        for number, line in numbered_lines(read_text(path)):
-            name = names.get(image_key(line))
-            if name is None:
+        for number, entry in _entries(path):
+            if image := index.find(entry):
+                if listed.setdefault(image.name, split) != split:
+                    raise InputError(
+                        f"{path}, line {number}: `{entry}` is in both `{listed[image.name]}` and `{split}`. "
+                        "Keep it in one list."
+                    )
+            elif not is_image_column(entry):
                 raise InputError(
-                    f"{path}, line {number}: `{line[:80]}` lacks captions or features. Supply them, or remove the line."
-                )
-            if listed.setdefault(name, split) != split:
-                raise InputError(
-                    f"{path}, line {number}: `{line}` is in both `{listed[name]}` and `{split}`. Keep it in one list."
+                    f"{path}, line {number}: `{entry[:80]}` lacks captions or features. "
+                    "Supply them, or remove the line."
                 )
     return listed
 
 
-def _unlisted_split(image: CaptionedImage, lists: Mapping[str, Path]) -> str | None:
+def _entries(path: Path) -> Iterator[tuple[int, str]]:
+    """Without the quotation marks and empty cells that a spreadsheet adds."""
+    for number, line in numbered_lines(read_text(path)):
+        if entry := line.strip('",; \t'):
+            yield number, entry
+
+
+def _unlisted(split: str | None, lists: Mapping[str, Path]) -> str | None:
     """A split that has a list holds the listed images and no others."""
-    split = image.split or "train"
+    split = split or "train"
     return None if split in lists else split
 
 

@@ -1,21 +1,25 @@
 """The prepared HDF5 file: its layout, written and read. docs/data.md lists the contents."""
 
 import json
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import h5py
 import numpy as np
 
 from nas_altcalc.data.dataset import SPLITS, Dataset, Split
 from nas_altcalc.data.encoded import EncodedCaptions
-from nas_altcalc.data.images import CaptionedImage, FeatureSource
+from nas_altcalc.data.features import FeatureSet
+from nas_altcalc.data.images import CaptionedImage
+from nas_altcalc.data.photos.recipe import Recipe
 from nas_altcalc.data.ragged import offsets_of
 from nas_altcalc.data.regions import Regions, map_rows
 from nas_altcalc.data.summaries import content_digest, feature_scale
-from nas_altcalc.data.vocabulary import Vocabulary
+from nas_altcalc.data.vocabulary import Vocabulary, WordVectors
 from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import replacing
 
@@ -24,13 +28,20 @@ _KIND = "nas-altcalc data"
 _MEND = "Make one with `nas-altcalc prepare`."
 
 
-def write_dataset(
-    path: Path, images: Mapping[str, Sequence[CaptionedImage]], vocabulary: Vocabulary, source: FeatureSource
-) -> None:
-    """`images` holds each split's images, all of which have features in `source`."""
-    keys = [str(image.key_in(source)) for name in SPLITS for image in images[name]]
+class Contents(NamedTuple):
+    images: Mapping[str, Sequence[CaptionedImage]]  # per split
+    features: FeatureSet
+    feature_names: Mapping[str, str]  # what `features` calls each image, by the image's name
+    vocabulary: Vocabulary
+    word_vectors: WordVectors | None
+    encoder: Recipe | None
+
+
+def write_dataset(path: Path, contents: Contents) -> None:
+    images, vocabulary = contents.images, contents.vocabulary
+    names = [contents.feature_names[image.name] for name in SPLITS for image in images[name]]
     with replacing(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
-        rows, offsets = _write_features(file, keys, source)
+        rows, offsets = _write_features(file, names, contents.features)
         splits, first = {}, 0
         for name in SPLITS:
             last = first + len(images[name])
@@ -38,29 +49,41 @@ def write_dataset(
             _write_split(file.create_group(name), splits[name])
             first = last
         file["vocabulary"] = json.dumps(vocabulary.words)
+        if contents.word_vectors:
+            file["word_vectors/ids"], file["word_vectors/values"] = contents.word_vectors
+        if contents.encoder:
+            file["encoder"] = contents.encoder.model_dump_json()
         file.attrs.update(
             kind=_KIND,
             format_version=FORMAT_VERSION,
             feature_scale=feature_scale(splits["train"]),
-            digest=content_digest(vocabulary, splits),
+            digest=content_digest(vocabulary, splits, contents.word_vectors),
         )
 
 
-def _write_features(file: h5py.File, keys: Sequence[str], source: FeatureSource) -> tuple[h5py.Dataset, np.ndarray]:
-    offsets = offsets_of(source.region_counts[key] for key in keys)
-    starts = dict(zip(keys, offsets.tolist(), strict=False))
-    dtype = np.dtype("<f2" if source.dtype.type is np.float16 else "<f4")
-    # Neither chunked nor compressed, so that readers can map it into memory.
-    rows = file.create_dataset("features", shape=(offsets[-1], source.size), dtype=dtype)
-    for key, values in source:
-        if key not in starts:
-            continue
-        with np.errstate(over="ignore"):
-            values = values.astype(dtype, copy=False)
-        if not np.isfinite(values).all():
-            raise InputError(f"The features of image {key} hold NaN or infinity. Extract them again.")
-        rows[starts[key] : starts[key] + len(values)] = values
+def _write_features(file: h5py.File, names: Sequence[str], features: FeatureSet) -> tuple[h5py.Dataset, np.ndarray]:
+    offsets = offsets_of(features.layouts[name].regions for name in names)
+    starts = dict(zip(names, offsets.tolist(), strict=False))
+    _require_room(Path(file.filename).parent, int(offsets[-1]) * features.size * features.dtype.itemsize, features)
+    # Neither chunked nor compressed, so that readers can map them into memory.
+    rows = file.create_dataset("features", shape=(offsets[-1], features.size), dtype=features.dtype)
+    boxes = file.create_dataset("boxes", shape=(offsets[-1], 4), dtype="<f4") if features.has_boxes else None
+    for image in features.read(names):
+        span = slice(starts[image.name], starts[image.name] + len(image.values))
+        rows[span] = image.values
+        if boxes is not None:
+            boxes[span] = image.boxes
     return rows, offsets
+
+
+def _require_room(folder: Path, needed: int, features: FeatureSet) -> None:
+    """A full disk is better found now than after hours of extraction."""
+    usage = shutil.disk_usage(folder)
+    if usage.total and needed > usage.free:  # some network file systems report no size
+        raise InputError(
+            f"The features of {features.label} take {needed / 1e9:,.1f} GB, but {folder} has "
+            f"{usage.free / 1e9:,.1f} GB free. Make room, or write to another disk."
+        )
 
 
 def _write_split(group: h5py.Group, split: Split) -> None:
@@ -73,10 +96,21 @@ def _write_split(group: h5py.Group, split: Split) -> None:
     group["region_offsets"] = split.regions.offsets
 
 
+def is_data_file(path: Path) -> bool:
+    """Whether `prepare` wrote it, as far as can be told."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            return str(file.attrs.get("kind")) == _KIND
+    except OSError:
+        return False
+
+
 def read_dataset(path: Path) -> Dataset:
     with _reading(path) as file:
         vocabulary = Vocabulary(json.loads(file["vocabulary"][()]))
         digest = str(file.attrs["digest"])
+        counts = np.unique(np.concatenate([np.diff(file[name]["region_offsets"][:]) for name in SPLITS]))
+        vectors = file.get("word_vectors")
         return Dataset(
             name=str(path),
             vocabulary=vocabulary,
@@ -85,6 +119,9 @@ def read_dataset(path: Path) -> Dataset:
             digest=digest,
             sizes={name: len(file[name]["region_offsets"]) - 1 for name in SPLITS},
             load=partial(_read_split, path.absolute(), vocabulary, digest),
+            regions_per_image=int(counts[0]) if len(counts) == 1 else None,
+            encoder=Recipe.model_validate_json(file["encoder"][()]) if "encoder" in file else None,
+            word_vectors=WordVectors(vectors["ids"][:], vectors["values"][:]) if vectors else None,
         )
 
 
@@ -93,12 +130,14 @@ def _read_split(path: Path, vocabulary: Vocabulary, digest: str, name: str) -> S
         if file.attrs["digest"] != digest:
             raise InputError(f"{path} was replaced while it was in use. Run the command again.")
         group = file[name]
+        offsets = group["region_offsets"][:]
         return Split(
             ids=json.loads(group["ids"][()]),
             references=json.loads(group["references"][()]),
             encoded=EncodedCaptions(group["words"][:], group["word_offsets"][:], group["caption_offsets"][:]),
-            regions=Regions(map_rows(path, file["features"]), group["region_offsets"][:]),
+            regions=Regions(map_rows(path, file["features"]), offsets),
             vocabulary=vocabulary,
+            boxes=Regions(map_rows(path, file["boxes"]), offsets) if "boxes" in file else None,
         )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nas_altcalc.data.dataset import Split
-from nas_altcalc.data.vocabulary import Vocabulary
+from nas_altcalc.data.vocabulary import Vocabulary, WordVectors
 
 
 def feature_scale(train: Split) -> float:
@@ -24,8 +24,8 @@ def feature_scale(train: Split) -> float:
     return 1.0 if is_rounding_error else 1 / math.sqrt(variance)
 
 
-def content_digest(vocabulary: Vocabulary, splits: Mapping[str, Split]) -> str:
-    """A hash of what the data holds, whatever its file's name, age or layout."""
+def content_digest(vocabulary: Vocabulary, splits: Mapping[str, Split], vectors: WordVectors | None = None) -> str:
+    """A hash of all that training reads, whatever its file's name, age or layout."""
     digest = hashlib.sha256(json.dumps(vocabulary.words).encode())
     for name, split in splits.items():
         digest.update(json.dumps([name, split.ids, split.references]).encode())
@@ -33,4 +33,6 @@ def content_digest(vocabulary: Vocabulary, splits: Mapping[str, Split]) -> str:
             digest.update(array.tobytes())
         for index in range(len(split)):
             digest.update(split.regions.of_image(index).tobytes())
+    for array in vectors or ():
+        digest.update(array.tobytes())
     return digest.hexdigest()

@@ -3,10 +3,19 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain, takewhile
-from typing import Self
+from typing import NamedTuple, Self
+
+import numpy as np
 
 PAD, START, END, UNKNOWN = 0, 1, 2, 3
 _SPECIALS = ("<pad>", "<start>", "<end>", "<unk>")
+
+
+class WordVectors(NamedTuple):
+    """Pretrained vectors for those of a vocabulary's words that have one."""
+
+    ids: np.ndarray  # [words]
+    values: np.ndarray  # [words, width]
 
 
 class Vocabulary:

@@ -6,8 +6,10 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
 import torch
+from pydantic import BaseModel, PositiveInt, ValidationError
 
 from nas_altcalc.data import Vocabulary
+from nas_altcalc.data.photos.recipe import Recipe
 from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import read_json, write_json, write_text
 from nas_altcalc.models import Captioner
@@ -17,6 +19,16 @@ from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.training.trainer import Trainer
 
 FORMAT_VERSION = 1
+
+
+class TrainedOn(BaseModel):
+    """What a model keeps of its data, so that it can be used without the data file."""
+
+    data_digest: str
+    feature_size: PositiveInt
+    regions_per_image: PositiveInt | None = None
+    encoder: Recipe | None = None
+    vocabulary: list[str]
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,14 @@ class ModelFolder:
     def _checkpoint(self) -> Path:
         return self.path / "checkpoint.safetensors"
 
+    @property
+    def _log(self) -> Path:
+        return self.path / "epochs.csv"
+
+    @property
+    def files(self) -> list[Path]:
+        return [self._record, self._config, self._weights, self._checkpoint, self._log]
+
     def refuse_foreign(self) -> None:
         """Training must not replace files that it did not write."""
         if not self._record.exists() and any(self.path.glob("[!.]*")):
@@ -49,16 +69,17 @@ class ModelFolder:
         if self._checkpoint.exists():
             restore_checkpoint(trainer, self._checkpoint)
             self._write_log(trainer.history)
-        elif self._record.exists() and (self.path / "epochs.csv").exists():
+        elif self._record.exists() and self._log.exists():
             raise InputError(f"{self.path} holds a model but no checkpoint to go on from. Choose another folder.")
         dataset = trainer.dataset
-        record = {
-            "format_version": FORMAT_VERSION,
-            "data_digest": dataset.digest,
-            "feature_size": dataset.feature_size,
-            "vocabulary": dataset.vocabulary.words,
-        }
-        write_json(self._record, record)
+        trained_on = TrainedOn(
+            data_digest=dataset.digest,
+            feature_size=dataset.feature_size,
+            regions_per_image=dataset.regions_per_image,
+            encoder=dataset.encoder,
+            vocabulary=dataset.vocabulary.words,
+        )
+        write_json(self._record, {"format_version": FORMAT_VERSION} | trained_on.model_dump(exclude_none=True))
         write_text(self._config, config_yaml(trainer.config))
 
     def end_epoch(self, trainer: Trainer) -> None:
@@ -68,16 +89,24 @@ class ModelFolder:
         save_checkpoint(trainer, self._checkpoint)
         self._write_log(trainer.history)
 
-    def load(self, device: torch.device) -> tuple[Captioner, Vocabulary]:
-        """The model at its best epoch, ready to decode."""
+    def trained_on(self) -> TrainedOn:
         if not self._record.is_file():
             raise InputError(f"{self.path} is not a model folder. Give the folder that `train --out` wrote.")
         record = read_json(self._record)
-        require_format(record.get("format_version"), FORMAT_VERSION, self._record)
+        require_format(record.get("format_version") if isinstance(record, dict) else None, FORMAT_VERSION, self._record)
+        try:
+            return TrainedOn.model_validate(record)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{self._record} is damaged: {first['loc'][0]}: {first['msg']}. Copy it again.") from None
+
+    def load(self, device: torch.device) -> tuple[Captioner, Vocabulary]:
+        """The model at its best epoch, ready to decode."""
+        trained_on = self.trained_on()
         if not self._weights.exists():
             raise InputError(f"{self.path} has no weights yet: no epoch has ended. Run `train` again to go on.")
-        vocabulary = Vocabulary(record["vocabulary"])
-        model = Captioner(load_config(self._config), len(vocabulary), record["feature_size"])
+        vocabulary = Vocabulary(trained_on.vocabulary)
+        model = Captioner(load_config(self._config), len(vocabulary), trained_on.feature_size)
         load_weights(model, self._weights)
         return model.to(device).eval(), vocabulary
 
@@ -86,7 +115,7 @@ class ModelFolder:
         writer = csv.DictWriter(text, [field.name for field in fields(Epoch)], lineterminator="\n")
         writer.writeheader()
         writer.writerows(map(asdict, history))
-        write_text(self.path / "epochs.csv", text.getvalue())
+        write_text(self._log, text.getvalue())
 
 
 def best_epoch(history: list[Epoch]) -> Epoch:

@@ -1,3 +1,4 @@
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,3 +51,10 @@ class Inputs:
 @pytest.fixture
 def inputs(tmp_path):
     return Inputs(tmp_path)
+
+
+@pytest.fixture
+def real_data():
+    if not (folder := os.environ.get("NAS_ALTCALC_TEST_DATA")):
+        pytest.skip("NAS_ALTCALC_TEST_DATA is not set")
+    return Path(folder)

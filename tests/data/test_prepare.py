@@ -1,6 +1,4 @@
 import json
-import os
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -121,8 +119,8 @@ def test_all_that_is_left_out_is_reported(inputs):
     assert inputs.prepare().notes == [
         "Captions left out because they have no words: 1 (of f.jpg).",
         "Images left out because they have no caption: 1 (f.jpg).",
-        "Images left out because they have no features: 1 (e.jpg).",
-        "Features left out because they have no caption: 1 (g).",
+        "Images left out because they have no features: 1 (e.jpg); captions lost with them: 1.",
+        f"Images in {inputs.features} left out because they have no caption: 1 (g.jpg).",
         "Images left out because they are in no split: 1 (d.jpg).",
         "The `test` split is empty; --test-list fills it.",
     ]
@@ -146,10 +144,10 @@ def test_without_lists_a_seeded_split_is_made_and_reported(inputs):
 MISTAKES = {
     "Cannot read .*captions.txt": lambda i: i.captions.unlink(),
     "no known caption format": lambda i: i.captions.write_text(""),
-    "line 2: this is not UTF-8": lambda i: i.captions.write_bytes(b"a.jpg#0\tA\na.jpg#1\tcaf\xe9"),
+    "not plain text": lambda i: i.captions.write_bytes(i.features.read_bytes()),
     "line 6: expected": lambda i: i.add_captions("a stray line"),
     "holds no captions": lambda i: i.captions.write_text("a.jpg#0\t."),
-    "Invalid JSON": lambda i: i.captions.write_text('{"images": [{"sentences": ['),
+    "invalid JSON": lambda i: i.captions.write_text('{"images": [{"sentences": ['),
     "at images.0.filename": lambda i: i.captions.write_text('{"images": [{"sentences": []}]}'),
     "repeats images": lambda i: i.add_captions("a.png#0\tA dog"),
     "Cannot read .*features.npz": lambda i: i.features.unlink(),
@@ -157,16 +155,18 @@ MISTAKES = {
     "has no `ids`": lambda i: np.savez(i.features, features=i.values),
     "`ids` is object": lambda i: i.save_features(ids=np.array(i.names, dtype=object)),
     "`features` is object": lambda i: i.save_features(features=i.values.astype(object)),
-    r"shape \(4, 0, 6\)": lambda i: i.save_features(features=i.values[:, :0]),
+    r"shape \(0, 6\) for an image": lambda i: i.save_features(features=i.values[:, :0]),
     "4 ids but features of 3": lambda i: i.save_features(features=i.values[:3]),
     "repeats ids": lambda i: i.save_features(ids=["a", "a.jpg", "c", "d"]),
     "names a captioned image": lambda i: i.save_features(ids=[1, 2, 3, 4]),
-    "image a hold NaN": lambda i: i.save_features(features=i.values * np.nan),
+    "image a.jpg hold NaN": lambda i: i.save_features(features=i.values * np.nan),
     "or infinity": lambda i: i.save_features(features=np.full((4, 2, 6), 1e300)),
     "line 2: `z.jpg` lacks": lambda i: i.write_list("val", "c.jpg\nz.jpg"),
     "both `train` and `val`": lambda i: i.write_list("val", "a.jpg"),
     "No image is left for training": lambda i: i.write_list("train", ""),
-    "Lower the word threshold": lambda i: i.lists.update(word_threshold=9),
+    "Lower --word-threshold": lambda i: i.lists.update(word_threshold=9),
+    "either --features or --images": lambda i: i.lists.update(images=i.folder),
+    "Add --encoder": lambda i: i.lists.update(grid=3),
     "one of the inputs": lambda i: i.lists.update(val_list=i.out),
 }
 
@@ -182,9 +182,8 @@ def test_a_mistake_is_named_and_harms_no_earlier_file(inputs, message):
     assert not list(inputs.folder.glob(".*"))
 
 
-@pytest.mark.skipif(not os.environ.get("NAS_ALTCALC_TEST_DATA"), reason="NAS_ALTCALC_TEST_DATA is not set")
-def test_flickr8k_has_its_official_sizes(tmp_path):
-    folder = Path(os.environ["NAS_ALTCALC_TEST_DATA"]) / "flickr8k"
+def test_flickr8k_has_its_official_sizes(real_data, tmp_path):
+    folder = real_data / "flickr8k"
     prepared = prepare(
         folder / "Flickr8k.token.txt",
         tmp_path / "flickr8k.h5",

@@ -2,34 +2,13 @@ import h5py
 import numpy as np
 import pytest
 
-from nas_altcalc.data import Vocabulary, open_dataset
-from nas_altcalc.data.images import Caption, CaptionedImage
-from nas_altcalc.data.store import write_dataset
+from nas_altcalc.data import open_dataset
 from nas_altcalc.errors import InputError
-
-
-class RaggedFeatures:
-    size, dtype = 2, np.dtype(np.float32)
-
-    def __init__(self, **region_counts):
-        self.region_counts = region_counts
-
-    def __iter__(self):
-        return ((key, np.full((count, 2), count)) for key, count in self.region_counts.items())
 
 
 def set_version(path, version):
     with h5py.File(path, "r+", locking=False) as file:
         file.attrs["format_version"] = version
-
-
-def test_region_counts_may_vary(tmp_path):
-    a, b, c = (CaptionedImage(name, [Caption("dog", ["dog"])]) for name in "abc")
-    splits = {"train": [a], "val": [b, c], "test": []}
-    write_dataset(tmp_path / "data.h5", splits, Vocabulary(["dog"]), RaggedFeatures(c=3, a=2, b=1))
-    features, mask = open_dataset(tmp_path / "data.h5").split("val").features([0, 1])
-    assert features[:, :, 0].tolist() == [[1, 0, 0], [3, 3, 3]]
-    assert mask.tolist() == [[True, False, False], [True, True, True]]
 
 
 DAMAGE = {

@@ -7,6 +7,7 @@ import pytest
 from nas_altcalc.metrics import score_captions, tokenize
 
 BLEUS = ["Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4"]
+RECORD = {"images": 2, "tokenizer": "builtin"}
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ def test_matching_captions_score_in_full_and_nothing_is_printed(capfd):
         ["a dog runs on grass", "two men ride red bikes"],
         [["A dog runs\non grass."], ["Two men ride red bikes!"]],
     )
-    assert scores == pytest.approx(dict.fromkeys([*BLEUS, "ROUGE_L"], 1) | {"CIDEr": 10})
+    assert scores == pytest.approx(dict.fromkeys([*BLEUS, "ROUGE_L"], 1) | {"CIDEr": 10} | RECORD)
     assert capfd.readouterr().out == ""
 
 
@@ -45,9 +46,11 @@ def test_a_short_caption_scores_as_the_formulas_say():
 
 def test_empty_captions_score_zero():
     scores = score_captions(["", "."], [["a dog"], ["a cat"]])
-    assert scores == pytest.approx(dict.fromkeys([*BLEUS, "ROUGE_L", "CIDEr"], 0))
+    assert scores == pytest.approx(dict.fromkeys([*BLEUS, "ROUGE_L", "CIDEr"], 0) | RECORD)
 
 
 def test_data_and_metrics_import_without_torch_or_pycocoevalcap():
-    code = "import sys, nas_altcalc.metrics; print({'torch', 'pycocoevalcap'} & set(sys.modules))"
+    code = (
+        "import sys, nas_altcalc.metrics; print({'torch', 'pycocoevalcap', 'PIL', 'transformers'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

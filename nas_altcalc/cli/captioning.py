@@ -1,0 +1,115 @@
+"""`evaluate`, `caption` and `score`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import nas_altcalc
+from nas_altcalc.cli.common import AsJson, Device, print_json, say
+from nas_altcalc.cli.data import CaptionColumn, Features, ImageColumn, ImageSize
+from nas_altcalc.cli.stages import showing_stages
+
+Model = Annotated[Path, typer.Argument(help="The folder that `train` wrote.")]
+Data = Annotated[str | None, typer.Option(help="A data file to use instead of the config's.")]
+Beam = Annotated[int, typer.Option(help="The beam size; 1 is greedy.")]
+Metrics = Annotated[str, typer.Option(help="Any of bleu, rouge, cider, meteor and spice, between commas; or all.")]
+Tokenizer = Annotated[str, typer.Option(help="builtin, or ptb for pycocoevalcap's own, which needs Java.")]
+_WITHOUT_JAVA = "bleu,rouge,cider"
+
+
+def evaluate(
+    model: Model,
+    split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
+    beam: Beam = 3,
+    data: Data = None,
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="Write the captions, as COCO results.")] = None,
+    references_out: Annotated[Path | None, typer.Option(help="Write the references, as COCO annotations.")] = None,
+    metrics: Metrics = _WITHOUT_JAVA,
+    tokenizer: Tokenizer = "builtin",
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Caption a split and score it."""
+    scores = nas_altcalc.evaluate(
+        model,
+        split=split,
+        beam=beam,
+        data=data,
+        out=out,
+        references_out=references_out,
+        metrics=metrics,
+        tokenizer=tokenizer,
+        device=device,
+    )
+    _print_scores(scores, as_json)
+
+
+def caption(
+    model: Model,
+    images: Annotated[list[Path] | None, typer.Argument(help="Photographs, or folders of them.")] = None,
+    features: Features = None,
+    encoder: Annotated[
+        str | None, typer.Option(help="The encoder's name or folder, if the data recorded none or it has moved.")
+    ] = None,
+    image_size: ImageSize = None,
+    beam: Beam = 3,
+    attention: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Draw the attention for each word into this folder.")
+    ] = None,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Caption photographs, or the images in feature files."""
+    with showing_stages() as progress:
+        results = nas_altcalc.caption(
+            model,
+            images or (),
+            features=features,
+            encoder=encoder,
+            image_size=image_size,
+            beam=beam,
+            attention=attention,
+            device=device,
+            progress=progress,
+        )
+    if attention:
+        say(f"Drew the attention into {attention}.")
+    if as_json:
+        print_json(results)
+        return
+    for result in results:
+        print(f"{result['image_id']}\t{result['caption']}")
+
+
+def score(
+    predictions: Annotated[Path, typer.Argument(help="COCO-format results: `image_id` and `caption` for each image.")],
+    references: Annotated[list[Path], typer.Argument(help="Caption files that `prepare` reads, or a data file.")],
+    metrics: Metrics = _WITHOUT_JAVA,
+    tokenizer: Tokenizer = "builtin",
+    split: Annotated[str | None, typer.Option(help="Use this split of the references only.")] = None,
+    subset: Annotated[bool, typer.Option("--subset", help="Leave out the images that have no prediction.")] = False,
+    image_column: ImageColumn = None,
+    caption_column: CaptionColumn = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score any system's captions."""
+    scores = nas_altcalc.score(
+        predictions,
+        references,
+        metrics=metrics,
+        tokenizer=tokenizer,
+        split=split,
+        subset=subset,
+        image_column=image_column,
+        caption_column=caption_column,
+    )
+    _print_scores(scores, as_json)
+
+
+def _print_scores(scores: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(scores)
+        return
+    for name, value in scores.items():
+        print(f"{name:<10} {value:.4f}" if isinstance(value, float) else f"{name:<10} {value}")

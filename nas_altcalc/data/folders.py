@@ -1,0 +1,15 @@
+"""Listing the files in a user's folder."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+
+def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """At any depth, through links, and without the hidden files that file managers and notebooks leave."""
+    files, visited = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        visited.add(Path(parent).resolve())
+        folders[:] = [name for name in folders if name[0] != "." and Path(parent, name).resolve() not in visited]
+        files += [Path(parent, name) for name in names if name[0] != "."]
+    return sorted(file for file in files if file.suffix.lower() in suffixes)
