@@ -197,12 +197,19 @@ class _Confirmation:
                 continue
             result = self.shelf.result(training)
             if result and result.test is None:
-                weights = self.shelf.checkpoint(training)
-                captions = greedy_captions(training.config, weights, self.dataset, split, np.arange(len(split)))
+                captions = self._captions(training, split)
                 result.test = cider.per_image([tokenize(text) for text in captions]).tolist()
                 result.captions = tuple(captions[image] for image in sample_images(split))
                 self.shelf.keep(training, result)
             self.shelf.drop_checkpoint(training)
+
+    def _captions(self, training: Training, split: Split) -> list[str]:
+        weights = self.shelf.weights(training)
+        try:
+            return greedy_captions(training.config, weights, self.dataset, split, np.arange(len(split)))
+        except InputError as error:
+            self.shelf.drop_checkpoint(training)
+            raise InputError(f"{error} The same command trains it again.") from error
 
     def _tested(self, entrant: Entrant, trainings: list[Training]) -> Tested:
         results = {each.seed: result for each in trainings if (result := self.shelf.result(each)) and result.test}

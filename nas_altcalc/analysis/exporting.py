@@ -45,7 +45,7 @@ def _evidence(run: Run, trial: Trial, ledger: Ledger) -> str:
     if verdict.winner.number != trial.number:
         return f"Not confirmed: the confirmed winner is trial {verdict.winner.number}."
     reference = verdict.comparisons[0]
-    outcome = f"against {reference.name}, at the search's size and epochs: {verdict.verdict.replace('_', ' ')}"
+    outcome = f"against {reference.name}, at the search's size and epochs: {verdict.in_brief}"
     if reference.fingerprint == verdict.winner.fingerprint:
         outcome = f"is that the search found nothing better than {reference.name}"
     since = " The search has found other finalists since: run `confirm` again." if has_moved_on(run, ledger) else ""

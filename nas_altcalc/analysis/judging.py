@@ -110,6 +110,8 @@ def _prospect(difference: Difference, look: int) -> str:
 def _size(winner: Standing, reference: Comparison, widened: Comparison | None, entrants: list[Tested]) -> Iterator[str]:
     if widened:
         fate = {"better": "survives", "worse": "is reversed by", "no_clear_difference": "does not clearly survive"}
+        if widened.difference <= 0:
+            fate["no_clear_difference"] = "does not survive"
         yield (
             f"The gain {fate[widened.verdict]} the size-matched control: against {reference.name} widened to "
             f"{widened.parameters:,} parameters, the difference is {_with_interval(widened)}."

@@ -8,9 +8,10 @@ from itertools import count
 from pathlib import Path
 
 from nas_altcalc.analysis.verdicts import Stored
+from nas_altcalc.errors import InputError
 from nas_altcalc.space import Config, candidate_key
 from nas_altcalc.space.equations import routing_summary
-from nas_altcalc.tuning.jobs import Epochs, Job
+from nas_altcalc.tuning.jobs import WEIGHTS, Epochs, Job
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ class Shelf:
     def job(self, training: Training, number: int = 0) -> Job:
         return Job(number, training.config, (training.seed,), self.folder / "checkpoints" / training.name)
 
-    def checkpoint(self, training: Training) -> Path:
-        return self.job(training).checkpoint(training.seed)
+    def weights(self, training: Training) -> Path:
+        return self.job(training).folder / WEIGHTS
 
     def drop_checkpoint(self, training: Training) -> None:
         shutil.rmtree(self.job(training).folder, ignore_errors=True)
@@ -83,6 +84,12 @@ class Queue:
             self._shelf.keep(training, Result(validation=curve))
             if not self._for_test:
                 self._shelf.drop_checkpoint(training)
+            elif not self._shelf.weights(training).exists():
+                raise InputError(
+                    f"A worker could not save its weights in {job.folder}, and the test needs them. "
+                    "Free some disk space, or keep the run on storage that every node can write to."
+                )
+            job.checkpoint(training.seed).unlink(missing_ok=True)  # the optimiser's state is twice the weights
             self._end(job, f"validation CIDEr {curve[-1]:.3f}")
         return job.number not in self._ended
 
@@ -92,9 +99,10 @@ class Queue:
 
     def _end(self, job: Job, outcome: str) -> None:
         self._ended.add(job.number)
-        self._progress(f"[{len(self._ended)}/{len(self.pending)}] {routing_summary(job.config)}: {outcome}")
+        model = f"{routing_summary(job.config)}, hidden size {job.config.architecture.hidden_size}"
+        self._progress(f"[{len(self._ended)}/{len(self.pending)}] {model}: {outcome}")
 
     def _is_done(self, training: Training) -> bool:
         if (result := self._shelf.result(training)) is None:
             return False
-        return not self._for_test or result.test is not None or self._shelf.checkpoint(training).exists()
+        return not self._for_test or result.test is not None or self._shelf.weights(training).exists()

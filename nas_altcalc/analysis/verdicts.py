@@ -79,6 +79,11 @@ class Verdict(BaseModel):
     finalists: list[Finalist]
     samples: list[Sample]
 
+    @property
+    def in_brief(self) -> str:
+        caveat = ", but size may explain it" if self.survives_size_match is False else ""
+        return self.verdict.replace("_", " ") + caveat
+
 
 class Plan(BaseModel):
     """All that is fixed before a look."""

@@ -22,8 +22,8 @@ def confirm(
     seeds: Annotated[int | None, typer.Option(help="Trainings of each model. By default 5, or as last time.")] = None,
     finalists: Annotated[int | None, typer.Option(help="How many may win. By default 3, or as last time.")] = None,
     data: MovedData = None,
-    address: Annotated[str | None, typer.Option(metavar="RAY", help="A Ray cluster to train on.")] = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for the cluster to grow large enough.")] = False,
+    address: Annotated[str | None, typer.Option(metavar="RAY", help="Join a Ray cluster, as `search` does.")] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for a cluster to grow a node that fits a trial.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Retrain the finalists and their controls on fresh seeds, and say whether the winner's lead is real."""

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 import torch
 
 from nas_altcalc.data import open_dataset
-from nas_altcalc.training.checkpoints import save_checkpoint
+from nas_altcalc.training.checkpoints import save_weights
 from nas_altcalc.training.trainer import Trainer
+from nas_altcalc.tuning.jobs import WEIGHTS
 from tests.support import tiny
 from tests.tuning.pretend import driver_for, epochs_of, run_through
 
@@ -40,7 +41,7 @@ class PretendRay:
                 source.on_failure(job, outcome)
                 continue
             job.folder.mkdir(parents=True, exist_ok=True)
-            job.checkpoint(job.seeds[0]).write_text(str(job.seeds[0]))
+            (job.folder / WEIGHTS).write_text(str(job.seeds[0]))
             for count in range(1, job.config.training.epochs + 1):
                 source.on_epochs(job, epochs_of(job, lambda job, epoch, seed: self.score(job), count))
 
@@ -63,5 +64,5 @@ def train_in_process(source, *_, **__):
         trainer = Trainer(config, open_dataset(config.data), torch.device("cpu"))
         while not trainer.finished:
             trainer.run_epoch()
-        save_checkpoint(trainer, job.checkpoint(job.seeds[0]))
+        save_weights(trainer.model, job.folder / WEIGHTS)
         source.on_epochs(job, [[epoch] for epoch in trainer.history])

@@ -15,6 +15,7 @@ from nas_altcalc.files import claiming
 from nas_altcalc.space import fingerprint, load_config
 from tests.analysis.runs import searched, train_in_process
 from tests.support import run_command, tiny
+from tests.tuning.pretend import epochs_of
 
 pytestmark = pytest.mark.usefixtures("ray", "quality")
 
@@ -46,7 +47,8 @@ def test_a_gain_that_comes_from_size_does_not_survive(tmp_path, quality):
     quality(lambda config: 0.6 if channels(config) > 1 or config.architecture.hidden_size > 8 else 0.3)
     verdict = confirm(searched(tmp_path))
     assert (verdict.verdict, verdict.survives_size_match) == ("better", False)
-    assert "does not clearly survive" in verdict.sentences[1]
+    assert verdict.sentences[1].startswith("The gain does not")
+    assert "size may explain it" in export(tmp_path).evidence
 
 
 def test_the_winner_is_chosen_on_validation_and_may_be_worse_on_test(tmp_path, ray, quality):
@@ -136,6 +138,26 @@ def test_an_interrupted_look_counts_once(tmp_path, quality):
     assert (len(looks(run)), export(run).confirmed) == (1, False)
     quality(lambda config: 0.5)
     assert confirm(run).look == len(looks(run)) == 1
+
+
+def test_a_worker_that_cannot_save_stops_it_before_a_look_is_spent(tmp_path, monkeypatch):
+    def without_files(source, *_, **__):
+        while job := source.next_job():
+            source.on_epochs(job, epochs_of(job, lambda *_: 0.5, count=2))
+
+    monkeypatch.setattr(confirming, "run_on_ray", without_files)
+    with pytest.raises(InputError, match="could not save its weights"):
+        confirm(searched(tmp_path), finalists=1)
+    assert not looks(tmp_path)
+
+
+def test_damaged_weights_are_trained_again(tmp_path, ray, quality, monkeypatch):
+    monkeypatch.setattr(confirming, "greedy_captions", captions.greedy_captions)  # the pretended weights are no weights
+    with pytest.raises(InputError, match="trains it again"):
+        confirm(searched(tmp_path), seeds=3, finalists=1)
+    trained = len(ray.jobs)
+    quality(lambda config: 0.5)
+    assert (confirm(tmp_path).look, len(ray.jobs)) == (1, trained + 1)
 
 
 def test_a_reference_that_wins_is_not_compared_with_itself(tmp_path, ray):
@@ -251,7 +273,11 @@ def test_the_command_prints_the_verdict_and_export_needs_no_torch(tmp_path):
 
 @pytest.mark.slow
 def test_ray_gives_the_scores_that_one_process_gives(tmp_path, monkeypatch):
-    space = {"routing": {}, "training": {"steps_per_epoch": 15, "learning_rate": 0.03}}
+    space = {
+        "architecture": {"hidden_size": 24, "embedding_size": 16},
+        "routing": {"language": "from_attention"},
+        "training": {"epochs": 1, "steps_per_epoch": 25, "learning_rate": 0.03, "dropout": 0},
+    }
     done = run_command("confirm", searched(tmp_path / "ray", **space), "--seeds", 3, "--json")
     monkeypatch.undo()
     monkeypatch.setattr(confirming, "run_on_ray", train_in_process)

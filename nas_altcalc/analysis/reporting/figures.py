@@ -20,6 +20,7 @@ from nas_altcalc.tuning import Trial
 _WINNER, _OTHER, _INK = "#1f6feb", "#8c959f", "#1f2328"
 _BASELINES = ("#c4500a", "#8250df", "#1b7c83", "#bf3989", "#9a6700", "#57606a")
 _OUTCOMES = {"better": "#1a7f37", "worse": "#cf222e", "no_clear_difference": "#57606a"}
+_AXIS = {"automargin": True, "zeroline": False, "gridcolor": "#eaeef2", "linecolor": _OTHER, "ticks": "outside"}
 _CIDER = "validation CIDEr"
 
 
@@ -77,31 +78,32 @@ def leader_board(cast: Cast, trials: list[Trial], margin: float | None) -> Figur
 
 
 def choice_effect(cast: Cast, key: str, choice: Choice, observed: list[Observation], span: list[float]) -> Figure:
-    figure = _figure(260, y="lead").update_layout(title={"text": _text(key), "font": {"size": 13}}, margin={"t": 34})
-    figure.update_yaxes(range=span, zeroline=True, zerolinecolor=_OTHER, tickformat="+.3~f")
+    figure = _figure(220, x="lead").update_layout(title={"text": _text(key), "font": {"size": 13}}, margin={"t": 34})
+    figure.update_xaxes(range=span, zeroline=True, zerolinecolor=_OTHER, nticks=5).update_layout(margin={"l": 105})
     if isinstance(choice, Range):
-        figure.update_xaxes(type="log" if choice.log else "linear")
+        figure.update_yaxes(type="log" if choice.log else "linear", tickformat=".3~g")
         places = [each.value for each in observed]
     else:
-        places = _in_columns(figure, choice.values, observed)
+        places = _in_rows(figure, choice.values, observed)
     style = cast.markers([each.trial for each in observed], size=8)
-    return figure.add_scatter(x=places, y=[each.lead for each in observed], **style)
+    return figure.add_scatter(x=[each.lead for each in observed], y=places, **style)
 
 
-def _in_columns(figure: Figure, values: tuple[Any, ...], observed: list[Observation]) -> list[float]:
-    """Draws a column and its mean for each value that was tried. Gives the observations' places, spread sideways."""
-    columns: dict[int, list[int]] = defaultdict(list)
+def _in_rows(figure: Figure, values: tuple[Any, ...], observed: list[Observation]) -> list[float]:
+    """Draws a row and its mean for each value that was tried. Gives the observations' places, spread within it."""
+    rows: dict[int, list[int]] = defaultdict(list)
     for index, each in enumerate(observed):
-        columns[values.index(each.value)].append(index)
+        rows[values.index(each.value)].append(index)
     places, labels = [0.0] * len(observed), []
-    for column, (option, members) in enumerate(sorted(columns.items())):
+    for row, (option, members) in enumerate(sorted(rows.items())):
         for rank, index in enumerate(members):
-            places[index] = column + 0.4 * ((rank + 0.5) / len(members) - 0.5)
+            places[index] = row + 0.4 * ((rank + 0.5) / len(members) - 0.5)
         mean = fmean(observed[index].lead for index in members)
         hover = {"hovertext": f"mean {mean:+.3f} of {len(members)} trials", "hoverinfo": "text", "showlegend": False}
-        figure.add_scatter(x=[column - 0.32, column + 0.32], y=[mean] * 2, mode="lines", line_color=_INK, **hover)
+        figure.add_scatter(x=[mean] * 2, y=[row - 0.36, row + 0.36], mode="lines", line_color=_INK, **hover)
         labels.append(_text(values[option] if isinstance(values[option], str) else json.dumps(values[option])))
-    figure.update_xaxes(tickvals=list(range(len(labels))), ticktext=labels, range=[-0.5, len(labels) - 0.5])
+    figure.update_yaxes(tickvals=list(range(len(rows))), ticktext=labels, range=[len(rows) - 0.5, -0.5])
+    figure.update_layout(height=max(220, 80 + 28 * len(rows)))
     return places
 
 
@@ -161,8 +163,7 @@ def _figure(height: int, x: str = "", y: str = "") -> Figure:
 
 
 def _styled(figure: Figure, height: int) -> Figure:
-    axis = {"automargin": True, "zeroline": False, "gridcolor": "#eaeef2", "linecolor": _OTHER, "showline": True}
-    figure.update_xaxes(showgrid=False, ticks="outside", **axis).update_yaxes(**axis)
+    figure.update_xaxes(showgrid=False, **_AXIS).update_yaxes(**_AXIS)
     return figure.update_layout(
         template="none",
         height=height,

@@ -27,7 +27,9 @@ def from_weights(run: Run, best: Trial, trials: list[Trial], data: PathLike | No
     shown = [best, *[trial for trial in baselines if trial is not best][:1]]
     kept = [(trial, weights) for trial in shown if (weights := run.weights(trial.number))]
     if not kept:
-        return Gallery("The run holds no weights of its best trial or its baselines. `confirm` gives captions.")
+        return Gallery(
+            "The run holds no weights of its best trial or its baselines. A verdict brings captions of its own."
+        )
 
     from nas_altcalc.analysis import captions  # imports torch
 
