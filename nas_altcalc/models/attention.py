@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
-from nas_altcalc.models.lstm import uniform
+from nas_altcalc.models.lstm import tanh_backward_into, uniform
 from nas_altcalc.models.reused import Reused, ReusedWeight
 
 # Not -inf: an image with no valid region then attends evenly to values that are zero, instead of giving NaN.
@@ -16,28 +15,28 @@ _MASKED_SCORE = -1e30
 class Regions(NamedTuple):
     keys: Tensor  # [groups, regions, a]
     values: Tensor  # [groups, regions, d], zero where masked
-    offsets: Tensor  # [groups, regions], added to the scores
+    offsets: Tensor | None  # [groups, 1, regions], added to the scores to mask them
 
     def select(self, groups: Tensor) -> "Regions":
-        return Regions(*(tensor.index_select(0, groups) for tensor in self))
+        offsets = None if self.offsets is None else self.offsets.index_select(0, groups)
+        return Regions(self.keys.index_select(0, groups), self.values.index_select(0, groups), offsets)
 
 
 class Attention(nn.Module):
     def __init__(self, size: int, attention_size: int) -> None:
         super().__init__()
         self.key = nn.Linear(size, attention_size)
-        self.query_weight = uniform(size, 1, attention_size, fan_in=size)
+        self.query_weight = uniform(1, size, attention_size, fan_in=size)
         self.query_bias = uniform(attention_size, fan_in=size)
         self.score_weight = uniform(attention_size, fan_in=attention_size)
         self.score_bias = uniform(1, fan_in=attention_size)
 
     def regions(self, values: Tensor, mask: Tensor | None) -> Regions:
         """All that does not depend on the query, once for each image."""
-        offsets = values.new_zeros(values.shape[:2])
-        if mask is not None:
-            offsets = offsets.masked_fill(~mask, _MASKED_SCORE)
         # The softmax cancels `score_bias`. It is published, so it stays, with its true gradient of zero.
-        return Regions(self.key(values) + (self.query_bias + 0 * self.score_bias), values, offsets)
+        keys = self.key(values) + (self.query_bias + 0 * self.score_bias)
+        offsets = None if mask is None else (~mask[:, None]).to(keys.dtype) * _MASKED_SCORE
+        return Regions(keys, values.to(keys.dtype), offsets)
 
 
 class Attending:
@@ -46,49 +45,53 @@ class Attending:
     def __init__(self, attention: Attention, regions: Regions, group_size: int) -> None:
         self.group_size = group_size
         self.offsets = regions.offsets
-        self.keys, self.values = Reused(regions.keys), Reused(regions.values)
+        self.keys, self.values = Reused(regions.keys.unsqueeze(1)), Reused(regions.values)
         self.query, self.score = ReusedWeight(attention.query_weight), Reused(attention.score_weight)
         self.link = torch.cat([reused.link for reused in (self.keys, self.values, self.query, self.score)])
 
     def __call__(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """[rows, channels, d] to the attended values [rows, channels, d] and weights [rows, channels, regions]."""
+        """[channels, rows, d] to what is attended, in that shape, and weights [groups, queries, regions]."""
         return _Attend.apply(self, self.link, hidden)
 
 
+def _first(tensor: Tensor, groups: int) -> Tensor:
+    return tensor if tensor.shape[0] == groups else tensor.narrow(0, 0, groups)
+
+
 class _Attend(torch.autograd.Function):
+    """A group's queries are its rows' channels, so that all of them read its regions in one product."""
+
     @staticmethod
     def forward(ctx: Any, bound: Attending, link: Tensor, hidden: Tensor) -> Any:
-        groups = len(hidden) // bound.group_size
-        keys, values = bound.keys.value[:groups], bound.values.value[:groups]
-        queries = hidden @ bound.query.value[:, 0]
-        mixed = (keys[:, None] + queries.view(groups, -1, 1, keys.shape[2])).tanh_()  # [groups, queries, regions, a]
-        weights = (mixed @ bound.score.value).add_(bound.offsets[:groups, None]).softmax(2)
+        channels, rows, size = hidden.shape
+        groups = rows // bound.group_size
+        keys, values = _first(bound.keys.value, groups), _first(bound.values.value, groups)
+        by_row = hidden.transpose(0, 1).reshape(1, -1, size)
+        queries = bound.query.multiply(by_row).view(groups, -1, 1, keys.shape[3])
+        mixed = (keys + queries).tanh_()  # [groups, queries, regions, a]
+        scores = mixed @ bound.score.value
+        weights = (scores if bound.offsets is None else scores.add_(_first(bound.offsets, groups))).softmax(2)
+
         ctx.bound = bound
-        ctx.save_for_backward(hidden, mixed, weights)
-        shown = weights.view(*hidden.shape[:2], -1)
-        ctx.mark_non_differentiable(shown)
+        ctx.save_for_backward(by_row, values, mixed, weights)
+        ctx.mark_non_differentiable(weights)
         ctx.set_materialize_grads(False)
-        return torch.bmm(weights, values).view_as(hidden), shown
+        return torch.bmm(weights, values).view(rows, channels, size).transpose(0, 1), weights
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_attended: Tensor, _: None) -> Any:
         bound: Attending = ctx.bound
-        hidden, mixed, weights = ctx.saved_tensors
-        groups, size, attention_size = len(weights), hidden.shape[2], mixed.shape[3]
-        d_attended = d_attended.reshape(groups, -1, size).contiguous()
-        bound.values.gradient(groups).baddbmm_(weights.mT, d_attended)
+        by_row, values, mixed, weights = ctx.saved_tensors
+        channels, rows, size = d_attended.shape
+        groups, queries, _regions, attention_size = mixed.shape
+        d_attended = d_attended.transpose(0, 1).reshape(groups, queries, size)
+        _first(bound.values.gradient, groups).baddbmm_(weights.mT, d_attended)
 
-        d_weights = torch.bmm(d_attended, bound.values.value[:groups].mT)
-        d_scores = torch._softmax_backward_data(d_weights, weights, 2, weights.dtype)
-        bound.score.gradient(attention_size).addmv_(mixed.view(-1, attention_size).T, d_scores.view(-1))
+        d_scores = torch._softmax_backward_data(torch.bmm(d_attended, values.mT), weights, 2, weights.dtype)
+        bound.score.gradient.addmv_(mixed.view(-1, attention_size).T, d_scores.view(-1))
+        d_mixed = d_scores.unsqueeze(3) * bound.score.value
+        tanh_backward_into(d_mixed, mixed, grad_input=d_mixed)
 
-        d_mixed = d_scores[..., None] * bound.score.value
-        torch.ops.aten.tanh_backward.grad_input(d_mixed, mixed, grad_input=d_mixed)
-        bound.keys.gradient(groups).add_(d_mixed[:, 0] if d_mixed.shape[1] == 1 else d_mixed.sum(1))
-        d_queries = d_mixed.sum(2).view(-1, 1, attention_size)
-        return (
-            None,
-            None,
-            bound.query.multiply_backward(hidden.reshape(-1, 1, size), d_queries).view_as(hidden),
-        )
+        _first(bound.keys.gradient, groups).add_(d_mixed if queries == 1 else d_mixed.sum(1, keepdim=True))
+        d_hidden = bound.query.multiply_backward(by_row, d_mixed.sum(2).view(1, -1, attention_size))
+        return None, None, d_hidden.view(rows, channels, size).transpose(0, 1)

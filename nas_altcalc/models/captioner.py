@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from nas_altcalc.data import END, PAD, START
 from nas_altcalc.errors import InputError
-from nas_altcalc.models.attention import Regions
+from nas_altcalc.models.attention import Attending, Regions
 from nas_altcalc.models.core import RoutedCore, Unrolling
 from nas_altcalc.models.dropout import dropout
 from nas_altcalc.models.encoder import RegionEncoder
@@ -34,46 +34,51 @@ class Captioner(nn.Module):
         `sampling` is the probability of scheduled sampling.
         """
         self._check(features, captions, mask)
-        return self(features, mask, pack(captions, self.head.bias.dtype).to(features.device), sampling)
+        return self(features, mask, pack(captions, features.device), sampling)
 
     def forward(self, features: Tensor, mask: Tensor | None, tokens: Tokens, sampling: float = 0.0) -> Tensor:
-        image_drive, regions = self.encode(features, mask)
+        training = self.config.training
+        precision = torch.bfloat16 if self.training and training.precision == "bfloat16" else None
+        with torch.autocast(features.device.type, torch.bfloat16, enabled=precision is not None, cache_enabled=False):
+            image_drive, regions = self.encode(features, mask)
         if tokens.group_size is None:
             regions = regions.select(tokens.images[: tokens.rows[0]])
-        unrolling = Unrolling(self.core, regions, tokens.group_size or 1, len(tokens.rows))
-        image_drive = image_drive.index_select(0, tokens.images)
+        attend = Attending(self.core.attention, regions, tokens.group_size or 1)
+        unrolling = Unrolling(self.core, len(tokens.rows), precision)
+        image_drive = image_drive.index_select(1, tokens.images)
         if sampling:
-            hypotheses = self._sampled(unrolling, image_drive, tokens, sampling)
+            hypotheses = self._sampled(unrolling, attend, image_drive, tokens, sampling)
         else:
-            hypotheses = self._teacher_forced(unrolling, image_drive, tokens)
-        self.core.clamp.saw(len(hypotheses) * len(unrolling.frame.lstms) * self.core.size)
-        smoothing = self.config.training.label_smoothing if self.training else 0.0
-        return self.head.loss(hypotheses, tokens.targets, tokens.shares, smoothing)
+            hypotheses = self._teacher_forced(unrolling, attend, image_drive, tokens)
+        smoothing = training.label_smoothing if self.training else 0.0
+        losses = self.head.losses(hypotheses, tokens.targets, smoothing, precision)
+        return losses.mean() if tokens.counted is None else (losses * tokens.counted).sum() / tokens.counted.sum()
 
     def encode(self, features: Tensor, mask: Tensor | None) -> tuple[Tensor, Regions]:
         mean, values = self.encoder(features, mask)
         return self.core.image_drive(mean), self.core.attention.regions(values, mask)
 
-    def drive(self, image_drive: Tensor, words: Tensor) -> Tensor:
-        embedded = dropout(self.embedding(words).relu_(), self.dropout_rate, self.training)
-        return self.core.word_drive(embedded).add_(image_drive)
+    def embed(self, words: Tensor) -> Tensor:
+        return dropout(self.embedding(words).relu_(), self.dropout_rate, self.training)
 
-    def _teacher_forced(self, unrolling: Unrolling, image_drive: Tensor, tokens: Tokens) -> Tensor:
+    def _teacher_forced(self, unrolling: Unrolling, attend: Attending, image_drive: Tensor, tokens: Tokens) -> Tensor:
         """Every input is known, so only the recurrence is left inside the loop."""
         states, outputs = self.core.zero_states(tokens.rows[0]), []
-        for drive in self.drive(image_drive, tokens.inputs).split(tokens.rows):
-            step = unrolling.step(_first_rows(states, len(drive)), drive)
+        for drive in unrolling.drive(image_drive, self.embed(tokens.inputs)).split(tokens.rows, 1):
+            step = unrolling.step(_first_rows(states, drive.shape[1]), drive, attend)
             states = step.states
             outputs.append(step.outputs)
-        return self.head.meta_hypothesis(torch.cat(outputs))
+        return self.head.meta_hypothesis([torch.cat(steps, 1) for steps in zip(*outputs, strict=True)])
 
-    def _sampled(self, unrolling: Unrolling, image_drive: Tensor, tokens: Tokens, sampling: float) -> Tensor:
+    def _sampled(
+        self, unrolling: Unrolling, attend: Attending, image_drive: Tensor, tokens: Tokens, sampling: float
+    ) -> Tensor:
         states = self.core.zero_states(tokens.rows[0])
         hypotheses: list[Tensor] = []
-        for image, words in zip(image_drive.split(tokens.rows), tokens.inputs.split(tokens.rows), strict=True):
+        for image, words in zip(image_drive.split(tokens.rows, 1), tokens.inputs.split(tokens.rows), strict=True):
             if hypotheses:
                 words = self._replace_some(words, hypotheses[-1][: len(words)], sampling)
-            step = unrolling.step(_first_rows(states, len(words)), self.drive(image, words))
+            step = unrolling.step(_first_rows(states, len(words)), unrolling.drive(image, self.embed(words)), attend)
             states = step.states
             hypotheses.append(self.head.meta_hypothesis(step.outputs))
         return torch.cat(hypotheses)
@@ -109,9 +114,9 @@ class Captioner(nn.Module):
 
 
 def _first_rows(states: States, rows: int) -> States:
-    if rows == len(states["attention"].hidden):
+    if rows == states["attention"].hidden.shape[1]:
         return states
-    return {layer: LSTMState(hidden[:rows], cell[:rows]) for layer, (hidden, cell) in states.items()}
+    return {layer: LSTMState(*(part.narrow(1, 0, rows) for part in state)) for layer, state in states.items()}
 
 
 def build_model(config: ConfigSource, vocab_size: int, feature_size: int) -> Captioner:

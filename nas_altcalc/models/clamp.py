@@ -1,33 +1,39 @@
-"""The clamp on entering cells, which also counts how often it acts."""
+"""The clamp on entering cells, which can count how often it acts."""
 
-import torch
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
 from torch import Tensor, nn
 
 
-class CellClamp(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        # Clamped cells and all cells. A buffer, so that counting on a GPU never waits for it.
-        self.counts: Tensor
-        self.register_buffer("counts", torch.zeros(2, dtype=torch.int64), persistent=False)
+@dataclass
+class Tally:
+    clamped: int = 0
+    cells: int = 0
 
-    def forward(self, cell: Tensor, limit: float | None, lstms: int) -> Tensor:
-        """`cell` enters `lstms` LSTMs, with one channel for each or a single one for all."""
-        if limit is None:
-            return cell
-        clamped = nn.functional.hardtanh(cell, -limit, limit)
-        if self.training:
-            with torch.no_grad():
-                changed = torch.ne(clamped, cell, out=torch.empty_like(clamped)).sum()
-                self.counts[0].add_(changed.long(), alpha=lstms // cell.shape[1])
+    @property
+    def share(self) -> float:
+        return self.clamped / max(self.cells, 1)
+
+
+class CellClamp:
+    def __init__(self) -> None:
+        self._tally: Tally | None = None
+
+    def __call__(self, cell: Tensor, limit: float | None, lstms: int) -> Tensor:
+        """`cell` enters `lstms` LSTMs, with a channel for each or a single one for all."""
+        clamped = cell if limit is None else nn.functional.hardtanh(cell, -limit, limit)
+        if self._tally is not None:
+            readers = lstms // cell.shape[0]
+            self._tally.cells += readers * cell.numel()
+            self._tally.clamped += 0 if limit is None else readers * int((clamped - cell).count_nonzero())
         return clamped
 
-    def saw(self, cells: int | Tensor) -> None:
-        if self.training:
-            self.counts[1] += cells
-
-    def take_share(self) -> float:
-        """The share of entering cells that were clamped in training since the last call."""
-        clamped, cells = self.counts.tolist()
-        self.counts.zero_()
-        return clamped / max(cells, 1)
+    @contextmanager
+    def counting(self) -> Iterator[Tally]:
+        self._tally = Tally()
+        try:
+            yield self._tally
+        finally:
+            self._tally = None

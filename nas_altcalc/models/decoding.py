@@ -4,38 +4,44 @@ import torch
 from torch import Tensor
 
 from nas_altcalc.data import END, PAD, START, UNKNOWN
+from nas_altcalc.models.attention import Attending
 from nas_altcalc.models.captioner import Captioner
 from nas_altcalc.models.core import Unrolling
 from nas_altcalc.models.lstm import LSTMState
 
 MAX_STEPS = 20
+_BLOCK = 64  # words
 
 
 class Generation:
     """A model part-way through some captions. Every image has equally many, in consecutive rows."""
 
     def __init__(self, model: Captioner, features: Tensor, mask: Tensor | None, max_steps: int) -> None:
-        self._model, self._max_steps = model, max_steps
+        self._model = model
         self._image_drive, self._regions = model.encode(features, mask)
+        self._attend = Attending(model.core.attention, self._regions, 1)
+        self._unrolling = Unrolling(model.core, max_steps)
         self._states = model.core.zero_states(len(features))
-        self._unrolling = Unrolling(model.core, self._regions, 1, max_steps)
 
     def advance(self, words: Tensor) -> tuple[Tensor, Tensor]:
         """Read a word in each row. Gives logits [rows, vocabulary] and attention [rows, channels, regions]."""
-        step = self._unrolling.step(self._states, self._model.drive(self._image_drive, words))
-        self._states = step.states
-        return self._model.head.logits(self._model.head.meta_hypothesis(step.outputs)), step.attention
+        drive = self._unrolling.drive(self._image_drive, self._model.embed(words))
+        self._states, outputs, attention = self._unrolling.step(self._states, drive, self._attend)
+        head = self._model.head
+        return head.logits(head.meta_hypothesis(outputs)), attention.view(len(words), -1, attention.shape[2])
 
     def keep(self, images: Tensor, parents: Tensor) -> None:
         """Go on with `images` only. `parents` [kept images, captions] are the rows that theirs continue."""
         rows = parents.flatten()
-        self._image_drive = self._image_drive.index_select(0, rows)
         self._states = {
-            layer: LSTMState(*(part.index_select(0, rows) for part in state)) for layer, state in self._states.items()
+            layer: LSTMState(*(part.index_select(1, rows) for part in state)) for layer, state in self._states.items()
         }
-        if len(images) < len(self._regions.keys):
+        fewer_images = len(images) < len(self._regions.keys)
+        if fewer_images:
             self._regions = self._regions.select(images)
-        self._unrolling = Unrolling(self._model.core, self._regions, parents.shape[1], self._max_steps)
+        if fewer_images or parents.shape[1] != self._attend.group_size:
+            self._image_drive = self._image_drive.index_select(1, rows)
+            self._attend = Attending(self._model.core.attention, self._regions, parents.shape[1])
 
 
 @torch.no_grad()
@@ -82,11 +88,25 @@ def beam_search(
 def _best_extensions(logits: Tensor, scores: Tensor, beam_size: int) -> tuple[Tensor, Tensor, Tensor]:
     """The scores, parent rows and words of each image's best extensions, each [images, beams]."""
     images, beams = scores.shape
-    log_probabilities = logits.log_softmax(1)
-    log_probabilities[:, [PAD, START, UNKNOWN]] = -torch.inf
+    # A single beam has no rival, so its scores need no normalising.
+    gains = logits.log_softmax(1) if beam_size > 1 else logits
+    gains[:, [PAD, START, UNKNOWN]] = -torch.inf
     per_row = min(beam_size, logits.shape[1])
-    gains, words = log_probabilities.topk(per_row)
+    gains, words = _top_words(gains, per_row)
     extended = (scores.view(-1, 1) + gains).view(images, beams * per_row)
     scores, picks = extended.topk(min(beam_size, beams * per_row))
     parents = picks // per_row + beams * torch.arange(images, device=picks.device)[:, None]
     return scores, parents, words.view(images, -1).gather(1, picks)
+
+
+def _top_words(gains: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`topk` over words, which is slow on a CPU. The best words lie in the blocks with the best maxima."""
+    rows, size = gains.shape
+    if size < 2 * count * _BLOCK:
+        return gains.topk(count)
+    whole = size - size % _BLOCK
+    ids = torch.arange(size, device=gains.device)
+    blocks = gains[:, :whole].unflatten(1, (-1, _BLOCK)).amax(2).topk(count).indices
+    shortlist = torch.cat([ids[:whole].view(-1, _BLOCK)[blocks].flatten(1), ids[whole:].expand(rows, -1)], 1)
+    gains, picks = gains.gather(1, shortlist).topk(count)
+    return gains, shortlist.gather(1, picks)

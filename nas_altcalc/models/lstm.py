@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from nas_altcalc.models.reused import ReusedWeight
 
-aten = torch.ops.aten
+# Each takes the gradient and the function's result. Naming the overload spares a search at every call.
+tanh_backward = torch.ops.aten.tanh_backward.default
+tanh_backward_into = torch.ops.aten.tanh_backward.grad_input
+sigmoid_backward_into = torch.ops.aten.sigmoid_backward.grad_input
 
 
 class LSTMState(NamedTuple):
-    hidden: Tensor  # [rows, channels, d]
+    hidden: Tensor  # [channels, rows, d]
     cell: Tensor
 
 
@@ -32,15 +34,14 @@ class LSTMLayer(nn.Module):
 
     def __init__(self, channels: int, size: int, stepwise_inputs: int, **inputs_ahead: int) -> None:
         super().__init__()
-        self.weight = uniform(stepwise_inputs + size, channels, 4 * size, fan_in=size)
+        self.weight = uniform(channels, stepwise_inputs + size, 4 * size, fan_in=size)
         self.ahead = nn.ParameterDict(
-            {name: uniform(inputs, channels, 4 * size, fan_in=size) for name, inputs in inputs_ahead.items()}
+            {name: uniform(channels, inputs, 4 * size, fan_in=size) for name, inputs in inputs_ahead.items()}
         )
-        self.biases = uniform(2, channels, 4 * size, fan_in=size)  # two, as in `nn.LSTMCell`
+        self.biases = uniform(channels, 2, 4 * size, fan_in=size)  # two, as in `nn.LSTMCell`
 
-    def project(self, name: str, x: Tensor) -> Tensor:
-        """One input's share of the gates: [rows, inputs] to [rows, channels * 4d]."""
-        return x @ self.ahead[name].flatten(1)
+    def bias(self) -> Tensor:
+        return self.biases.sum(1, keepdim=True)
 
 
 def lstm_step(weight: ReusedWeight, bias: Tensor, inputs: Sequence[Tensor], start: LSTMState) -> LSTMState:
@@ -53,37 +54,35 @@ class _LSTMStep(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, weight: ReusedWeight, link: Tensor, bias: Tensor, cell: Tensor, *inputs: Tensor) -> Any:
-        size = cell.shape[2]
-        channels = max(part.shape[1] for part in inputs)
-        x = torch.cat([part if part.shape[1] == channels else part.expand(-1, channels, -1) for part in inputs], 2)
-        gates = weight.multiply(x, bias)  # [rows, channels, 4d]
-        gates[..., : 3 * size].sigmoid_()
-        i, f, o, g = gates.chunk(4, 2)
+        channels = max(part.shape[0] for part in inputs)
+        x = torch.cat([part if part.shape[0] == channels else part.expand(channels, -1, -1) for part in inputs], 2)
+        gates = weight.multiply(x, bias)  # [channels, rows, 4d]
+        sigmoids = gates.narrow(2, 0, 3 * cell.shape[2]).sigmoid_()
+        i, f, o, g = gates.unsafe_chunk(4, 2)
         new_cell = (f * cell).addcmul_(i, g.tanh_())
         squashed = new_cell.tanh()
+
         ctx.weight, ctx.widths = weight, [part.shape[2] for part in inputs]
-        ctx.save_for_backward(x, gates, cell, squashed)
+        ctx.save_for_backward(x, sigmoids, i, f, o, g, cell, squashed)
         ctx.set_materialize_grads(False)
         return o * squashed, new_cell
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_hidden: Tensor, d_new_cell: Tensor | None) -> Any:
-        x, gates, cell, squashed = ctx.saved_tensors
-        i, f, o, g = gates.chunk(4, 2)
-        d_cell = aten.tanh_backward(d_hidden, squashed)
+        x, sigmoids, i, f, o, g, cell, squashed = ctx.saved_tensors
+        channels, rows, size = squashed.shape
+        d_cell = tanh_backward(d_hidden, squashed)
         d_cell = d_cell.mul_(o) if d_new_cell is None else torch.addcmul(d_new_cell, d_cell, o, out=d_cell)
 
-        d_gates = torch.empty_like(gates)
-        d_i, d_f, d_o, d_g = d_gates.chunk(4, 2)
+        d_gates = d_cell.new_empty(channels, rows, 4 * size)
+        d_i, d_f, d_o, d_g = d_gates.unsafe_chunk(4, 2)
         torch.mul(d_cell, g, out=d_i)
         torch.mul(d_cell, cell, out=d_f)
         torch.mul(d_hidden, squashed, out=d_o)
-        aten.tanh_backward.grad_input(d_cell * i, g, grad_input=d_g)
-        sigmoids = 3 * cell.shape[2]
-        d_sigmoids = d_gates[..., :sigmoids]
-        aten.sigmoid_backward.grad_input(d_sigmoids, gates[..., :sigmoids], grad_input=d_sigmoids)
+        tanh_backward_into(d_cell * i, g, grad_input=d_g)
+        d_sigmoids = d_gates.narrow(2, 0, 3 * size)
+        sigmoid_backward_into(d_sigmoids, sigmoids, grad_input=d_sigmoids)
 
-        d_inputs = ctx.weight.multiply_backward(x, d_gates).split_with_sizes(ctx.widths, 2)
+        d_inputs = ctx.weight.multiply_backward(x, d_gates).unsafe_split_with_sizes(ctx.widths, 2)
         # Autograd sums these over the axes along which an input was shared.
         return None, None, d_gates, d_cell.mul_(f), *d_inputs

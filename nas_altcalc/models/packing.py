@@ -1,4 +1,4 @@
-"""Laying a batch of captions out in time, so that no step works on padding."""
+"""Laying a batch of captions out in time: packed, so that no step works on padding, or in a fixed shape."""
 
 from typing import NamedTuple
 
@@ -14,17 +14,13 @@ class Tokens(NamedTuple):
 
     inputs: Tensor  # [tokens]
     targets: Tensor  # [tokens]
-    shares: Tensor  # [tokens], each one's weight in the loss
     images: Tensor  # [tokens], the image that each belongs to
     rows: list[int]  # at each step
-    group_size: int | None  # rows in a row share an image; None where each row must look its own up
-
-    def to(self, device: torch.device) -> "Tokens":
-        inputs, targets, shares, images = (tensor.to(device, non_blocking=True) for tensor in self[:4])
-        return Tokens(inputs, targets, shares, images, self.rows, self.group_size)
+    counted: Tensor | None = None  # [tokens], False on padding; None where there is none
+    group_size: int | None = None  # this many consecutive rows share an image; None where rows are sorted
 
 
-def pack(captions: Tensor, dtype: torch.dtype) -> Tokens:
+def pack(captions: Tensor, device: torch.device) -> Tokens:
     """Longest caption first, so that a step drops the captions that have ended by slicing."""
     inputs, targets, live = _shifted(captions.cpu())
     lengths, order = live.sum(1).sort(descending=True, stable=True)
@@ -32,9 +28,23 @@ def pack(captions: Tensor, dtype: torch.dtype) -> Tokens:
         raise InputError("The batch has no caption: every row of `captions` is zero.")
     steps, ranks = live[order].T.nonzero(as_tuple=True)
     rows = order[ranks]
-    shares = torch.full((len(rows),), 1 / len(rows), dtype=dtype)
-    images = rows // captions.shape[1]
-    return Tokens(inputs[rows, steps], targets[rows, steps], shares, images, steps.bincount().tolist(), None)
+    inputs, targets, images = to_device(
+        torch.stack([inputs[rows, steps], targets[rows, steps], rows // captions.shape[1]]), device
+    )
+    return Tokens(inputs, targets, images, steps.bincount().tolist())
+
+
+def pad(captions: Tensor) -> Tokens:
+    """Shapes that depend on the shape of `captions` alone, worked out on its device, as a CUDA graph needs."""
+    images, per_image, words = captions.shape
+    inputs, targets, live = (tensor.T.flatten() for tensor in _shifted(captions))
+    owners = torch.arange(len(inputs), device=captions.device) // per_image % images
+    return Tokens(inputs, targets, owners, [images * per_image] * (words + 1), live, per_image)
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """From pinned memory a copy is queued, and the host need not wait for the GPU to catch up."""
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
 
 def _shifted(captions: Tensor) -> tuple[Tensor, Tensor, Tensor]:

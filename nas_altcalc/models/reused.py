@@ -1,95 +1,114 @@
-"""Tensors that every step of a caption reads, with their gradients formed once.
+"""Tensors that every step of a caption reads, with one gradient for all steps.
 
 Left to autograd, each step would allocate a full-size gradient for each weight and add it to the last.
-Here a step only leaves a note, and one node forms the gradient after the first step has been reached.
+Here a step adds to one buffer or only leaves a note, and a single node hands the gradient on at the end.
 """
 
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+
+from nas_altcalc.models.buffers import large_empty
+
+_CACHED_WEIGHTS = 2**19  # for one channel: about what stays in a CPU's cache from step to step
+
+
+@dataclass
+class _Ledger:
+    total: Tensor | None = None
+    products: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # inputs and output gradients
+
+    def settle(self) -> Tensor | None:
+        total, products = self.total, self.products
+        self.total, self.products = None, []
+        if not products:
+            return total
+        x, gradient = (torch.cat(steps, 1) if len(steps) > 1 else steps[0] for steps in zip(*products, strict=True))
+        result = large_empty(x, len(gradient), x.shape[2], gradient.shape[2])
+        return torch.bmm(x.mT.expand(len(gradient), -1, -1), gradient, out=result)
 
 
 class Reused:
-    """A tensor whose leading rows each step reads. Steps take `link` as an input and add to `gradient()`."""
+    """A step takes `link` as an input, and in its backward pass adds to `gradient`."""
 
     def __init__(self, tensor: Tensor) -> None:
         self.value = tensor.detach()
-        self._notes: list[Any] = []
-        # The graph holds the notes and not `self`, which holds the graph: a cycle would never be freed.
-        self.link: Tensor = _AfterAllSteps.apply(tensor, self._notes, type(self)._gather)
+        self._ledger = _Ledger()
+        # The graph holds the ledger and not `self`, which holds the graph: a cycle would never be freed.
+        self.link: Tensor = _AfterAllSteps.apply(tensor, self._ledger)
 
-    def gradient(self, rows: int) -> Tensor:
-        if not self._notes:
-            self._notes.append(torch.zeros_like(self.value))
-        return self._notes[0][:rows]
-
-    @staticmethod
-    def _gather(notes: list[Any]) -> Tensor:
-        return notes[0]
+    @property
+    def gradient(self) -> Tensor:
+        if self._ledger.total is None:
+            self._ledger.total = torch.zeros_like(self.value)
+        return self._ledger.total
 
 
 class ReusedWeight(Reused):
-    """Weights [inputs, channels, outputs]: a linear map for each channel, applied in one product.
+    """Weights [channels, inputs, outputs]: a linear map for each channel, applied in one product.
 
-    Activations are [rows, channels, size], or [rows, 1, size] when all channels share them.
+    Activations are [channels, rows, size], or [1, rows, size] when all channels share them. Products are
+    taken in `precision` if one is given; their results have the activations' own type.
     """
 
-    def multiply(self, x: Tensor, addend: Tensor) -> Tensor:
-        _, channels, outputs = self.value.shape
-        result = x.new_empty(len(x), channels, outputs).copy_(addend)
-        if x.shape[1] == 1:
-            result.flatten(1).addmm_(x[:, 0], self.value.flatten(1))
-        else:
-            result.transpose(0, 1).baddbmm_(x.transpose(0, 1), self.value.transpose(0, 1))
-        return result
+    def __init__(self, weight: Tensor, precision: torch.dtype | None = None) -> None:
+        super().__init__(weight.to(precision))
+        self._channels, inputs, outputs = weight.shape
+        self._narrowed = self.value.dtype != weight.dtype
+        self._in_cache = weight.is_cpu and not self._narrowed and inputs * outputs <= _CACHED_WEIGHTS
+
+    def multiply(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
+        x = self._for_each_channel(x)
+        if self._narrowed:
+            product = torch.bmm(x.to(self.value.dtype), self.value).to(x.dtype)
+            return product if addend is None else product.add_(addend)
+        return torch.bmm(x, self.value) if addend is None else torch.baddbmm(addend, x, self.value)
 
     def multiply_backward(self, x: Tensor, gradient: Tensor) -> Tensor:
-        """The gradient of `x`. The weights' own is left for later."""
-        self._notes.append((x.detach(), gradient))
-        if x.shape[1] == 1:
-            return (gradient.flatten(1) @ self.value.flatten(1).T).unsqueeze(1)
-        return torch.bmm(gradient.transpose(0, 1), self.value.permute(1, 2, 0)).transpose(0, 1)
+        """Enters the weights' gradient in the ledger, and gives that of `x` for each channel."""
+        if self._in_cache:
+            self.gradient.baddbmm_(self._for_each_channel(x).mT, gradient)
+            return torch.bmm(gradient, self._transposed)
+        # Large weights are best gone over once, by a single product after the loop.
+        narrow = gradient.to(self.value.dtype)
+        self._ledger.products.append((x.detach().to(narrow.dtype), narrow))
+        # With few rows BLAS is twice as fast when the weights are not the transposed factor.
+        return torch.bmm(self.value, narrow.mT).mT.contiguous().to(x.dtype)
 
-    def affine(self, x: Tensor, bias: Tensor) -> Tensor:
-        return _Affine.apply(self, self.link, x, bias)
+    def affine(self, x: Tensor, addend: Tensor) -> Tensor:
+        return _Affine.apply(self, self.link, x, addend)
 
-    @staticmethod
-    def _gather(notes: list[Any]) -> Tensor:
-        x, gradient = (torch.cat(pieces) for pieces in zip(*notes, strict=True))
-        result = x.new_empty(x.shape[2], *gradient.shape[1:])
-        if x.shape[1] == 1:
-            torch.mm(x[:, 0].T, gradient.flatten(1), out=result.flatten(1))
-        else:
-            result.transpose(0, 1).baddbmm_(x.permute(1, 2, 0), gradient.transpose(0, 1), beta=0)
-        return result
+    @cached_property
+    def _transposed(self) -> Tensor:
+        return self.value.mT.contiguous()
+
+    def _for_each_channel(self, x: Tensor) -> Tensor:
+        return x if x.shape[0] == self._channels else x.expand(self._channels, -1, -1)
 
 
 class _AfterAllSteps(torch.autograd.Function):
     """Every step depends on this node's output, so autograd runs its backward after all of theirs."""
 
     @staticmethod
-    def forward(ctx: Any, tensor: Tensor, notes: list[Any], gather: Any) -> Tensor:
-        ctx.notes, ctx.gather = notes, gather
+    def forward(ctx: Any, tensor: Tensor, ledger: _Ledger) -> Tensor:
+        ctx.ledger = ledger
         return tensor.new_empty(0)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, _: Tensor) -> Any:
-        gradient = ctx.gather(ctx.notes) if ctx.notes else None
-        ctx.notes.clear()
-        return gradient, None, None
+        return ctx.ledger.settle(), None
 
 
 class _Affine(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, weight: ReusedWeight, link: Tensor, x: Tensor, bias: Tensor) -> Tensor:
+    def forward(ctx: Any, weight: ReusedWeight, link: Tensor, x: Tensor, addend: Tensor) -> Tensor:
         ctx.weight = weight
         ctx.save_for_backward(x)
-        return weight.multiply(x, bias)
+        return weight.multiply(x, addend)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> Any:
         return None, None, ctx.weight.multiply_backward(*ctx.saved_tensors, gradient), gradient

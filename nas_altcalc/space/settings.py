@@ -162,6 +162,8 @@ class Training(Section):
     ] = 0.0
     max_words: Annotated[Count, Field(le=1000)] = 16
     scale_features: bool = True
+    precision: Annotated[Literal["float32", "bfloat16"], Word] = "float32"
+    cuda_graphs: bool = False
     steps_per_epoch: Annotated[Count | None, OrOff] = None
     validation_images: Annotated[Annotated[Count, Field(ge=2)] | None, OrOff] = None
     seed: Seed = 0

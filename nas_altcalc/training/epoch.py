@@ -10,6 +10,6 @@ class Epoch:
     val_loss: float
     cider: float  # on validation, decoded greedily
     learning_rate: float  # the mean over the epoch's updates
-    clamped: float  # the share of entering cells that the clamp cut
+    clamped: float  # the share of entering cells that the clamp cut, on the validation captions
     seconds: float
     cpu_seconds: float

@@ -56,13 +56,15 @@ class Trainer:
                 if step % _STEPS_BETWEEN_CHECKS == 0:
                     self._finite(losses.item())
                 on_step()
+            with self.model.core.clamp.counting() as tally:
+                val_loss = self._validation.loss(self.model)
             record = Epoch(
                 epoch=epoch + 1,
                 train_loss=self._finite(losses.item() / len(steps)),
-                val_loss=self._finite(self._validation.loss(self.model)),
+                val_loss=self._finite(val_loss),
                 cider=self._validation.cider(self.model),
                 learning_rate=rates / len(steps),
-                clamped=self.model.core.clamp.take_share(),
+                clamped=tally.share,
                 seconds=time.perf_counter() - started,
                 cpu_seconds=time.process_time() - cpu_started,
             )

@@ -23,22 +23,22 @@ class Weights:
     def att(self, h):  # Eq. 9
         p = {name.removeprefix("core.attention."): value for name, value in self.p.items()}
         keys = self.regions @ p["key.weight"].T + p["key.bias"]
-        beta = torch.tanh(keys + h @ p["query_weight"][:, 0] + p["query_bias"]) @ p["score_weight"] + p["score_bias"]
+        beta = torch.tanh(keys + h @ p["query_weight"][0] + p["query_bias"]) @ p["score_weight"] + p["score_bias"]
         return torch.softmax(beta, 0) @ self.regions
 
     def lstm(self, layer, k, x, h, c):
         name = f"core.lstms.{layer}"
-        weight = self.p[f"{name}.weight"][:, k]
+        weight = self.p[f"{name}.weight"][k]
         w_x, w_h = weight[: -len(h)], weight[-len(h) :]
         if layer == "attention":
-            w_x = torch.cat([w_x, self.p[f"{name}.ahead.image"][:, k], self.p[f"{name}.ahead.word"][:, k]])
-        b_x, b_h = self.p[f"{name}.biases"][:, k]
+            w_x = torch.cat([w_x, self.p[f"{name}.ahead.image"][k], self.p[f"{name}.ahead.word"][k]])
+        b_x, b_h = self.p[f"{name}.biases"][k]
         i, f, o, g = (x @ w_x + b_x + h @ w_h + b_h).chunk(4)
         c = torch.sigmoid(f) * c.clamp(-self.limit, self.limit) + torch.sigmoid(i) * torch.tanh(g)
         return torch.sigmoid(o) * torch.tanh(c), c
 
     def sigma(self, layer, k, x):
-        return torch.sigmoid(x @ self.p[f"core.gates.{layer}.weight"][:, k] + self.p[f"core.gates.{layer}.bias"][k])
+        return torch.sigmoid(x @ self.p[f"core.gates.{layer}.weight"][k] + self.p[f"core.gates.{layer}.bias"][k, 0])
 
     def log_p(self, mh):  # Eq. 6
         return torch.log_softmax(mh @ self.p["head.weight"] + self.p["head.bias"], 0)

@@ -63,8 +63,9 @@ def test_scheduled_sampling_feeds_the_models_own_words():
 def test_the_share_of_clamped_cells_is_counted():
     def share(clamp):
         model = small_model({"preset": "nttud_v1", "routing": {"cell_clamp": clamp}})
-        model.loss(*small_batch())
-        return model.core.clamp.take_share()
+        with model.core.clamp.counting() as tally:
+            model.loss(*small_batch())
+        return tally.share
 
     # Under a tiny clamp only the zeros escape: those entering four of the five LSTMs at each first step.
     assert share(1e-12) == pytest.approx(1 - (5 * 4) / (23 * 5))
@@ -77,7 +78,7 @@ def test_a_batch_is_freed_without_the_cycle_collector(backward, monkeypatch):
 
     def remembering(self, *arguments):
         original(self, *arguments)
-        made.extend(map(weakref.ref, [self.attend, *self.weights.values()]))
+        made.extend(map(weakref.ref, [self.word_weight, *self.weights.values()]))
 
     monkeypatch.setattr(core.Unrolling, "__init__", remembering)
     gc.disable()

@@ -1,0 +1,102 @@
+"""Time a whole training step (forward, backward, clipping, Adam) beside a plain loop and the peer."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from peer import Peer
+from plain import PlainDecoder
+from shapes import SIZES, Size, median_ratio, race
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from nas_altcalc.models import Captioner
+from nas_altcalc.training.batches import Batch
+from nas_altcalc.training.runtime import flushing_denormals
+from nas_altcalc.training.update import Updater
+
+RATE = 5e-4
+
+
+class ProductClock(TorchDispatchMode):
+    """Adds up the CPU time spent inside matrix products."""
+
+    seconds = 0.0
+
+    def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        start = time.process_time()
+        result = function(*arguments, **(options or {}))
+        if function.overloadpacket.__name__.rstrip("_").endswith(("mm", "mv", "linear_pointwise")):
+            self.seconds += time.process_time() - start
+        return result
+
+
+def usual_step(model: torch.nn.Module) -> Callable[[Batch], None]:
+    optimizer = torch.optim.Adam(model.parameters(), RATE)
+
+    def step(batch: Batch) -> None:
+        optimizer.zero_grad()
+        model(batch.features, batch.captions.to(batch.features.device)).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
+        optimizer.step()
+
+    return step
+
+
+def our_step(model: Captioner) -> Callable[[Batch], None]:
+    update = Updater(model)
+
+    def step(batch: Batch) -> None:
+        with flushing_denormals():
+            update(batch, RATE)
+
+    return step
+
+
+def measure(size: Size, preset: str, options: argparse.Namespace) -> str:
+    device = torch.device(options.device)
+    fast = {"precision": "bfloat16", "cuda_graphs": True} if options.fast_gpu else {}
+    config = size.config(preset, **fast)
+    runners = {
+        "ours": our_step(Captioner(config, size.words, size.features).to(device)),
+        "plain": usual_step(PlainDecoder(config, size.words, size.features).to(device)),
+    }
+    if options.peer and preset == "up_down":
+        runners["peer"] = usual_step(Peer(options.peer, size).to(device))
+    random = np.random.default_rng(0)
+    batches = [size.batch(random) for _ in range(options.warm_up + options.steps)]
+    batches = [batch._replace(features=batch.features.to(device)) for batch in batches]
+    race(runners, batches[: options.warm_up])
+    times = race(runners, batches[options.warm_up :])
+
+    cells = [f"ours {1000 * statistics.median(times['ours']):.0f} ms"]
+    cells += [f"{median_ratio(times[name], times['ours']):.2f}x {name}" for name in list(times)[1:]]
+    if device.type == "cpu":
+        with ProductClock() as clock:
+            for batch in batches[-3:]:
+                runners["ours"](batch)
+        cells.append(f"{clock.seconds / sum(times['ours'][-3:]):.0%} in products")
+    return ", ".join(cells)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("size", choices=SIZES)
+    parser.add_argument("--presets", nargs="+", default=["up_down", "nttud_v1", "nttud_v2"])
+    parser.add_argument("--peer", type=Path, help="a copy of ImageCaptioning.pytorch")
+    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--warm-up", type=int, default=2, help="CUDA graphs need about 30")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--fast-gpu", action="store_true", help="switch on bfloat16 and CUDA graphs")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    for preset in options.presets:
+        print(f"{options.size} {preset}: {measure(SIZES[options.size], preset, options)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
