@@ -1,5 +1,7 @@
 """The whole model: encoder, routed core and word head."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 
@@ -39,7 +41,8 @@ class Captioner(nn.Module):
     def forward(self, features: Tensor, mask: Tensor | None, tokens: Tokens, sampling: float = 0.0) -> Tensor:
         training = self.config.training
         precision = torch.bfloat16 if self.training and training.precision == "bfloat16" else None
-        with torch.autocast(features.device.type, torch.bfloat16, enabled=precision is not None, cache_enabled=False):
+        narrowing = precision and torch.autocast("cpu" if features.is_cpu else "cuda", precision, cache_enabled=False)
+        with narrowing or nullcontext():
             image_drive, regions = self.encode(features, mask)
         if tokens.group_size is None:
             regions = regions.select(tokens.images[: tokens.rows[0]])

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nas_altcalc.models.buffers import large_empty
+from nas_altcalc.models.buffers import aligned_rows, large_empty, transposed
 from nas_altcalc.models.dropout import dropout
 from nas_altcalc.models.lstm import uniform
+
+_SAFE_LOGIT = 30  # float32 holds exponentials up to 88, and the gradient needs room too
 
 
 class WordHead(nn.Module):
@@ -31,44 +33,62 @@ class WordHead(nn.Module):
 
     def losses(self, hypothesis: Tensor, targets: Tensor, smoothing: float, precision: torch.dtype | None) -> Tensor:
         """Each row's KL(target || p), which without smoothing is cross-entropy."""
-        return _VocabularyLoss.apply(hypothesis.to(precision), self.weight.to(precision), self.bias, targets, smoothing)
+        return _VocabularyLoss.apply(hypothesis, self.weight, self.bias, targets[:, None], smoothing, precision)
 
 
 class _VocabularyLoss(torch.autograd.Function):
-    """One [vocabulary, rows] buffer holds the logits, then their exponentials, then their gradient.
+    """One [rows, vocabulary] buffer holds the logits, then their exponentials, then their gradient.
 
-    Words come first because the three products, and the sums over words, run fastest that way.
+    A pass over it costs a fifth of a product, so the bias rides in the product, on an input that is always 1.
     """
 
     @staticmethod
-    def forward(ctx: Any, hypothesis: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float) -> Tensor:
-        targets = targets.unsqueeze(0)
-        on_others = smoothing / (len(bias) - 1)
+    def forward(
+        ctx: Any,
+        hypothesis: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        targets: Tensor,
+        smoothing: float,
+        precision: torch.dtype | None,
+    ) -> Tensor:
+        size, vocab_size = weight.shape
+        inputs = nn.functional.pad(hypothesis, (0, 1), value=1).to(precision)
+        table = torch.cat([weight, bias[None]], out=large_empty(weight, size + 1, vocab_size)).to(precision)
+        on_others = smoothing / (vocab_size - 1)
         on_target = 1 - smoothing - on_others  # on top of `on_others`, which every word gets
 
-        buffer = torch.mm(weight.T, hypothesis.T, out=large_empty(weight, len(bias), len(hypothesis))).to(bias.dtype)
-        buffer.add_(bias.unsqueeze(1)).sub_(buffer.amax(0))
-        expected_logit = on_target * buffer.gather(0, targets)[0]
-        if smoothing:
-            expected_logit += on_others * buffer.sum(0)
-        total = buffer.exp_().sum(0)
+        def exponentials(shifted: bool) -> tuple[Tensor, Tensor, Tensor]:
+            logits = torch.mm(inputs, table, out=aligned_rows(inputs, len(inputs), vocab_size)).to(weight.dtype)
+            if shifted:
+                logits.sub_(logits.amax(1, keepdim=True))
+            expected = on_target * logits.gather(1, targets)
+            if smoothing:
+                expected += on_others * logits.sum(1, keepdim=True)
+            return logits.exp_(), logits.sum(1, keepdim=True), expected
+
+        # Shifting by the maximum is seldom needed. A CPU can look first; a GPU would have to wait to know.
+        buffer, total, expected_logit = exponentials(shifted=not weight.is_cpu)
+        if weight.is_cpu and not total.log().abs().max() < _SAFE_LOGIT:
+            buffer, total, expected_logit = exponentials(shifted=True)
 
         # The gradient is p - target. It is left `total` times too large, and the narrow factors are divided.
-        buffer.scatter_add_(0, targets, -on_target * total.unsqueeze(0))
+        buffer.scatter_add_(1, targets, -on_target * total)
         if smoothing:
             buffer.sub_(on_others * total)
-        ctx.save_for_backward(hypothesis, weight, buffer.to(weight.dtype), total)
-        return total.log() - expected_logit - _entropy(smoothing, len(bias))
+        ctx.save_for_backward(inputs, table, buffer.to(precision), total)
+        return (total.log() - expected_logit)[:, 0] - _entropy(smoothing, vocab_size)
 
     @staticmethod
     def backward(ctx: Any, d_losses: Tensor) -> Any:
         if torch.is_grad_enabled():
             raise RuntimeError("This model's backward pass is written by hand, and gives first derivatives only.")
-        hypothesis, weight, d_logits, total = ctx.saved_tensors
-        scale = (d_losses / total).to(weight.dtype)
-        d_hypothesis = (weight @ d_logits).mul_(scale).T.contiguous()
-        d_weight = torch.mm(hypothesis.T * scale, d_logits.T, out=large_empty(weight, *weight.shape))
-        return d_hypothesis, d_weight, (d_logits @ scale).to(total.dtype), None, None
+        inputs, table, d_logits, total = ctx.saved_tensors
+        scale = d_losses[:, None] / total
+        d_hypothesis = (d_logits @ transposed(table[:-1])) * scale
+        scaled = (inputs * scale).to(table.dtype)
+        d_weight = torch.mm(scaled[:, :-1].T, d_logits, out=large_empty(table, *table[:-1].shape))
+        return d_hypothesis, d_weight, scaled[:, -1].contiguous() @ d_logits, None, None, None
 
 
 def _entropy(smoothing: float, vocab_size: int) -> float:

@@ -28,9 +28,8 @@ def pack(captions: Tensor, device: torch.device) -> Tokens:
         raise InputError("The batch has no caption: every row of `captions` is zero.")
     steps, ranks = live[order].T.nonzero(as_tuple=True)
     rows = order[ranks]
-    inputs, targets, images = to_device(
-        torch.stack([inputs[rows, steps], targets[rows, steps], rows // captions.shape[1]]), device
-    )
+    columns = torch.stack([inputs[rows, steps], targets[rows, steps], rows // captions.shape[1]])
+    inputs, targets, images = to_device(columns, device)
     return Tokens(inputs, targets, images, steps.bincount().tolist())
 
 

@@ -11,9 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nas_altcalc.models.buffers import large_empty
-
-_CACHED_WEIGHTS = 2**19  # for one channel: about what stays in a CPU's cache from step to step
+from nas_altcalc.models.buffers import CACHED_WEIGHTS, large_empty, transposed
 
 
 @dataclass
@@ -58,7 +56,7 @@ class ReusedWeight(Reused):
         super().__init__(weight.to(precision))
         self._channels, inputs, outputs = weight.shape
         self._narrowed = self.value.dtype != weight.dtype
-        self._in_cache = weight.is_cpu and not self._narrowed and inputs * outputs <= _CACHED_WEIGHTS
+        self._in_cache = weight.is_cpu and not self._narrowed and inputs * outputs <= CACHED_WEIGHTS
 
     def multiply(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
         x = self._for_each_channel(x)
@@ -83,7 +81,7 @@ class ReusedWeight(Reused):
 
     @cached_property
     def _transposed(self) -> Tensor:
-        return self.value.mT.contiguous()
+        return transposed(self.value)
 
     def _for_each_channel(self, x: Tensor) -> Tensor:
         return x if x.shape[0] == self._channels else x.expand(self._channels, -1, -1)

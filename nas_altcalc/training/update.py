@@ -4,25 +4,41 @@ import torch
 from torch import Tensor
 
 from nas_altcalc.models import Captioner
+from nas_altcalc.models.packing import Tokens, pack, pad
 from nas_altcalc.training.batches import Batch
+from nas_altcalc.training.graphs import Graphs, bucketed
 
 
 class Updater:
     def __init__(self, model: Captioner) -> None:
         self.model = model
         self.parameters = list(model.parameters())
-        self.optimizer = torch.optim.Adam(self.parameters, fused=True)
+        device = self.parameters[0].device
+        graphed = model.config.training.cuda_graphs and device.type == "cuda"
+        self._graphs = Graphs(self.fixed_shape_update) if graphed else None
+        # A replayed graph reads the rate from this tensor; a number would be frozen into it.
+        self._rate = torch.zeros((), device=device) if graphed else None
+        self.optimizer = torch.optim.Adam(self.parameters, fused=True, capturable=graphed)
 
     def __call__(self, batch: Batch, learning_rate: float, sampling: float = 0.0) -> Tensor:
         """Gives the loss as a tensor, so that a GPU need not be waited for."""
+        self.optimizer.param_groups[0]["lr"] = learning_rate if self._rate is None else self._rate.fill_(learning_rate)
+        if self._graphs and self._graphs.usable:
+            return self._graphs.run(bucketed(batch), sampling)
+        return self._update(batch, pack(batch.captions, batch.features.device), sampling)
+
+    def fixed_shape_update(self, batch: Batch, sampling: float) -> Tensor:
+        """Runs the same kernels for all batches of one shape, and never reads a value back to the host."""
+        return self._update(batch, pad(batch.captions), sampling)
+
+    def _update(self, batch: Batch, tokens: Tokens, sampling: float) -> Tensor:
         training = self.model.config.training
         self.optimizer.zero_grad()
-        loss = self.model.loss(batch.features, batch.captions, batch.mask, sampling=sampling)
+        loss = self.model(batch.features, batch.mask, tokens, sampling)
         loss.backward()
         if training.clip_value is not None:
             torch.nn.utils.clip_grad_value_(self.parameters, training.clip_value, foreach=True)
         if training.clip_norm is not None:
             torch.nn.utils.clip_grad_norm_(self.parameters, training.clip_norm, foreach=True)
-        self.optimizer.param_groups[0]["lr"] = learning_rate
         self.optimizer.step()
         return loss.detach()

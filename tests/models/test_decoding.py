@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from nas_altcalc.models import beam_search
+from nas_altcalc.models.decoding import _top_words
 from tests.models import paper
 from tests.models.any_routing import FEATURES, VOCAB, small_model
 
@@ -43,3 +44,11 @@ def test_special_tokens_are_never_written():
     model.head.bias[[0, 1, 3]] = 100
     model.head.bias[7] = 50
     assert beam_search(model, torch.randn(2, 3, FEATURES), None, 1).tolist() == [[7] * 20] * 2
+
+
+@pytest.mark.parametrize(("size", "count"), [(640, 3), (1000, 1), (1023, 5)])
+def test_the_shortlist_holds_the_best_words(size, count):
+    gains = torch.randn(50, size, generator=torch.Generator().manual_seed(0))
+    gains[:10, 70 : 70 + count] += 9  # all in one block
+    gains[10:20, -1] += 9  # in the tail
+    torch.testing.assert_close(tuple(_top_words(gains, count)), tuple(gains.topk(count)))

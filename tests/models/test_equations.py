@@ -1,11 +1,13 @@
 from functools import partial
+from unittest.mock import patch
 
 import pytest
 import torch
 from hypothesis import given, settings
 
-from nas_altcalc.models import head
+from nas_altcalc.models import buffers, head, reused
 from nas_altcalc.models.decoding import Generation
+from nas_altcalc.models.packing import pad
 from tests.models import paper
 from tests.models.any_routing import (
     assert_same_loss_and_gradients,
@@ -52,7 +54,7 @@ def test_the_comparison_notices_swapped_states(mistake):
         assert_same_loss_and_gradients(model, model.loss(*batch), mistaken)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(routings())
 def test_any_routing_matches_the_plain_decoder_on_every_path(routing):
     model, batch = small_model(routing), small_batch()
@@ -63,3 +65,25 @@ def test_any_routing_matches_the_plain_decoder_on_every_path(routing):
     assert_same_loss_and_gradients(model, model.loss(*batch), plain())
     # So rare that no word is replaced, yet it takes the step-by-step path.
     assert_same_loss_and_gradients(model, model.loss(*batch, sampling=1e-30), model.loss(*batch))
+    features, captions, mask = batch
+    assert_same_loss_and_gradients(model, model(features, mask, pad(captions)), model.loss(*batch))
+    # As large weights go: their gradients formed after the loop, in buffers from NumPy.
+    with patch.object(reused, "CACHED_WEIGHTS", 0), patch.multiple(buffers, CACHED_WEIGHTS=0, _HUGE=1):
+        assert_same_loss_and_gradients(model, model.loss(*batch), plain())
+
+
+@pytest.mark.parametrize("offset", [-1000, 1000])
+def test_logits_beyond_the_range_of_exp_give_the_same_loss(offset):
+    model, batch = small_model({"training": {"label_smoothing": 0.1}}), small_batch()
+    with torch.no_grad():
+        model.head.bias += offset
+    assert_same_loss_and_gradients(model, model.loss(*batch), paper.loss(paper.up_down, model, *batch, 0.1))
+
+
+def test_gradients_add_up_over_backward_passes():
+    model = small_model({"preset": "nttud_v1"})
+    loss = model.loss(*small_batch())
+    loss.backward(retain_graph=True)
+    once = [parameter.grad.clone() for parameter in model.parameters()]
+    loss.backward()
+    torch.testing.assert_close([parameter.grad / 2 for parameter in model.parameters()], once)

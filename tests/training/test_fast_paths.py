@@ -1,0 +1,178 @@
+import threading
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from nas_altcalc import InputError, load_config
+from nas_altcalc.data import open_dataset
+from nas_altcalc.data.regions import Regions, StreamedRows, map_rows
+from nas_altcalc.models.packing import pad
+from nas_altcalc.training import graphs
+from nas_altcalc.training.batches import Batch, ResidentRegions, batches, in_order, read_ahead
+from nas_altcalc.training.trainer import Trainer
+from nas_altcalc.training.update import Updater
+from tests.models.any_routing import small_batch, small_model
+from tests.support import tiny
+
+CPU = torch.device("cpu")
+
+
+def other_batch(seed):
+    features, captions, mask = small_batch()
+    return Batch(features + seed, mask, captions.roll(seed, 0))
+
+
+def assert_same_weights(one, other, **tolerances):
+    torch.testing.assert_close(one.state_dict(), other.state_dict(), **tolerances)
+
+
+def test_the_fixed_shape_update_equals_the_packed_one():
+    packed, fixed = (Updater(small_model({"preset": "nttud_v1"})) for _ in range(2))
+    for seed in range(3):
+        loss = packed(other_batch(seed), 1e-3)
+        torch.testing.assert_close(fixed.fixed_shape_update(graphs.bucketed(other_batch(seed)), 0.0), loss)
+    assert_same_weights(packed.model, fixed.model)
+
+
+@pytest.mark.filterwarnings("ignore:CUDA is not available")
+@pytest.mark.parametrize("sampling", [0.0, 0.25])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_fixed_shape_step_reads_no_value_back(sampling, precision):
+    """Meta tensors have shapes but no values, so anything that would make a GPU wait raises."""
+    training = {"precision": precision, "dropout": 0.5, "label_smoothing": 0.1}
+    model = small_model({"preset": "nttud_v1", "training": training}).float().to("meta")
+    features, captions, mask = (tensor.to("meta") for tensor in small_batch())
+    model(features, mask, pad(captions), sampling).backward()
+    assert all(parameter.grad.shape == parameter.shape for parameter in model.parameters())
+
+
+def test_bfloat16_narrows_the_products_but_not_the_cells():
+    seen = set()
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            result = function(*arguments, **(options or {}))
+            seen.add((function.overloadpacket.__name__, getattr(result, "dtype", None)))
+            return result
+
+    def gradient(precision):
+        model = small_model({"preset": "nttud_v1", "training": {"precision": precision}}).float()
+        model.loss(*small_batch()).backward()
+        return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+
+    exact = gradient("float32")
+    with Watching():
+        narrow = gradient("bfloat16")
+    assert 1e-5 < (narrow - exact).norm() / exact.norm() < 2e-2
+    assert ("bmm", torch.bfloat16) in seen
+    assert {dtype for name, dtype in seen if name in ("addcmul_", "sigmoid_", "tanh", "exp_")} == {torch.float32}
+
+
+class PretendGraphs(graphs.Graphs):
+    """Stands in for CUDA: a replay runs the update again on the tensors that were captured."""
+
+    captures = 0
+
+    def _warm_up(self, batch, sampling):
+        return self._update(batch, sampling)
+
+    def _capture(self, inputs, sampling):
+        self.captures += 1
+        loss = torch.zeros((), dtype=torch.float64)
+        return graphs._Captured(lambda: loss.copy_(self._update(inputs, sampling)), inputs, loss)
+
+
+class FailingGraphs(PretendGraphs):
+    def _capture(self, inputs, sampling):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+
+def train_beside_the_packed_path(kind):
+    plain, graphed = (Updater(small_model({"preset": "nttud_v2"})) for _ in range(2))
+    graphed._graphs = kind(graphed.fixed_shape_update)
+    losses = [[update(other_batch(seed), 1e-2) for seed in range(7)] for update in (plain, graphed)]
+    torch.testing.assert_close(*losses)
+    assert_same_weights(plain.model, graphed.model)
+    return graphed._graphs
+
+
+def test_each_batch_is_replayed_once_through_one_graph_for_its_shape():
+    assert train_beside_the_packed_path(PretendGraphs).captures == 1
+
+
+def test_a_failed_capture_warns_and_loses_no_update():
+    with pytest.warns(UserWarning, match="goes on without"):
+        assert not train_beside_the_packed_path(FailingGraphs).usable
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("error:Capturing")
+def test_real_graphs_give_the_eager_losses():
+    models = [
+        small_model({"preset": "nttud_v1", "training": {"cuda_graphs": on}}).float().cuda() for on in (False, True)
+    ]
+    losses = []
+    for update in map(Updater, models):
+        on_gpu = [Batch(f.float().cuda(), m.cuda(), c) for f, m, c in map(other_batch, range(8))]
+        losses.append([update(batch, 1e-2 / (step + 1)) for step, batch in enumerate(on_gpu)])
+    torch.testing.assert_close(*losses, rtol=1e-3, atol=1e-4)
+    assert len(update._graphs._captured) == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("error:Capturing")
+def test_graphs_bfloat16_and_sampling_learn_together():
+    training = {"cuda_graphs": True, "precision": "bfloat16", "scheduled_sampling": 0.1, "steps_per_epoch": 40}
+    trainer = Trainer(load_config(tiny(training=training)), open_dataset("demo"), torch.device("cuda"))
+    assert trainer.run_epoch().val_loss > trainer.run_epoch().val_loss
+
+
+def test_resident_features_equal_those_read_from_the_host():
+    split, images = open_dataset("demo").split("val"), np.array([7, 0, 199, 3])
+    expected, expected_mask = split.features(images)
+    features, mask = ResidentRegions(split.regions, CPU).batch(images)
+    np.testing.assert_array_equal(mask, expected_mask)
+    np.testing.assert_array_equal(features.numpy()[mask], expected[mask])
+
+
+@pytest.fixture
+def stored(tmp_path):
+    split = open_dataset("demo").split("val")
+    with h5py.File(tmp_path / "rows.h5", "w") as file:
+        file["features"] = split.regions.rows
+
+    def opened():
+        with h5py.File(tmp_path / "rows.h5") as file:
+            rows = map_rows(tmp_path / "rows.h5", file["features"])
+        return replace(split, regions=Regions(rows, split.regions.offsets))
+
+    return opened
+
+
+def test_features_that_do_not_fit_are_streamed_and_read_the_same(stored, monkeypatch):
+    mapped = stored()
+    monkeypatch.setattr("nas_altcalc.data.regions._memory", lambda: 1000)
+    streamed = stored()
+    assert [isinstance(split.regions.rows, StreamedRows) for split in (mapped, streamed)] == [False, True]
+    order = in_order(np.random.default_rng(0).permutation(200), 16)
+    torch.testing.assert_close(*(list(batches(split, order, 16, CPU)) for split in (mapped, streamed)), rtol=0, atol=0)
+
+
+def test_a_file_cut_short_under_a_stream_is_named(stored, monkeypatch, tmp_path):
+    monkeypatch.setenv("NAS_ALTCALC_FEATURES", "stream")
+    split = stored()
+    (tmp_path / "rows.h5").write_bytes(b"")
+    with pytest.raises(InputError, match="cut short"):
+        list(batches(split, [np.arange(4)], 16, CPU))
+
+
+def test_reading_runs_ahead_but_not_far():
+    asked, third = [], threading.Event()
+    reader = read_ahead(lambda n: n == 2 and third.set(), (asked.append(n) or n for n in range(100)))
+    assert next(reader)[0] == 0
+    assert third.wait(60)
+    assert len(asked) == 5
