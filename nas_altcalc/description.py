@@ -16,7 +16,9 @@ from nas_altcalc.space import (
     load_space,
     wiring_of,
 )
+from nas_altcalc.space.diagram import wiring_svg
 from nas_altcalc.space.equations import equations, routing_summary
+from nas_altcalc.space.latex import latex
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Description:
     cell_growth: float  # the largest factor by which cells can grow in one step
     routing: str
     equations: list[str]
+    latex: str
+    svg: str
 
 
 def describe(config: ConfigSource, *, vocab_size: int | None = None, feature_size: int | None = None) -> Description:
@@ -46,14 +50,17 @@ def describe(config: ConfigSource, *, vocab_size: int | None = None, feature_siz
         cell_growth=wiring_of(settings).cell_growth(),
         routing=routing_summary(settings),
         equations=equations(settings),
+        latex=latex(settings),
+        svg=wiring_svg(settings),
     )
 
 
 def check(space: SpaceSource, *, vocab_size: int | None = None, feature_size: int | None = None) -> Count:
     """Validate a space, and count its combinations and its distinct models. Reads no data."""
-    distinct = Distinct(load_space(space))
+    loaded = load_space(space)
     if vocab_size is None and feature_size is None:
-        return distinct.count()
+        return Distinct(loaded).count()
     if vocab_size is None or feature_size is None:
         raise InputError("Give --vocab-size and --feature-size together.")
-    return distinct.count()._replace(parameters=distinct.parameter_range(vocab_size, feature_size))
+    distinct = Distinct(loaded.on_data(vocab_size, feature_size))
+    return distinct.count()._replace(parameters=distinct.parameter_range())

@@ -25,12 +25,17 @@ def check(
     """Validate a space and count its distinct models. Reads no data."""
     count = nas_altcalc.check(space, vocab_size=vocab_size, feature_size=feature_size)
     if as_json:
-        print_json({"combinations": count.combinations, "models": count.models})
+        print_json(
+            {"combinations": count.combinations, "models": count.models} | ({} if count.exact else {"exact": False})
+        )
         return
     combinations = "a real-valued range" if count.combinations is None else f"{count.combinations:,} combinations"
-    print(f"{space} is valid: {combinations}, {count.models:,} distinct model{'s' * (count.models != 1)}.")
+    models = f"{'' if count.exact else 'at most '}{count.models:,} distinct model{'s' * (count.models != 1)}"
+    print(f"{space} is valid: {combinations}, {models}.")
+    if not count.exact:
+        print("That is an upper bound: the constraints need --vocab-size and --feature-size, or there are too many.")
     if count.parameters:
-        print("They have from {:,} to {:,} parameters.".format(*count.parameters))
+        print("Before any constraint, they have from {:,} to {:,} parameters.".format(*count.parameters))
     for reason in count.left_out:
         print(f"Some combinations are left out: {reason}.")
 
@@ -39,10 +44,17 @@ def describe(
     config: Annotated[str, typer.Argument(help="A training config, or the name of a preset.")],
     vocab_size: VocabSize = None,
     feature_size: FeatureSize = None,
+    svg: Annotated[Path | None, typer.Option(help="Draw the wiring in this file.")] = None,
+    latex: Annotated[Path | None, typer.Option(help="Write the equations to this file, for amsmath.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a model's equations, its size and its bound on cell growth."""
+    """Print a model's equations, its size and its bound on cell growth; draw its wiring."""
+    from nas_altcalc.files import write_text
+
     model = nas_altcalc.describe(config, vocab_size=vocab_size, feature_size=feature_size)
+    for path, text in ((svg, model.svg), (latex, model.latex)):
+        if path:
+            write_text(path, text)
     if as_json:
         names = ("fingerprint", "parameters", "cell_growth", "routing", "equations")
         print_json({name: getattr(model, name) for name in names})

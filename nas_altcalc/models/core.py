@@ -11,9 +11,9 @@ from nas_altcalc.models.attention import Attending, Attention
 from nas_altcalc.models.clamp import CellClamp
 from nas_altcalc.models.lstm import LSTMLayer, LSTMState, lstm_step, uniform
 from nas_altcalc.models.reused import ReusedWeight
-from nas_altcalc.models.router import Mix, Router, States, channel_sum
+from nas_altcalc.models.router import LearnedRouter, Mix, States, channel_sum, router
 from nas_altcalc.space import Config, wiring_of
-from nas_altcalc.space.rules import Layer
+from nas_altcalc.space.sources import Layer
 from nas_altcalc.space.wiring import STATE_KINDS
 
 
@@ -49,9 +49,12 @@ class RoutedCore(nn.Module):
         self.clamp = CellClamp()
 
         self.routers = {
-            layer: [Router(wiring.rows(kind, layer), kind, frame.layout) for kind in STATE_KINDS]
+            layer: [router(wiring.rows(kind, layer), layer, kind, frame.layout) for kind in STATE_KINDS]
             for layer in frame.layers
         }
+        self.learned = nn.ModuleList(
+            each for pair in self.routers.values() for each in pair if isinstance(each, LearnedRouter)
+        )
         self.merge = Mix([list(frame.layout.merged("language", current=True).values())])
         # A gate is the sum of the first so many sigmoids; a scaled gate is their mean.
         self.cascades = {
@@ -64,6 +67,10 @@ class RoutedCore(nn.Module):
         layer = self.lstms[name]
         assert isinstance(layer, LSTMLayer)
         return layer
+
+    def learned_rules(self) -> dict[str, str]:
+        routers = (each for each in self.learned if isinstance(each, LearnedRouter))
+        return {name: text for each in routers for name, text in each.rules().items()}
 
     def image_drive(self, mean_feature: Tensor) -> Tensor:
         """The image's share of the attention LSTMs' gates, with their biases: [channels, images, 4d]."""

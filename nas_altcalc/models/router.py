@@ -5,10 +5,12 @@ from fractions import Fraction
 from functools import cache, reduce
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nas_altcalc.models.lstm import LSTMState
-from nas_altcalc.space.rules import Layer, Layout, Row, State
+from nas_altcalc.space.learned import rule_name, rule_text
+from nas_altcalc.space.rules import Row, is_learned
+from nas_altcalc.space.sources import Layer, Layout
 from nas_altcalc.space.wiring import STATE_KINDS, StateKind
 
 States = Mapping[Layer, LSTMState]
@@ -54,14 +56,43 @@ def _as_tensor(matrix: tuple[tuple[float, ...], ...], dtype: torch.dtype, device
 class Router:
     """One layer's rows of one routing matrix, as a mix of each layer that they read."""
 
-    def __init__(self, rows: Sequence[Row], kind: StateKind, layout: Layout) -> None:
+    def __init__(self, rows: Sequence[Row], layer: Layer, kind: StateKind, layout: Layout) -> None:
         self._kind = STATE_KINDS.index(kind)
         self._blocks: list[tuple[Layer, bool, Mix]] = []
-        for layer, current in sorted({(state.layer, state.current) for row in rows for state, _ in row}):
-            columns = [State(layer, channel, current) for channel in range(layout.width(layer))]
-            block = [[dict(row).get(state, Fraction(0)) for state in columns] for row in rows]
-            self._blocks.append((layer, current, Mix(block)))
+        read = {(state.layer, state.current) for row in rows for state, _ in row}
+        for source, current in sorted(read) or [(layer, False)]:  # rows that read nothing give zeros
+            block = [[dict(row).get(state) or Fraction(0) for state in layout.states(source, current)] for row in rows]
+            self._blocks.append((source, current, Mix(block)))
 
     def __call__(self, previous: States, current: States, total: Total) -> Tensor:
         terms = [mix((current if now else previous)[layer][self._kind], total) for layer, now, mix in self._blocks]
         return reduce(torch.add, terms)
+
+
+class LearnedRouter(nn.Module):
+    """The same where some rows are learned: each is a softmax over all that it may read, uniform at the start."""
+
+    def __init__(self, rows: Sequence[Row], layer: Layer, kind: StateKind, layout: Layout) -> None:
+        super().__init__()
+        self._kind = STATE_KINDS.index(kind)
+        self._columns = layout.readable(layer)
+        self._sources = list(dict.fromkeys((state.layer, state.current) for state in self._columns))
+        learned = [channel for channel, row in enumerate(rows) if is_learned(row)]
+        self._names = [rule_name(layer, channel, kind) for channel in learned]
+        self._fixed = tuple(tuple(float(dict(row).get(state) or 0) for state in self._columns) for row in rows)
+        self._places = tuple(tuple(float(channel == k) for k in learned) for channel in range(len(rows)))
+        self.logits = nn.Parameter(torch.zeros(len(learned), len(self._columns)))
+
+    def forward(self, previous: States, current: States, total: Total) -> Tensor:
+        states = torch.cat([(current if now else previous)[layer][self._kind] for layer, now in self._sources])
+        fixed, places = (_as_tensor(matrix, states.dtype, states.device) for matrix in (self._fixed, self._places))
+        return mix_channels(torch.addmm(fixed, places, self.logits.softmax(1)), states)
+
+    def rules(self) -> dict[str, str]:
+        """What each learned row has become, as a named rule."""
+        weights = self.logits.softmax(1).tolist()
+        return {name: rule_text(self._columns, row) for name, row in zip(self._names, weights, strict=True)}
+
+
+def router(rows: Sequence[Row], layer: Layer, kind: StateKind, layout: Layout) -> Router | LearnedRouter:
+    return (LearnedRouter if any(map(is_learned, rows)) else Router)(rows, layer, kind, layout)

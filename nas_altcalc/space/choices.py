@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 MAX_OPTIONS = 256
@@ -36,7 +37,7 @@ class Range:
     def steps(self) -> int:
         return int((_exact(self.high) - _exact(self.low)) / _exact(self.step))
 
-    @property
+    @cached_property
     def values(self) -> Sequence[Any] | None:
         return None if self.step is None else [self._after(steps) for steps in range(self.steps + 1)]
 

@@ -1,10 +1,11 @@
 """A wiring drawn as SVG, with hidden and cell states apart."""
 
+from fractions import Fraction
 from html import escape
 
 from nas_altcalc.space.equations import lstm_name, routing_summary
-from nas_altcalc.space.rules import Layer, State
 from nas_altcalc.space.settings import Config
+from nas_altcalc.space.sources import Layer, State
 from nas_altcalc.space.wiring import STATE_KINDS, StateKind, Wiring, wiring_of
 
 _COLOURS: dict[StateKind, str] = {"hidden": "#1f6feb", "cell": "#c4500a"}
@@ -22,7 +23,9 @@ def wiring_svg(config: Config) -> str:
         f'<g class="{kind}" transform="translate({index * _PANEL_WIDTH})">{"".join(_panel(wiring, kind))}</g>'
         for index, kind in enumerate(STATE_KINDS)
     )
-    legend = "An arrow gives an LSTM its start state, at weight 1 unless marked. G marks a gate."
+    legend = (
+        "An arrow gives an LSTM its start state, at weight 1 unless marked; dashed ones are learned. G marks a gate."
+    )
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" role="img" '
         f'font-family="sans-serif" font-size="13" fill="#1f2328"><title>{title}</title>'
@@ -53,12 +56,11 @@ def _panel(wiring: Wiring, kind: StateKind) -> list[str]:
             )
     for lstm, row in zip(frame.lstms, getattr(wiring, kind), strict=True):
         for state, weight in row:
-            label = "" if weight == 1 else f"{float(weight):.2g}"
-            parts.append(_arrow(state, middle(state.layer, state.channel), middle(*lstm), label, colour))
+            parts.append(_arrow(state, middle(state.layer, state.channel), middle(*lstm), weight, colour))
     return parts
 
 
-def _arrow(source: State, start: float, end: float, label: str, colour: str) -> str:
+def _arrow(source: State, start: float, end: float, weight: Fraction | None, colour: str) -> str:
     """Across from the previous step, or round the right-hand side within this one."""
     tail = _COLUMNS[source.current] + _BOX_WIDTH
     if source.current:
@@ -68,9 +70,11 @@ def _arrow(source: State, start: float, end: float, label: str, colour: str) -> 
     else:
         tip, back, bends = _COLUMNS[True], -7, (tail + 70, _COLUMNS[True] - 70)
         label_x, label_y = tail + 38, start + 0.22 * (end - start) - 3
+    label = "" if weight in (1, None) else f"{float(weight or 0):.2g}"
+    stroke = 'stroke-width="0.8" stroke-dasharray="3 3"' if weight is None else 'stroke-width="1.4"'
     text = f'<text x="{label_x:g}" y="{label_y:g}" font-size="10" stroke="white" stroke-width="3" paint-order="stroke">'
     return (
         f'<path class="edge" d="M{tail} {start}C{bends[0]:g} {start} {bends[1]:g} {end} {tip + back} {end}" '
-        f'fill="none" stroke="{colour}" stroke-width="1.4"/><path d="M{tip} {end}l{back} -4v8z" fill="{colour}"/>'
+        f'fill="none" stroke="{colour}" {stroke}/><path d="M{tip} {end}l{back} -4v8z" fill="{colour}"/>'
         + (f"{text}{label}</text>" if label else "")
     )

@@ -8,20 +8,26 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from nas_altcalc.errors import InputError
 from nas_altcalc.space.choices import Point
-from nas_altcalc.space.rules import LAYERS, Impossible, Layer, Layout, Row, compile_rule
-from nas_altcalc.space.settings import SIZES, Config
-from nas_altcalc.space.space import Space
+from nas_altcalc.space.rules import Impossible, Row
+from nas_altcalc.space.settings import SIZES, Config, Routing
+from nas_altcalc.space.sources import LAYERS, Layer, Layout
+from nas_altcalc.space.space import TOO_FAST, TOO_LARGE, Space
 from nas_altcalc.space.wiring import (
     STATE_KINDS,
     Frame,
     StateKind,
     candidate_key,
-    count_parameters,
     frame_of,
+    layer_parameters,
+    layer_rows,
     layout_of,
     output_rates,
     wiring_of,
@@ -35,12 +41,15 @@ _FRAME_KEYS = (
     "routing.gates",
 )
 _SIZE_KEYS = tuple(f"architecture.{size}" for size in SIZES)
-_OTHER_MODEL_KEYS = (*_SIZE_KEYS, "routing.cell_clamp")
+# Constraints are checked model by model. Past these amounts of work the count ignores them, and says so.
+_MAX_CELL_ROWS = 100_000
+_MAX_SIZES = 20_000_000
 
 
 class Count(NamedTuple):
     combinations: int | None  # None with a real-valued range
     models: int
+    exact: bool  # False if `models` is an upper bound
     left_out: tuple[str, ...]  # why some combinations cannot exist
     parameters: tuple[int, int] | None = None  # the smallest and largest model, where the data's sizes are known
 
@@ -52,6 +61,9 @@ class _Slot:
     layer: Layer
     kinds: tuple[StateKind, ...]
     fillings: dict[tuple[tuple[Row, ...], ...], Point]
+
+    def shared_with(self, other: "_Slot") -> "_Slot":
+        return replace(self, fillings={rows: point for rows, point in self.fillings.items() if rows in other.fillings})
 
 
 class _Family(NamedTuple):
@@ -65,11 +77,12 @@ class Distinct:
     def __init__(self, space: Space) -> None:
         self.space = space
         self._left_out: dict[str, None] = {}
+        self._known_routings: dict[str, list[tuple[Point, Routing]]] = {}
         # A frame has two families where its merge is read by the rules alone, and otherwise one.
         self._families: dict[Frame, dict[Layout, _Family]] = defaultdict(dict)
         slots: dict[Layout, list[_Slot]] = {}
         for point in _product(self._values(_FRAME_KEYS)):
-            config = space.config(point)
+            config = space.written(point)
             layout = layout_of(config)
             if layout not in slots:
                 slots[layout] = list(self._slots(layout))
@@ -77,23 +90,39 @@ class Distinct:
                 self._families[frame_of(config)].setdefault(layout, _Family(point, slots[layout]))
 
     def count(self) -> Count:
-        wirings = 0
-        for families in self._families.values():
-            wirings += sum(math.prod(len(slot.fillings) for slot in f.slots) for f in families.values())
+        """Raises `InputError` if no model is left."""
+        frames = [
+            (frame, [family.slots for family in families.values()], self._sizes_within_limit(frame))
+            for frame, families in self._families.items()
+        ]
+        work = sum(
+            len(frame.lstms) * math.prod(len(slot.fillings) for slot in slots if "cell" in slot.kinds)
+            for frame, families, _ in frames
+            for slots in families
+        )
+        limits = self.space.search.constraints
+        growth = limits.max_cell_growth if work <= _MAX_CELL_ROWS else None
+        models = 0
+        for frame, families, sizes in frames:
+            wirings = sum(self._wirings(frame, slots, growth) for slots in families)
             if len(families) == 2:
-                pairs = zip(*(family.slots for family in families.values()), strict=True)
-                wirings -= math.prod(len(a.fillings.keys() & b.fillings.keys()) for a, b in pairs)
-        models = wirings * math.prod(map(len, self._values(_OTHER_MODEL_KEYS).values()))
-        values = [choice.values for choice in self.space.choices.values()]
-        combinations = None if None in values else math.prod(len(each) for each in values if each)
-        return Count(combinations, models, tuple(self._left_out))
+                wirings -= self._wirings(frame, [a.shared_with(b) for a, b in zip(*families, strict=True)], growth)
+            models += wirings * sizes
+        models *= self._number(["routing.cell_clamp"])
+        if not models:
+            raise InputError(f"no model can be built: {'; '.join(self._left_out)}.")
+        endless = any(choice.values is None for choice in self.space.choices.values())
+        exact = growth == limits.max_cell_growth and (not limits.max_parameters or self._can_weigh)
+        return Count(None if endless else self._number(list(self.space.choices)), models, exact, tuple(self._left_out))
 
-    def parameter_range(self, vocab_size: int, feature_size: int) -> tuple[int, int]:
-        """The sizes of the smallest and the largest model."""
-        sizes = self._values(_SIZE_KEYS)
+    def parameter_range(self) -> tuple[int, int]:
+        """The sizes of the smallest and the largest model, constraints aside."""
+        assert self.space.data_sizes
         counts = [
-            count_parameters(self.space.config(family.point | extreme), vocab_size, feature_size)
-            for extreme in ({key: pick(values) for key, values in sizes.items()} for pick in (min, max))
+            layer_parameters(self.space.matched(self.space.written(family.point | extreme)), *self.space.data_sizes)
+            for extreme in (
+                {key: pick(values) for key, values in self._values(_SIZE_KEYS).items()} for pick in (min, max)
+            )
             for families in self._families.values()
             for family in families.values()
         ]
@@ -131,6 +160,34 @@ class Distinct:
                     continue
         return None
 
+    def _wirings(self, frame: Frame, slots: list[_Slot], max_growth: float | None) -> int:
+        if max_growth is None:
+            return math.prod(len(slot.fillings) for slot in slots)
+        # A filling ends with its cell rows, and the slots stand in the order of the matrix's rows.
+        cells = [[filling[-1] for filling in slot.fillings] for slot in slots if "cell" in slot.kinds]
+        allowed = [frame.cell_bound(sum(rows, ())).factor() <= max_growth for rows in itertools.product(*cells)]
+        if not all(allowed):
+            self._left_out[TOO_FAST] = None
+        return sum(allowed) * math.prod(len(slot.fillings) for slot in slots if "cell" not in slot.kinds)
+
+    @cached_property
+    def _can_weigh(self) -> bool:
+        return bool(self.space.data_sizes) and self._number(_SIZE_KEYS) * len(self._families) <= _MAX_SIZES
+
+    def _sizes_within_limit(self, frame: Frame) -> int:
+        limit = self.space.search.constraints.max_parameters
+        if not (limit and self._can_weigh and self.space.data_sizes):
+            return self._number(_SIZE_KEYS)
+        fixed, chosen = self.space.settings.architecture, self._values(_SIZE_KEYS)
+        d, e, a = np.ix_(*(chosen.get(f"architecture.{size}", [getattr(fixed, size)]) for size in SIZES))
+        allowed = frame.parameters(d, e, a, *self.space.data_sizes) <= limit
+        if not allowed.all():
+            self._left_out[TOO_LARGE] = None
+        return int(allowed.sum())
+
+    def _number(self, keys: Sequence[str]) -> int:
+        return math.prod(map(len, self._values(keys).values()))
+
     def _whole(self, *parts: Point) -> Point:
         chosen = {key: value for part in parts for key, value in part.items()}
         return {key: chosen.get(key, c.typical) for key, c in self.space.choices.items()}
@@ -145,21 +202,26 @@ class Distinct:
             apart = {f"{tied}.{kind}": (kind,) for kind in STATE_KINDS}
             for key, kinds in ({tied: STATE_KINDS} if tied in self.space.choices else apart).items():
                 slot = _Slot(layer, kinds, {})
-                for point in _product(self._values([key])):
-                    rules = getattr(self.space.config(point).routing, layer)
+                for point, routing in self._routings(key):
                     try:
-                        filling = tuple(compile_rule(getattr(rules, kind), layer, layout) for kind in kinds)
+                        filling = tuple(layer_rows(routing, layer, kind, layout) for kind in kinds)
                     except Impossible as reason:
                         self._left_out[str(reason)] = None
                     else:
                         slot.fillings.setdefault(filling, point)
                 yield slot
 
+    def _routings(self, key: str) -> list[tuple[Point, Routing]]:
+        if key not in self._known_routings:
+            points = _product(self._values([key]))
+            self._known_routings[key] = [(point, self.space.written(point).routing) for point in points]
+        return self._known_routings[key]
+
     def _can_train(self, point: Point) -> bool:
         possible = False
         for rates in _product(self._values(["training.output_dropout"])):
             try:
-                output_rates(self.space.config(point | rates))
+                output_rates(self.space.written(point | rates))
                 possible = True
             except Impossible as reason:
                 self._left_out[str(reason)] = None

@@ -2,8 +2,9 @@
 
 from fractions import Fraction
 
-from nas_altcalc.space.rules import Layer, Row
+from nas_altcalc.space.rules import Row, is_learned
 from nas_altcalc.space.settings import Config, JointRules, Routing
+from nas_altcalc.space.sources import Layer
 from nas_altcalc.space.wiring import Frame, frame_of, output_rates, wiring_of
 
 
@@ -14,7 +15,9 @@ def lstm_name(layer: Layer, channel: int) -> str:
 def row_text(row: Row, letter: str) -> str:
     """A start state such as `(hA1' + hA2')/2`, where a prime marks the previous step."""
     names = [letter + lstm_name(state.layer, state.channel) + ("" if state.current else "'") for state, _ in row]
-    return _weighted_sum(names, [weight for _, weight in row])
+    if is_learned(row):
+        return f"learned({', '.join(names)})"
+    return _weighted_sum(names, [weight for _, weight in row if weight is not None])
 
 
 def equations(config: Config) -> list[str]:
@@ -55,7 +58,7 @@ def _entering(cell: str, frame: Frame, layer: Layer, channel: int) -> str:
     if terms := frame.gate_terms(layer, channel):
         gate = "GJ" if layer == "joint" else f"G{channel + 1}"
         scale = f"/{terms}" if frame.gates == "scaled" and terms > 1 else ""
-        cell = f"{gate}{scale} ⊙ " + (f"({cell})" if " " in cell and not cell.startswith("(") else cell)
+        cell = f"{gate}{scale} ⊙ " + (f"({cell})" if " " in cell and not cell.startswith(("(", "learned")) else cell)
     return cell if frame.cell_clamp is None else f"clip({cell})"
 
 
@@ -73,7 +76,8 @@ def routing_summary(config: Config) -> str:
     for layer in frame.layers:
         rules = getattr(routing, layer)
         if layer != "joint" or rules != JointRules():
-            parts.append(f"{layer[0].upper()}:{'/'.join(dict.fromkeys([rules.hidden, rules.cell]))}")
+            names = [rule if isinstance(rule, str) else ",".join(rule.channels) for rule in (rules.hidden, rules.cell)]
+            parts.append(f"{layer[0].upper()}:{'/'.join(dict.fromkeys(names))}")
     parts += [routing.merge] * (frame.channels > 1)
     parts += [frame.gates.replace("none", "ungated")] * (config.architecture.outputs > 1)
     parts += ["no-feedback"] * (not frame.feedback)

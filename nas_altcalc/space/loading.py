@@ -39,7 +39,7 @@ def load_config(source: ConfigSource, overrides: Overrides = None, need_data: bo
             "a training config takes one value here, not a choice. `export` makes a config from a search.",
         )
     document.raise_mistakes()
-    return space.config({})
+    return space.written({})
 
 
 def config_yaml(config: Config) -> str:
@@ -82,9 +82,17 @@ def _space(document: Document, need_data: bool) -> Space:
     if need_data and not document.tree.get("data"):
         document.complain(("data",), "this key is missing. Name a file made by `prepare`, or write `data: demo`.")
     space = Space(*split_choices(document))
-    count = Distinct(space).count()
-    if not count.models:
-        raise InputError(f"{document.name}: no model can be built: {'; '.join(count.left_out)}.")
+    if space.search.match_parameters:
+        key = ("search", "match_parameters")
+        if "architecture.hidden_size" in space.choices:
+            document.complain(key, "this sets the hidden size, so `architecture.hidden_size` cannot be a choice.")
+        if space.search.constraints.max_parameters:
+            document.complain(key, "this already fixes every model's size. Remove `max_parameters`.")
+        document.raise_mistakes()
+    try:
+        Distinct(space).count()
+    except InputError as error:
+        raise InputError(f"{document.name}: {error}") from None
     return space
 
 

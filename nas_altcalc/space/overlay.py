@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from nas_altcalc.space.rules import LAYERS
 from nas_altcalc.space.settings import is_off
+from nas_altcalc.space.sources import LAYERS
 from nas_altcalc.space.wiring import STATE_KINDS
 
 _CLIPS = {"clip_norm": "clip_value", "clip_value": "clip_norm"}
@@ -13,9 +13,9 @@ def overlay(base: Any, top: Any, key: tuple[str, ...] = ()) -> Any:
     """`top` wins, key by key at every depth. Neither tree is changed."""
     if not isinstance(top, dict):
         return base if top is None and isinstance(base, dict) and len(key) == 1 else top
-    if base is not None and is_per_state(top) and not is_per_state(base):
+    if key[-1:] in [(layer,) for layer in LAYERS] and base is not None and is_per_state(top) and not is_per_state(base):
         base = dict.fromkeys(STATE_KINDS, base)
-    if not isinstance(base, dict):
+    if not isinstance(base, dict) or (key[:1] == ("routing",) and "channels" in top):
         base = {}
     if key[-1:] == ("training",):
         # Naming one kind of clipping switches the other off, unless that is named too.
@@ -29,7 +29,7 @@ def with_value(tree: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
     if not rest:
         return tree | {name: value}
     branch = tree.get(name)
-    if name in LAYERS and branch is not None and not is_per_state(branch):
+    if name in LAYERS and rest in STATE_KINDS and branch is not None and not is_per_state(branch):
         branch = dict.fromkeys(STATE_KINDS, branch)
     return tree | {name: with_value(branch if isinstance(branch, dict) else {}, rest, value)}
 

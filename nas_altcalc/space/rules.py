@@ -1,102 +1,76 @@
 """Routing rules. A rule is a weighted sum of states, and compiles to one matrix row for each LSTM."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Mapping
 from fractions import Fraction
-from typing import Literal, NamedTuple
+from functools import lru_cache
+from typing import NamedTuple
 
-Layer = Literal["attention", "language", "joint"]
-Merge = Literal["sum", "mean"]
-LAYERS: tuple[Layer, ...] = ("attention", "language", "joint")  # in the order in which a step runs them
+from nas_altcalc.errors import suggest
+from nas_altcalc.space.expressions import parse_rule
+from nas_altcalc.space.sources import LAYERS, Layer, Layout, Reader, State, Sum, read_source
+
+LEARNED = "learned"
+
+# The non-zero coefficients, sorted by column. In a learned row, training decides them all, and each is None.
+Row = tuple[tuple[State, Fraction | None], ...]
 
 
 class Impossible(ValueError):
-    """These settings cannot exist together. A space leaves such a combination out."""
+    """These settings cannot exist together, or break a constraint. A space leaves such a combination out."""
 
 
-class State(NamedTuple):
-    """The hidden or cell state of one LSTM: a column of a routing matrix."""
-
-    layer: Layer
-    channel: int  # from 0; the joint LSTM is channel 0 of its layer
-    current: bool  # from this step rather than the previous one
-
-
-Row = tuple[tuple[State, Fraction], ...]  # the non-zero coefficients, sorted by column
-
-
-class Layout(NamedTuple):
-    """What a rule needs to know about the architecture."""
-
-    channels: int
-    joint: bool
-    merge: Merge
-
-    def width(self, layer: Layer) -> int:
-        return int(self.joint) if layer == "joint" else self.channels
-
-    def merged(self, layer: Layer, current: bool) -> dict[State, Fraction]:
-        weight = Fraction(1, self.width(layer) if self.merge == "mean" else 1)
-        return {State(layer, channel, current): weight for channel in range(self.width(layer))}
-
-
-class Reader(NamedTuple):
-    """The LSTM whose start state is being worked out."""
-
-    layer: Layer
-    channel: int
-    layout: Layout
-
-    def previous(self, channel: int) -> dict[State, Fraction]:
-        return {State(self.layer, channel % self.layout.width(self.layer), False): Fraction(1)}
-
-    def own(self, layer: Layer, current: bool) -> dict[State, Fraction]:
-        """This channel's LSTM in `layer`. The joint LSTM belongs to all channels, so it reads their merge."""
-        if self.layer == "joint":
-            return self.layout.merged(layer, current)
-        return {State(layer, self.channel, current): Fraction(1)}
-
-
-SOURCES: dict[str, Callable[[Reader], dict[State, Fraction]]] = {
-    "self": lambda lstm: lstm.previous(lstm.channel),
-    "neighbour": lambda lstm: lstm.previous(lstm.channel - 1),
-    "layer": lambda lstm: lstm.layout.merged(lstm.layer, current=False),
-    "joint": lambda _: {State("joint", 0, False): Fraction(1)},
-    "attention": lambda lstm: lstm.own("attention", current=True),
-    "language": lambda lstm: lstm.own("language", current=True),
-}
-
-
-class Rule(NamedTuple):
-    terms: tuple[tuple[str, Fraction], ...]  # each source with its weight
+class BuiltIn(NamedTuple):
+    expression: str
     layers: tuple[Layer, ...]  # those that take the rule
 
 
-def _reads(source: str, *layers: Layer) -> Rule:
-    return Rule(((source, Fraction(1)),), layers)
-
-
-RULES: dict[str, Rule] = {
-    "per_channel": _reads("self", *LAYERS),
-    "merged": _reads("layer", "attention", "language"),
-    "circular": _reads("joint", "attention", "language"),
-    "ring": _reads("neighbour", "attention", "language"),
-    "from_attention": _reads("attention", "language"),
-    "from_language": _reads("language", "joint"),
+RULES: dict[str, BuiltIn] = {
+    "per_channel": BuiltIn("self", LAYERS),
+    "merged": BuiltIn("layer", ("attention", "language")),
+    "circular": BuiltIn("joint", ("attention", "language")),
+    "ring": BuiltIn("neighbour", ("attention", "language")),
+    "from_attention": BuiltIn("attention", ("language",)),
+    "from_language": BuiltIn("language", ("joint",)),
 }
 
 
-def compile_rule(name: str, layer: Layer, layout: Layout) -> tuple[Row, ...]:
-    """One row for each LSTM of `layer`."""
-    return tuple(_row(name, Reader(layer, channel, layout)) for channel in range(layout.width(layer)))
+def is_learned(row: Row) -> bool:
+    return bool(row) and row[0][1] is None
 
 
-def _row(name: str, lstm: Reader) -> Row:
-    coefficients: dict[State, Fraction] = defaultdict(Fraction)
-    for source, weight in RULES[name].terms:
-        for state, share in SOURCES[source](lstm).items():
-            coefficients[state] += weight * share
-    row = tuple(sorted((state, weight) for state, weight in coefficients.items() if weight))
-    if not lstm.layout.joint and any(state.layer == "joint" for state, _ in row):
-        raise Impossible(f"`{name}` reads the joint LSTM, so it needs `architecture.joint_lstm: true`")
+def check_rule(name: str, layer: Layer, own_rules: Mapping[str, str]) -> None:
+    """Raises ValueError if `layer` can never take the rule, whatever the architecture."""
+    taken = [*(name for name, rule in RULES.items() if layer in rule.layers), LEARNED, *own_rules]
+    if name in RULES and name not in taken:
+        raise ValueError(f"the {layer} layer does not take `{name}`. Choose from: {', '.join(taken)}.")
+    if name not in taken:
+        raise ValueError(f"`{name}` is not a rule. {suggest(name, taken)}")
+    for source, _ in parse_rule(own_rules[name]) if name in own_rules else ():
+        for state in read_source(source, Reader(layer, 0, Layout(1, True, "sum"))):
+            if state.current and LAYERS.index(state.layer) >= LAYERS.index(layer):
+                raise ValueError(
+                    f"`{name}` reads `{source}`, a state of this step that does not exist yet when the {layer} "
+                    f"layer starts. Read `previous_{source}` instead."
+                )
+
+
+def compile_rule(name: str, lstm: Reader, own_rules: Mapping[str, str]) -> Row:
+    if name == LEARNED:
+        return tuple((state, None) for state in sorted(lstm.layout.readable(lstm.layer)))
+    row = _row(RULES[name].expression if name in RULES else own_rules[name], lstm)
+    for state, _ in row:
+        if state.channel >= lstm.layout.width(state.layer):
+            if state.layer == "joint":
+                raise Impossible(f"`{name}` reads the joint LSTM, so it needs `architecture.joint_lstm: true`")
+            raise Impossible(f"`{name}` reads channel {state.channel + 1}, so it needs that many channels")
     return row
+
+
+@lru_cache(maxsize=4096)
+def _row(expression: str, lstm: Reader) -> Row:
+    coefficients: Sum = defaultdict(Fraction)
+    for source, weight in parse_rule(expression):
+        for state, share in read_source(source, lstm).items():
+            coefficients[state] += weight * share
+    return tuple(sorted((state, weight) for state, weight in coefficients.items() if weight))

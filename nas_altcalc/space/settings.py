@@ -1,8 +1,10 @@
 """The typed settings: every key, its default and its limits."""
 
-from typing import Annotated, Any, Literal
+import re
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -15,10 +17,11 @@ from pydantic import (
     model_validator,
 )
 
-from nas_altcalc.errors import suggest
 from nas_altcalc.space.document import plain_word
+from nas_altcalc.space.expressions import parse_rule
 from nas_altcalc.space.presets import PresetName
-from nas_altcalc.space.rules import RULES, Merge
+from nas_altcalc.space.rules import LEARNED, RULES, Impossible, check_rule
+from nas_altcalc.space.sources import Layer, Merge
 
 FORMAT_VERSION = 1
 MAX_CHANNELS = 16
@@ -28,6 +31,10 @@ SIZES = ("hidden_size", "embedding_size", "attention_size")
 
 def is_off(value: Any) -> bool:
     return value is None or value is False or (isinstance(value, str) and value.lower() in {"off", "no", "none"})
+
+
+def _is_on(value: Any) -> bool:
+    return value is True or (isinstance(value, str) and value.lower() in {"on", "yes"})
 
 
 def _number(value: Any) -> Any:
@@ -49,6 +56,7 @@ Word = BeforeValidator(_word)
 WordOrNone = BeforeValidator(lambda value: "none" if is_off(value) else _word(value))
 OrOff = BeforeValidator(lambda value: None if is_off(value) else value)
 Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_number)]
+Parameters = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_number)]
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE), BeforeValidator(_number)]
 Seed = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_number)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
@@ -77,16 +85,33 @@ class Architecture(Section):
         return self.channels + self.joint_lstm
 
 
-class LayerRules(Section):
-    """A layer's rule for each of its two states. A bare name stands for both."""
+class ChannelRules(Section):
+    channels: tuple[RuleName, ...] = Field(min_length=1, max_length=MAX_CHANNELS)
 
-    hidden: RuleName = "per_channel"
-    cell: RuleName = "per_channel"
+
+Rule = Annotated[Annotated[RuleName, Tag("<scalar>")] | Annotated[ChannelRules, Tag("<mapping>")], Discriminator(_form)]
+
+
+class LayerRules(Section):
+    """A layer's rule for each of its two states. One rule alone stands for both."""
+
+    hidden: Rule = "per_channel"
+    cell: Rule = "per_channel"
+
+    def names(self, kind: str, channels: int) -> tuple[str, ...]:
+        """The rule of each channel for the hidden or the cell state."""
+        rule = getattr(self, kind)
+        if isinstance(rule, str):
+            return (rule,) * channels
+        if len(rule.channels) != channels:
+            raise Impossible(f"a list of {len(rule.channels)} rules under `channels` needs exactly that many channels")
+        return rule.channels
 
     @model_validator(mode="before")
     @classmethod
     def _one_for_both(cls, value: Any) -> Any:
-        return {"hidden": value, "cell": value} if isinstance(value, str) else value
+        one_rule = isinstance(value, str) or (isinstance(value, dict) and "channels" in value)
+        return {"hidden": value, "cell": value} if one_rule else value
 
     @model_serializer(mode="wrap")
     def _shortest(self, serialize: Any) -> Any:
@@ -95,13 +120,27 @@ class LayerRules(Section):
 
 
 class JointRules(LayerRules):
-    hidden: RuleName = "from_language"
-    cell: RuleName = "from_language"
+    hidden: Rule = "from_language"
+    cell: Rule = "from_language"
+
+
+def _own_rule_name(name: str) -> str:
+    if name in (*RULES, LEARNED):
+        raise ValueError(f"`{name}` is a built-in rule. Choose another name.")
+    if not re.fullmatch(r"\w{1,60}", name):
+        raise ValueError("a rule's name has up to 60 letters, digits and underscores. Rename it.")
+    return name
+
+
+def _expression(text: str) -> str:
+    parse_rule(text)
+    return text
 
 
 class Routing(Section):
     """Which state each LSTM starts a step from."""
 
+    rules: dict[Annotated[str, AfterValidator(_own_rule_name)], Annotated[str, AfterValidator(_expression)]] = {}
     attention: LayerRules = LayerRules()
     language: LayerRules = LayerRules()
     joint: JointRules = JointRules()
@@ -112,14 +151,12 @@ class Routing(Section):
     @field_validator("attention", "language", "joint")
     @classmethod
     def _layer_takes_rules(cls, rules: LayerRules, info: ValidationInfo) -> LayerRules:
-        taken = [name for name, rule in RULES.items() if info.field_name in rule.layers]
-        for name in (rules.hidden, rules.cell):
-            if name not in RULES:
-                raise ValueError(f"`{name}` is not a rule. {suggest(name, taken)}")
-            if name not in taken:
-                raise ValueError(
-                    f"the {info.field_name} layer does not take `{name}`. Choose from: {', '.join(taken)}."
-                )
+        layer = cast(Layer, info.field_name)
+        for rule in (rules.hidden, rules.cell):
+            if layer == "joint" and not isinstance(rule, str):
+                raise ValueError("the joint LSTM has no channels. Name one rule.")
+            for name in [rule] if isinstance(rule, str) else rule.channels:
+                check_rule(name, layer, info.data.get("rules", {}))
         return rules
 
 
@@ -136,7 +173,7 @@ class SamplingRamp(Section):
 
 
 def _sampling_switch(value: Any) -> Any:
-    if value is True or (isinstance(value, str) and value.lower() in {"on", "yes"}):
+    if _is_on(value):
         return {}
     return 0.0 if is_off(value) else value
 
@@ -180,18 +217,44 @@ class Config(Section):
     training: Training = Training()
 
 
-def _preset_list(value: Any) -> Any:
+def _distinct_words(value: Any) -> Any:
     names = [] if is_off(value) else value if isinstance(value, list | tuple) else [value]
     return [name for index, name in enumerate(map(_word, names)) if name not in map(_word, names[:index])]
+
+
+class Constraints(Section):
+    max_parameters: Annotated[Parameters | None, OrOff] = None
+    max_cell_growth: Annotated[Positive | None, OrOff] = None
+
+
+def _size_to_match(value: Any) -> Any:
+    if _is_on(value):
+        return "up_down"
+    return None if is_off(value) else _word(value)
+
+
+def _name_or_number(value: Any) -> str:
+    return "<name>" if isinstance(value, str) and not value[:1].isdigit() else "<scalar>"
+
+
+SizeToMatch = Annotated[
+    Annotated[Parameters, Tag("<scalar>")] | Annotated[PresetName, Tag("<name>")], Discriminator(_name_or_number)
+]
+Objective = Literal["cider", "parameters", "decoding_time"]
 
 
 class Search(Section):
     trials: Count = 20
     sampler: Annotated[Literal["tpe", "random", "grid"], Word] = "tpe"
     pruner: Annotated[Literal["asha", "none"], WordOrNone] = "asha"
-    baselines: Annotated[tuple[PresetName, ...], BeforeValidator(_preset_list)] = ("up_down",)
+    baselines: Annotated[tuple[PresetName, ...], BeforeValidator(_distinct_words)] = ("up_down",)
     seeds: Annotated[Count, Field(le=100)] = 1
     seed: Seed = 0
+    objectives: Annotated[
+        tuple[Objective, ...], BeforeValidator(lambda value: _distinct_words(["cider", *_distinct_words(value)]))
+    ] = ("cider",)
+    constraints: Constraints = Constraints()
+    match_parameters: Annotated[SizeToMatch | None, BeforeValidator(_size_to_match)] = None
     storage: str | None = Field(None, repr=False)  # a database URL, which may hold a password
 
 

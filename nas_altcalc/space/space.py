@@ -1,20 +1,27 @@
 """A search space: fixed settings, and the choices that a search makes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from nas_altcalc.space.choices import Choice, Point
 from nas_altcalc.space.overlay import overlay, with_value
 from nas_altcalc.space.presets import PRESETS
+from nas_altcalc.space.rules import Impossible
 from nas_altcalc.space.settings import SIZES, Config, OutputRates, Resources, Search, SpaceSettings
+from nas_altcalc.space.sizing import resized
+from nas_altcalc.space.wiring import layer_parameters, wiring_of
+
+TOO_FAST = "cells can grow faster than `search.constraints.max_cell_growth` allows"
+TOO_LARGE = "the model is larger than `search.constraints.max_parameters` allows"
 
 
 @dataclass(frozen=True)
 class Space:
     settings: SpaceSettings  # with each choice at its typical value
     choices: Mapping[str, Choice]  # by dotted key, such as `routing.language.hidden`
+    data_sizes: tuple[int, int] | None = None  # of the vocabulary and of a feature
 
     @property
     def search(self) -> Search:
@@ -35,15 +42,35 @@ class Space:
     def _typical(self) -> dict[str, Any]:
         return self.settings.model_dump(mode="json", include=set(Config.model_fields))
 
-    def config(self, point: Point) -> Config:
-        """The training config at `point`. A choice that it leaves out takes its typical value."""
+    def on_data(self, vocab_size: int, feature_size: int) -> "Space":
+        """The space once its data is known, on which parameter counts depend."""
+        return replace(self, data_sizes=(vocab_size, feature_size))
+
+    def written(self, point: Point) -> Config:
+        """The settings at `point`, unchecked. A choice that it leaves out takes its typical value."""
         tree = self._typical
         for key, value in point.items():
             tree = with_value(tree, key, value)
         return Config.model_validate(tree)
 
+    def config(self, point: Point) -> Config:
+        """The training config at `point`. Raises `Impossible` if it breaks a constraint."""
+        config, limits = self.matched(self.written(point)), self.search.constraints
+        if limits.max_cell_growth and wiring_of(config).cell_growth() > limits.max_cell_growth:
+            raise Impossible(TOO_FAST)
+        if (
+            limits.max_parameters
+            and self.data_sizes
+            and layer_parameters(config, *self.data_sizes) > limits.max_parameters
+        ):
+            raise Impossible(TOO_LARGE)
+        return config
+
     def baseline(self, preset: str) -> Config:
-        """A preset's wiring, with this space's typical sizes and training settings."""
+        """A preset's wiring, with this space's typical sizes and training settings. No constraint binds it."""
+        return self.matched(self._preset(preset))
+
+    def _preset(self, preset: str) -> Config:
         sizes = {size: self._typical["architecture"][size] for size in SIZES}
         wiring = {section: PRESETS[preset][section] for section in ("architecture", "routing")}
         config = Config.model_validate(self._typical | overlay(wiring, {"architecture": sizes}))
@@ -51,6 +78,14 @@ class Space:
         if isinstance(rates, OutputRates) and len(rates.rates) != config.architecture.outputs:
             return Config.model_validate(with_value(config.model_dump(), "training.output_dropout", "paper"))
         return config
+
+    def matched(self, config: Config) -> Config:
+        """`config` at the hidden size that `search.match_parameters` asks for."""
+        size = self.search.match_parameters
+        if size is None or self.data_sizes is None:
+            return config
+        parameters = size if isinstance(size, int) else layer_parameters(self._preset(size), *self.data_sizes)
+        return resized(config, parameters, *self.data_sizes, embedding=False)
 
     def resolved(self) -> dict[str, Any]:
         """The space with every default written out; `load_space` reads it back."""

@@ -10,10 +10,10 @@ from nas_altcalc.errors import suggest
 from nas_altcalc.space.choices import MAX_OPTIONS, MAX_STEPS, Choice, Options, Range
 from nas_altcalc.space.document import Document, Key, dotted
 from nas_altcalc.space.overlay import with_value
-from nas_altcalc.space.settings import Positive, Section, SpaceSettings
+from nas_altcalc.space.settings import Constraints, Positive, Routing, Section, SpaceSettings
 
 SEARCHED_SECTIONS = ("architecture", "routing", "training")
-_LITERAL_LISTS = {"rates"}  # under these keys a list is one value
+_LITERAL_LISTS = {"rates", "channels"}  # under these keys a list is one value
 _INVALID: Any = object()
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -33,9 +33,12 @@ def split_choices(document: Document) -> tuple[SpaceSettings, dict[str, Choice]]
     for section in SEARCHED_SECTIONS:
         if not isinstance(fixed.get(section), dict):
             continue
+        tree = dict(fixed.pop(section))
+        context = _own_rules(document, tree.pop("rules", None)) if section == "routing" else {}
+        fixed |= context
         # Each value is checked alone, so that a mistake is reported at its own line.
-        for key, written in _leaves(fixed.pop(section), (section,)):
-            if (choice := _choice(document, key, written)) is None:
+        for key, written in _leaves(tree, (section,)):
+            if (choice := _choice(document, key, written, context)) is None:
                 continue
             fixed = with_value(fixed, dotted(key), choice.typical)
             if isinstance(choice, Range) or len(choice.values) > 1:
@@ -44,6 +47,21 @@ def split_choices(document: Document) -> tuple[SpaceSettings, dict[str, Choice]]
     document.raise_mistakes()
     assert settings is not None
     return settings, choices
+
+
+def _own_rules(document: Document, written: Any) -> dict[str, Any]:
+    """The settings that hold the user's rules, beside which each use of a rule is checked."""
+    if not isinstance(written or {}, dict):
+        document.complain(("routing", "rules"), 'give each rule a name, as in `leaky: "0.5 * self + 0.5 * joint"`.')
+        return {}
+    rules = {}
+    for name, text in (written or {}).items():
+        # A faulty rule is reported once, here. Its uses are then checked against a stand-in.
+        for expression in (text, "self"):
+            if _validate(document, Routing, {"rules": {name: expression}}, ("routing",)):
+                rules[name] = expression
+                break
+    return {"routing": {"rules": rules}}
 
 
 def _is_range(value: Any) -> bool:
@@ -58,11 +76,11 @@ def _leaves(tree: dict[str, Any], key: Key) -> Iterator[tuple[Key, Any]]:
             yield (*key, name), value
 
 
-def _choice(document: Document, key: Key, written: Any) -> Choice | None:
+def _choice(document: Document, key: Key, written: Any, context: dict[str, Any]) -> Choice | None:
     if _is_range(written):
         return _range(document, key, written)
     if not isinstance(written, list):
-        value = _value(document, key, written)
+        value = _value(document, key, written, context)
         return None if value is _INVALID else Options((value,))
     if not 1 <= len(written) <= MAX_OPTIONS:
         document.complain(
@@ -72,7 +90,7 @@ def _choice(document: Document, key: Key, written: Any) -> Choice | None:
             else "the list of choices is empty. Give at least one value, or remove the key.",
         )
         return None
-    values = [_value(document, (*key, index), item) for index, item in enumerate(written)]
+    values = [_value(document, (*key, index), item, context) for index, item in enumerate(written)]
     if _INVALID in values:
         return None
     return Options(tuple(value for index, value in enumerate(values) if value not in values[:index]))
@@ -81,7 +99,7 @@ def _choice(document: Document, key: Key, written: Any) -> Choice | None:
 def _range(document: Document, key: Key, written: dict[str, Any]) -> Choice | None:
     if (bounds := _validate(document, _WrittenRange, written, key)) is None:
         return None
-    low, high = (_value(document, (*key, end), written[end], at=key) for end in ("low", "high"))
+    low, high = (_value(document, (*key, end), written[end], {}, at=key) for end in ("low", "high"))
     if _INVALID in (low, high):
         return None
     whole = isinstance(low, int)
@@ -107,11 +125,11 @@ def _range(document: Document, key: Key, written: dict[str, Any]) -> Choice | No
     return None
 
 
-def _value(document: Document, key: Key, written: Any, at: Key | None = None) -> Any:
+def _value(document: Document, key: Key, written: Any, context: dict[str, Any], at: Key | None = None) -> Any:
     """`written` in its normal form, as the value of the setting `at`, or else of `key` itself."""
     setting = dotted(at or key)
     try:
-        node = SpaceSettings.model_validate(with_value({}, setting, written)).model_dump(mode="json")
+        node = SpaceSettings.model_validate(with_value(context, setting, written)).model_dump(mode="json")
     except ValidationError as errors:
         for error in errors.errors():
             location = _location(error)
@@ -134,7 +152,7 @@ def _validate(document: Document, model: type[Model], tree: Any, key: Key = ()) 
 
 
 def _location(error: Any) -> Key:
-    return tuple(part for part in error["loc"] if part not in ("<scalar>", "<mapping>"))
+    return tuple(part for part in error["loc"] if part not in ("<scalar>", "<mapping>", "<name>", "[key]"))
 
 
 def _message(error: Any, model: type[BaseModel], location: Key) -> str:
@@ -150,7 +168,7 @@ def _message(error: Any, model: type[BaseModel], location: Key) -> str:
     if isinstance(found, list) or _is_range(found):
         if kind == "too_short":
             return "the list is empty. Give at least one value."
-        if location[:1] and location[0] in SEARCHED_SECTIONS:
+        if location[:1] and location[0] in (*SEARCHED_SECTIONS, "rules"):
             return "a choice cannot stand here. Write one value."
         return "write one value. Lists and ranges are choices only under architecture, routing and training."
     if kind == "literal_error":
@@ -169,6 +187,8 @@ def _unknown_key(model: type[BaseModel], location: Key) -> str:
         for section in (*SEARCHED_SECTIONS, "search", "resources"):
             if name in _model_at(model, (section,)).model_fields and location[0] != "final":
                 return f"unknown key here. Move it under `{section}`."
+        if name in Constraints.model_fields and "constraints" not in location:
+            return "unknown key here. Move it under `search.constraints`."
         known += ["preset"] if len(location) == 1 else []
     return f"unknown key. {suggest(name, known)}"
 

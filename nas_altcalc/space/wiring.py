@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
-from nas_altcalc.space.rules import LAYERS, Impossible, Layer, Layout, Merge, Row, State, compile_rule
-from nas_altcalc.space.settings import SIZES, Config, OutputRates
+from nas_altcalc.space.growth import CellBound
+from nas_altcalc.space.rules import Impossible, Row, compile_rule, is_learned
+from nas_altcalc.space.settings import SIZES, Config, OutputRates, Routing
+from nas_altcalc.space.sources import LAYERS, Layer, Layout, Merge, Reader
 
 StateKind = Literal["hidden", "cell"]
 STATE_KINDS: tuple[StateKind, ...] = ("hidden", "cell")
@@ -44,6 +44,31 @@ class Frame(NamedTuple):
             return 0
         return self.channels + 1 if layer == "joint" else channel + 1
 
+    def cell_bound(self, cell_rows: tuple[Row, ...]) -> CellBound:
+        largest_gates = [max(self.gate_terms(*lstm), 1) if self.gates == "cascaded" else 1 for lstm in self.lstms]
+        return CellBound(self.lstms, cell_rows, largest_gates)
+
+    def parameters(self, d: Any, e: Any, a: Any, vocab_size: int, feature_size: int) -> Any:
+        """For a hidden, an embedding and an attention size, or for arrays of them."""
+
+        def linear(inputs: Any, outputs: Any) -> Any:
+            return (inputs + 1) * outputs
+
+        def lstm(inputs: Any) -> Any:
+            return linear(inputs, 4 * d) + linear(d, 4 * d)
+
+        upper_lstms = self.channels + self.joint
+        return (
+            2 * linear(feature_size, d)
+            + 2 * linear(d, a)
+            + linear(a, 1)
+            + vocab_size * e
+            + self.channels * lstm(self.feedback * d + d + e)
+            + upper_lstms * lstm(2 * d)
+            + upper_lstms * linear(d, d) * (self.gates != "none")
+            + linear(d, vocab_size)
+        )
+
 
 @dataclass(frozen=True)
 class Wiring:
@@ -57,33 +82,15 @@ class Wiring:
 
     def cell_growth(self) -> float:
         """The largest factor by which cells can grow in a step: forget gates at 1, every gate at its top."""
-        return round(float(np.abs(np.linalg.eigvals(self._cell_bound[:, :-1])).max()), 6)
+        return self.frame.cell_bound(self.cell).factor()
 
     def can_reach_clamp(self, steps: int) -> bool:
         """Whether any entering cell could pass the clamp within `steps` steps."""
-        if self.frame.cell_clamp is None:
-            return False
-        largest = np.zeros(len(self.cell))
-        for _ in range(steps):
-            largest = self._cell_bound @ np.append(largest, 1)
-            if largest.max() - 1 > self.frame.cell_clamp:
-                return True
-        return False
+        return self.frame.cell_clamp is not None and steps > self._unclamped_steps
 
     @cached_property
-    def _cell_bound(self) -> np.ndarray:
-        """Row i bounds LSTM i's new cell by the previous cells and, in the last column, by what steps add."""
-        lstms = self.frame.lstms
-        *previous, added = np.eye(len(lstms) + 1)
-        bound = np.zeros((len(lstms), len(lstms) + 1))
-
-        def read(state: State) -> np.ndarray:
-            return (bound if state.current else previous)[lstms.index((state.layer, state.channel))]
-
-        for index, (lstm, row) in enumerate(zip(lstms, self.cell, strict=True)):
-            gate = max(self.frame.gate_terms(*lstm), 1) if self.frame.gates == "cascaded" else 1
-            bound[index] = added + gate * sum(abs(float(weight)) * read(state) for state, weight in row)
-        return bound
+    def _unclamped_steps(self) -> int:
+        return self.frame.cell_bound(self.cell).steps_within(self.frame.cell_clamp or 0)
 
 
 def frame_of(config: Config) -> Frame:
@@ -103,15 +110,19 @@ def layout_of(config: Config) -> Layout:
     return Layout(config.architecture.channels, config.architecture.joint_lstm, config.routing.merge)
 
 
-def wiring_of(config: Config) -> Wiring:
+def layer_rows(routing: Routing, layer: Layer, kind: StateKind, layout: Layout) -> tuple[Row, ...]:
     """Raises `Impossible` if a rule reads an LSTM that the architecture lacks."""
+    names = getattr(routing, layer).names(kind, layout.width(layer))
+    return tuple(compile_rule(name, Reader(layer, k, layout), routing.rules) for k, name in enumerate(names))
+
+
+def wiring_of(config: Config) -> Wiring:
     layout = layout_of(config)
-
-    def matrix(kind: StateKind) -> tuple[Row, ...]:
-        rules = {layer: getattr(getattr(config.routing, layer), kind) for layer in LAYERS}
-        return tuple(row for layer, rule in rules.items() for row in compile_rule(rule, layer, layout))
-
-    return Wiring(frame_of(config), matrix("hidden"), matrix("cell"))
+    hidden, cell = (
+        tuple(row for layer in LAYERS for row in layer_rows(config.routing, layer, kind, layout))
+        for kind in STATE_KINDS
+    )
+    return Wiring(frame_of(config), hidden, cell)
 
 
 def output_rates(config: Config) -> tuple[float, ...]:
@@ -129,27 +140,16 @@ def output_rates(config: Config) -> tuple[float, ...]:
     return (0.3, 0.7) + (0.8,) * (outputs - 2)
 
 
-def count_parameters(config: Config, vocab_size: int, feature_size: int) -> int:
-    frame = frame_of(config)
+def layer_parameters(config: Config, vocab_size: int, feature_size: int) -> int:
+    """All but the few parameters of learned rules, which an export no longer has."""
     d, e, a = (getattr(config.architecture, size) for size in SIZES)
+    return frame_of(config).parameters(d, e, a, vocab_size, feature_size)
 
-    def linear(inputs: int, outputs: int) -> int:
-        return (inputs + 1) * outputs
 
-    def lstm(inputs: int) -> int:
-        return linear(inputs, 4 * d) + linear(d, 4 * d)
-
-    upper_lstms = frame.channels + frame.joint
-    return (
-        2 * linear(feature_size, d)
-        + 2 * linear(d, a)
-        + linear(a, 1)
-        + vocab_size * e
-        + frame.channels * lstm(frame.feedback * d + d + e)
-        + upper_lstms * lstm(2 * d)
-        + upper_lstms * linear(d, d) * (frame.gates != "none")
-        + linear(d, vocab_size)
-    )
+def count_parameters(config: Config, vocab_size: int, feature_size: int) -> int:
+    wiring = wiring_of(config)
+    learned = sum(len(row) for row in wiring.hidden + wiring.cell if is_learned(row))
+    return layer_parameters(config, vocab_size, feature_size) + learned
 
 
 def fingerprint(config: Config) -> str:

@@ -13,3 +13,5 @@ class Epoch:
     clamped: float  # the share of entering cells that the clamp cut, on the validation captions
     seconds: float
     cpu_seconds: float
+    decoding_ms: float = 0.0  # for one image, greedily
+    learned: dict[str, str] | None = None  # what each `learned` row has become, as a named rule

@@ -58,15 +58,18 @@ class Trainer:
                 on_step()
             with self.model.core.clamp.counting() as tally:
                 val_loss = self._validation.loss(self.model)
+            cider, decoding_seconds = self._validation.cider(self.model)
             record = Epoch(
                 epoch=epoch + 1,
                 train_loss=self._finite(losses.item() / len(steps)),
                 val_loss=self._finite(val_loss),
-                cider=self._validation.cider(self.model),
+                cider=cider,
                 learning_rate=rates / len(steps),
                 clamped=tally.share,
                 seconds=time.perf_counter() - started,
                 cpu_seconds=time.process_time() - cpu_started,
+                decoding_ms=1000 * decoding_seconds,
+                learned=self.model.core.learned_rules() or None,
             )
         self.history.append(record)
         return record

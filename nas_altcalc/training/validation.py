@@ -1,5 +1,6 @@
 """Captioning a split, and the validation that ends each epoch."""
 
+import time
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -36,8 +37,14 @@ class Validation:
     def _cider(self) -> CiderD:
         return CiderD([[tokenize(text) for text in self.split.references[image]] for image in self.images])
 
-    def cider(self, model: Captioner) -> float:
-        return self._cider.score([tokenize(text) for text in caption_images(model, self.split, self.images, 1)])
+    def cider(self, model: Captioner) -> tuple[float, float]:
+        """The score of greedy captions, and the seconds that one of them took."""
+        # On a single thread, CPU time is the clock without what other trials have taken from it.
+        clock = time.thread_time if model.head.bias.is_cpu and torch.get_num_threads() == 1 else time.perf_counter
+        start = clock()
+        captions = caption_images(model, self.split, self.images, 1)
+        seconds = (clock() - start) / len(captions)
+        return self._cider.score([tokenize(text) for text in captions]), seconds
 
     @torch.no_grad()
     def loss(self, model: Captioner) -> float:

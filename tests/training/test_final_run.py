@@ -37,7 +37,9 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(step, tmp_path):
 
 def test_the_best_epoch_on_validation_is_kept(tmp_path, monkeypatch):
     scores, biases = iter([0.1, 0.3, 0.2]), []
-    monkeypatch.setattr(Validation, "cider", lambda _, model: biases.append(model.head.bias.clone()) or next(scores))
+    monkeypatch.setattr(
+        Validation, "cider", lambda _, model: biases.append(model.head.bias.clone()) or (next(scores), 0.0)
+    )
     assert train(TWINS, tmp_path).best.epoch == 2
     assert torch.equal(load_file(tmp_path / "weights.safetensors")["head.bias"], biases[1])
     header, *rows = (tmp_path / "epochs.csv").read_text().splitlines()
