@@ -28,7 +28,7 @@ class StreamedRows:
     def __getitem__(self, run: slice) -> np.ndarray:
         start, stop, _ = run.indices(self.shape[0])
         rows = np.empty((stop - start, self.shape[1]), self.dtype)
-        if os.preadv(self._file, [rows], self._offset + start * self.shape[1] * self.dtype.itemsize) < rows.nbytes:
+        if os.preadv(self._file, [rows.data], self._offset + start * self.shape[1] * self.dtype.itemsize) < rows.nbytes:
             raise InputError(f"{self._path} was cut short while it was in use. Copy or prepare it again.")
         return rows
 
