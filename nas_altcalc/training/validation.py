@@ -12,13 +12,13 @@ from nas_altcalc.metrics import CiderD, tokenize
 from nas_altcalc.models import Captioner, beam_search
 from nas_altcalc.training.batches import batches, in_order
 
-_ROWS_PER_BATCH = 250
+ROWS_PER_BATCH = 250
 
 
 def caption_images(model: Captioner, split: Split, images: np.ndarray, beam_size: int) -> list[str]:
     model.eval()
     captions: list[str] = []
-    groups = in_order(images, max(_ROWS_PER_BATCH // beam_size, 1))
+    groups = in_order(images, max(ROWS_PER_BATCH // beam_size, 1))
     for batch in batches(split, groups, 1, model.head.bias.device):
         captions += map(split.vocabulary.decode, beam_search(model, batch.features, batch.mask, beam_size).tolist())
     return captions
@@ -51,7 +51,7 @@ class Validation:
         """Cross-entropy for each word and end, without dropout or smoothing."""
         model.eval()
         total, tokens = 0.0, 0
-        groups = in_order(self.images, _ROWS_PER_BATCH // 5)
+        groups = in_order(self.images, ROWS_PER_BATCH // 5)
         for batch in batches(self.split, groups, model.config.training.max_words, model.head.bias.device):
             count = int(batch.captions.count_nonzero() + batch.captions[..., 0].count_nonzero())
             total += count * model.loss(batch.features, batch.captions, batch.mask).item()

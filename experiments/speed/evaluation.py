@@ -1,0 +1,71 @@
+"""Time beam search beside the peer, CIDEr-D beside pycocoevalcap, and validation's share of an epoch."""
+
+import argparse
+import statistics
+from pathlib import Path
+
+import torch
+from peer import Peer
+from pycocoevalcap.cider.cider import Cider
+from shapes import SIZES, median_ratio, race, seconds_of
+
+from nas_altcalc.data import Dataset, open_dataset
+from nas_altcalc.metrics import CiderD, tokenize
+from nas_altcalc.models import Captioner, beam_search
+from nas_altcalc.space import load_config
+from nas_altcalc.training.trainer import Trainer
+from nas_altcalc.training.validation import ROWS_PER_BATCH, validation_of
+
+IMAGES, BEAM = 1000, 3
+
+
+@torch.no_grad()
+def beam(size_name: str, peer_folder: Path, images: int) -> str:
+    """Untrained models never end a caption, so both take all 20 steps and stopping early earns nothing."""
+    size = SIZES[size_name]
+    ours, peer = Captioner(size.config("up_down"), size.words, size.features).eval(), Peer(peer_folder, size).eval()
+    runners = {"ours": lambda x: beam_search(ours, x, None, BEAM), "peer": lambda x: peer.beam_search(x, BEAM)}
+    times = race(runners, torch.randn(images, size.regions, size.features).split(ROWS_PER_BATCH // BEAM))
+    ours_seconds, peer_seconds = sum(times["ours"]), sum(times["peer"])
+    return f"beam {BEAM}, {images} images, {size_name}: {ours_seconds:.1f} s, {peer_seconds / ours_seconds:.1f}x peer"
+
+
+def cider(dataset: Dataset) -> str:
+    """Each validation image's first caption against its others."""
+    captions = [[tokenize(text) for text in texts] for texts in dataset.split("val").references]
+    candidates, references = [each[0] for each in captions], [each[1:] for each in captions]
+    results = {image: [" ".join(words)] for image, words in enumerate(candidates)}
+    truths = {image: list(map(" ".join, each)) for image, each in enumerate(references)}
+    ours = CiderD(references)
+    runners = {"ours": lambda _: ours.score(candidates), "theirs": lambda _: Cider().compute_score(truths, results)}
+    times = race(runners, range(5))
+    ratio = median_ratio(times["theirs"], times["ours"])
+    return f"CIDEr-D: {1000 * statistics.median(times['ours']):.0f} ms, {ratio:.0f}x pycocoevalcap"
+
+
+def validation_share(dataset: Dataset) -> str:
+    trainer = Trainer(load_config({}), dataset, torch.device("cpu"))
+    epoch, validation = trainer.run_epoch(), validation_of(dataset, None)
+    seconds = seconds_of(validation.loss, trainer.model) + seconds_of(validation.cider, trainer.model)
+    return f"validation: {seconds:.1f} s, {seconds / epoch.cpu_seconds:.1%} of an epoch at the default settings"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", help="a prepared data file")
+    parser.add_argument("--peer", type=Path, help="a copy of ImageCaptioning.pytorch")
+    parser.add_argument("--size", choices=SIZES, default="search")
+    parser.add_argument("--images", type=int, default=IMAGES)
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    if options.peer:
+        print(beam(options.size, options.peer, options.images), flush=True)
+    if options.data:
+        dataset = open_dataset(options.data)
+        print(cider(dataset), flush=True)
+        print(validation_share(dataset))
+
+
+if __name__ == "__main__":
+    main()
