@@ -84,7 +84,7 @@ class DatasetPerImage:
 
 
 def _require_sound_heap(path: Path, ids: str) -> None:
-    """On damaged strings of variable length libhdf5 can loop for ever, deaf to Ctrl-C. So another process goes first."""
+    """On damaged variable-length strings libhdf5 can loop for ever, deaf to Ctrl-C. So a child process goes first."""
     try:
         command = [sys.executable, "-P", "-c", _READ_IDS, str(path), ids]
         crashed = subprocess.run(command, capture_output=True, timeout=_SECONDS_FOR_IDS).returncode < 0
