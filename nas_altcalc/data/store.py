@@ -101,7 +101,7 @@ def is_data_file(path: Path) -> bool:
     try:
         with h5py.File(path, "r", locking=False) as file:
             return str(file.attrs.get("kind")) == _KIND
-    except OSError:
+    except (OSError, KeyError, RuntimeError):
         return False
 
 

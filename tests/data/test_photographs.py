@@ -10,10 +10,13 @@ import pytest
 import torch
 import transformers
 from PIL import Image
+from typer.testing import CliRunner
 
 from nas_altcalc import InputError, caption, evaluate, prepare, train
+from nas_altcalc.cli import app
 from nas_altcalc.data import open_dataset
 from nas_altcalc.data.photos.encoder import PhotoEncoder
+from nas_altcalc.data.photos.extraction import encode_photos, photos_in
 from nas_altcalc.data.photos.pixels import open_photo
 from nas_altcalc.data.sources import EncoderChoice
 from nas_altcalc.files import read_json
@@ -75,6 +78,16 @@ def test_photographs_go_from_a_folder_to_captions(made, tmp_path):
     in_one_batch = read_json(tmp_path / "results.json")
     assert [result["caption"] for result in in_one_batch] == [f"a {colour} wall" for colour in COLOURS]
     assert all(each_alone[str(made.photos / row["image_id"])] == row["caption"] for row in in_one_batch)
+
+
+def test_the_commands_do_the_same(made, tmp_path):
+    def run(*arguments):
+        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+    inputs = "--captions", made.photos.with_name("captions.csv"), "--images", made.photos, "--encoder", made.encoder
+    assert "15 train" in run("prepare", *inputs, "--grid", 2, "--word-threshold", 0, "-o", tmp_path / "data.h5")
+    assert open_dataset(tmp_path / "data.h5").digest == made.dataset.digest
+    assert run("caption", made.model, made.photos / "1.png") == f"{made.photos / '1.png'}\ta green wall\n"
 
 
 def test_attention_is_drawn_for_each_word(made, tmp_path):
@@ -204,8 +217,6 @@ def test_a_rotated_photograph_is_set_upright(tmp_path):
 
 @pytest.mark.slow
 def test_dinov2_named_for_flickr8k_gives_its_features(real_data):
-    from nas_altcalc.data.photos.extraction import encode_photos, photos_in
-
     try:
         transformers.AutoModel.from_pretrained("facebook/dinov2-small")
     except OSError:

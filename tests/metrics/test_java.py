@@ -4,7 +4,9 @@ import shutil
 import sys
 from itertools import chain
 
+import numpy as np
 import pytest
+import torch
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.meteor.meteor import Meteor
@@ -13,7 +15,10 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 from pycocotools.coco import COCO
 
 from nas_altcalc import InputError, evaluate, score, train
-from nas_altcalc.metrics import Scorer, java, tokenize
+from nas_altcalc.data import open_dataset
+from nas_altcalc.metrics import Scorer, java, score_captions, tokenize
+from nas_altcalc.training.model_folder import ModelFolder
+from nas_altcalc.training.validation import caption_images
 from tests.support import tiny
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
@@ -58,10 +63,12 @@ def test_pycocoevalcap_scores_what_evaluate_wrote_the_same(model, tmp_path):
     assert score(*files.values()) == ours | {"tokenizer": "builtin"}
 
 
-def test_the_score_does_not_depend_on_the_batch_size(model, monkeypatch):
-    together = evaluate(model)
-    monkeypatch.setattr("nas_altcalc.training.validation._ROWS_PER_BATCH", 21)
-    assert evaluate(model) == together
+def test_the_score_does_not_depend_on_the_batch_size(model):
+    captioner, _ = ModelFolder(model).load(torch.device("cpu"))
+    test = open_dataset("demo").split("test")
+    small_batches = np.array_split(np.arange(len(test)), 29)
+    captions = [text for images in small_batches for text in caption_images(captioner, test, images, 3)]
+    assert score_captions(captions, test.references) == evaluate(model, device="cpu")
 
 
 def test_evaluate_does_not_write_over_the_model(model):
