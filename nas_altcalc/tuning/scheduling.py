@@ -55,8 +55,11 @@ def run_jobs(source: JobSource, resources: Resources, access: Access, *, joined:
         notify("No node has a GPU yet, so trials ask for none. Set `resources.gpus_per_trial` to wait for GPUs.")
     if joined:
         check_access(access, usable, notify)
+    relay, at_once = _Relay(source, access, request, notify, Watch(request, wait)), max(slots(request, nodes), 1)
     try:
-        _tune(_Relay(source, access, request, notify, Watch(request, wait)), request, max(slots(request, nodes), 1))
+        _tune(relay, request, at_once)
+        while relay.dropped:  # after Tune had stopped asking for jobs
+            _tune(relay, request, at_once)
     except _Abort as abort:
         raise abort.error from None
 
@@ -104,13 +107,15 @@ class _Relay(tune.Callback):
         self._jobs: dict[str, Job] = {}  # those not yet ended, by Tune's trial id
         self._furthest: dict[str, int] = {}  # their most epochs so far
         self._running: set[str] = set()
+        self.dropped: list[Job] = []  # to be offered again
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its helpers for a resume of its own, which is never used
 
     @_in_the_driver()
     def next_order(self, trial_id: str) -> Order | None:
-        if (job := self._source.next_job()) is None:
+        job = self.dropped.pop() if self.dropped else self._source.next_job()
+        if job is None:
             return None
         self._jobs[trial_id], self._furthest[trial_id] = job, 0
         return Order(job, self._access, self._request["CPU"], self._request.get("GPU", 0))
@@ -147,7 +152,10 @@ class _Relay(tune.Callback):
 
     @_in_the_driver()
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        """Only after the last retry. The scheduler's method of this name hears of every death."""
+        """Tune has given up on the trial. The scheduler's method of this name hears of every death."""
+        if trial.run_metadata.num_failures <= RETRIES:  # it gives up at once if a reused worker died between jobs
+            self.dropped.append(self._end(trial))
+            return
         error = trial.get_pickled_error()
         cause = error.cause if isinstance(error, RayTaskError) else "The usual cause is too little memory."
         self._source.on_failure(self._end(trial), f"Its worker died {RETRIES + 1} times in a row. {cause}")
@@ -185,3 +193,12 @@ class _Scheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         return TrialScheduler.CONTINUE if self.relay.goes_on(trial, result["report"]) else TrialScheduler.STOP
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        """Tune would keep every trial that has ended, and has no setting against it. The source has all it needs."""
+        trials = tune_controller.get_trials()
+        ended = {other for other in trials if other.status == Trial.TERMINATED}
+        trials[:] = [other for other in trials if other not in ended]
+        controller = vars(tune_controller).get("_tune_controller", tune_controller)
+        for name in ("_live_trials", "_stopped_trials", "_trials_to_cache"):
+            getattr(controller, name, set()).difference_update(ended)

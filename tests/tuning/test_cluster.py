@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from collections import Counter
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -31,10 +32,10 @@ HAS_JOB_SERVER = bool(find_spec("aiohttp_cors"))  # it comes with ray[default]
 @pytest.fixture(scope="module")
 def cluster():
     """Only a head that takes no trials. Each test adds its own nodes."""
-    with guarded() as home, environment({"CUDA_VISIBLE_DEVICES": "0,1"}):
+    with guarded() as home, environment({"RAY_TMPDIR": str(home), "CUDA_VISIBLE_DEVICES": "0,1"}):
         from ray.cluster_utils import Cluster
 
-        head = {"num_cpus": 0, "num_gpus": 0, "temp_dir": str(home), "include_dashboard": HAS_JOB_SERVER}
+        head = {"num_cpus": 0, "num_gpus": 0, "include_dashboard": HAS_JOB_SERVER}
         cluster = Cluster(initialize_head=True, head_node_args=head | {"dashboard_host": "127.0.0.1"})
         try:
             yield cluster
@@ -135,6 +136,25 @@ def test_a_trial_fails_only_once_its_worker_has_died_three_times(add_node, searc
     assert [trial.state for trial in trials_in(tmp_path / "run").values()] == ["FAIL"]
 
 
+def test_a_worker_that_dies_between_two_trials_fails_neither(add_node, searching, tmp_path):
+    add_node()
+    run = tmp_path / "run"
+    space = tiny(training={"steps_per_epoch": 200, "dropout": [0.1, 0.2]}, search={"pruner": "none"})
+
+    def in_its_last_epoch():
+        trial = trials_in(run).get(0)
+        return trial and len(trial.epochs) == 1 and psutil.Process(trial.details.process)
+
+    with searching(space) as search:
+        worker = search.until(in_its_last_epoch)
+        with search.frozen_when(lambda: "ray::Worker.train" in worker.cmdline()):
+            search.until(lambda: "ray::Worker.train" not in worker.cmdline())
+            time.sleep(1)  # lets its last report leave; the test holds without, but would only show a retry
+            worker.kill()
+        assert "lost its worker" in search.ends()
+    assert [trial.state for trial in trials_in(run).values()] == ["COMPLETE"] * 2
+
+
 def test_nan_and_out_of_memory_fail_their_trials_only_and_no_password_gets_out(
     cluster, add_node, searching, postgres, tmp_path
 ):
@@ -179,10 +199,10 @@ def test_a_node_that_comes_late_and_shares_no_storage(add_node, searching, tmp_p
 @pytest.mark.skipif(not HAS_JOB_SERVER, reason="needs ray[default]")
 def test_ray_job_submit(cluster, add_node, tmp_path):
     node = add_node()
-    (work := tmp_path / "work").mkdir()
-    (work / "space.yaml").write_text(yaml.safe_dump(tiny()))
+    (space := tmp_path / "space.yaml").write_text(yaml.safe_dump(tiny()))
     submit = [Path(sys.executable).with_name("ray"), "job", "submit", "--address", f"http://{cluster.webui_url}"]
-    command = [*submit, "--working-dir", work, "--", *COMMAND, "search", "space.yaml", "--out", tmp_path / "run"]
+    # Without --working-dir, which these nodes would all unpack to one path on their one disk.
+    command = [*submit, "--", *COMMAND, "search", space, "--out", tmp_path / "run"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert trials_in(tmp_path / "run")[0].details.node.endswith(node.node_id[:6])
