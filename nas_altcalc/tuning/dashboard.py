@@ -67,7 +67,7 @@ class Dashboard:
 
     def _study_with_notes(self, environ: WSGIEnvironment, respond: StartResponse) -> list[bytes]:
         statuses: list[str] = []
-        study = json.loads(b"".join(self._optuna(environ, lambda status, *_: statuses.append(status))))  # type: ignore[arg-type]
+        study = json.loads(b"".join(self._optuna(environ, lambda status, *_: statuses.append(status))))
         for shown in study.get("trials", []) + study.get("best_trials", []):
             trial = Trial.of(self._run.stored(shown["number"]))
             body = note(trial, self._run.config(trial), f"/wiring/{trial.number}.svg")

@@ -134,7 +134,8 @@ def begin_run(path: Path, space: Space, dataset: Dataset) -> Run:
     earlier = open_run(path) if (path / _RECORD).exists() else None
     if earlier:
         _refuse_changes(earlier, resolved, dataset)
-    record = earlier.record if earlier else {"format_version": FORMAT_VERSION, "study": name, "starts": []}
+    new: dict[str, Any] = {"format_version": FORMAT_VERSION, "study": name, "starts": []}
+    record = earlier.record if earlier else new
     data = {"digest": dataset.digest, "vocab_size": len(dataset.vocabulary), "feature_size": dataset.feature_size}
     record = record | {"space": resolved, "data": data, "starts": [*record["starts"], _circumstances()]}
     run = Run(path.resolve(), record, searching=True)

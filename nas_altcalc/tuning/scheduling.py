@@ -193,12 +193,3 @@ class _Scheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         return TrialScheduler.CONTINUE if self.relay.goes_on(trial, result["report"]) else TrialScheduler.STOP
-
-    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        """Tune would keep every trial that has ended, and has no setting against it. The source has all it needs."""
-        trials = tune_controller.get_trials()
-        ended = {other for other in trials if other.status == Trial.TERMINATED}
-        trials[:] = [other for other in trials if other not in ended]
-        controller = vars(tune_controller).get("_tune_controller", tune_controller)
-        for name in ("_live_trials", "_stopped_trials", "_trials_to_cache"):
-            getattr(controller, name, set()).difference_update(ended)
