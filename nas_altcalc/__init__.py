@@ -8,15 +8,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nas_altcalc.analysis import confirm as confirm
     from nas_altcalc.analysis import export as export
+    from nas_altcalc.analysis import report as report
     from nas_altcalc.analysis import results as results
+    from nas_altcalc.analysis.exporting import export_front as export_front
     from nas_altcalc.data import prepare as prepare
     from nas_altcalc.description import check as check
     from nas_altcalc.description import describe as describe
     from nas_altcalc.errors import InputError as InputError
+    from nas_altcalc.metrics import score as score
     from nas_altcalc.models import build_model as build_model
     from nas_altcalc.space import load_config as load_config
     from nas_altcalc.space import load_space as load_space
+    from nas_altcalc.training.captioning import caption as caption
     from nas_altcalc.training.evaluation import evaluate as evaluate
     from nas_altcalc.training.final_run import train as train
     from nas_altcalc.tuning.dashboard import dashboard as dashboard
@@ -30,6 +35,7 @@ _HOMES = {
     "describe": "description",
     "evaluate": "training.evaluation",
     "export": "analysis",
+    "export_front": "analysis.exporting",
     "load_config": "space",
     "load_space": "space",
     "prepare": "data",

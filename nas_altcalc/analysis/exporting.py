@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nas_altcalc.analysis.finalists import best_trials, has_moved_on, settled_config
+from nas_altcalc.analysis.pareto import pareto_front
 from nas_altcalc.analysis.verdicts import Ledger
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, write_text
@@ -37,6 +38,16 @@ def export(
     if out is not None:
         write_text(Path(out), text)
     return Exported(config, chosen, text, verdict is not None and verdict.winner.number == trial, evidence)
+
+
+def export_front(run: PathLike, folder: PathLike, *, overrides: Overrides = None) -> dict[Path, Exported]:
+    """Write the config of each trial on the Pareto front into `folder`."""
+    opened = open_run(run)
+    if len(opened.space.search.objectives) == 1:
+        raise InputError(f"{opened.path} has no Pareto front: CIDEr was its only objective. See `search.objectives`.")
+    best_trials(opened, 1)  # refuses a run with nothing to export
+    paths = {Path(folder, f"trial-{each.number}.yaml"): each.number for each in pareto_front(opened, opened.trials())}
+    return {path: export(run, path, trial=number, overrides=overrides) for path, number in paths.items()}
 
 
 def _evidence(run: Run, trial: Trial, ledger: Ledger) -> str:

@@ -3,12 +3,13 @@
 from nas_altcalc.analysis.verdicts import Ledger
 from nas_altcalc.errors import InputError
 from nas_altcalc.space import Config
+from nas_altcalc.space.learned import with_fixed_rules
 from nas_altcalc.tuning import Run, Trial
 
 
 def settled_config(run: Run, trial: Trial) -> Config:
-    """What `export` writes and `confirm` retrains."""
-    return run.config(trial)
+    """What `export` writes and `confirm` retrains: a learned routing is the fixed one that it became."""
+    return with_fixed_rules(run.config(trial), trial.epochs[-1][0].learned if trial.epochs else None)
 
 
 def best_trials(run: Run, count: int) -> list[Trial]:

@@ -2,9 +2,9 @@
 
 import csv
 import io
-from dataclasses import asdict
 from typing import Any
 
+from nas_altcalc.analysis.pareto import pareto_front
 from nas_altcalc.files import PathLike
 from nas_altcalc.tuning import Run, Trial, open_run
 
@@ -18,7 +18,11 @@ def results(run: PathLike, *, epochs: bool = False) -> list[Row]:
     opened = open_run(run)
     if epochs:
         return [row for trial in opened.trials() for row in _epoch_rows(opened, trial)]
-    return [_trial_row(trial) for trial in opened.trials()]
+    trials = opened.trials()
+    if len(opened.space.search.objectives) == 1:
+        return [_trial_row(trial) for trial in trials]
+    front = {trial.number for trial in pareto_front(opened, trials)}
+    return [_trial_row(trial) | {"pareto": trial.number in front} for trial in trials]
 
 
 def to_csv(rows: list[Row]) -> str:
@@ -45,6 +49,7 @@ def _trial_row(trial: Trial) -> Row:
     outcome = {
         "cider": trial.cider,
         "seconds": trial.seconds,
+        "decoding_ms": trial.decoding_ms,
         "epochs": len(trial.epochs),
         "failure": trial.failure,
     }
@@ -54,7 +59,7 @@ def _trial_row(trial: Trial) -> Row:
 def _epoch_rows(run: Run, trial: Trial) -> list[Row]:
     seeds = run.seeds_of(run.config(trial))
     return [
-        _identity(trial) | {"seed": seed} | asdict(epoch[index])
+        _identity(trial) | {"seed": seed} | epoch[index].row()
         for index, seed in enumerate(seeds)
         for epoch in trial.epochs
     ]

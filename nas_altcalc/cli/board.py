@@ -9,8 +9,9 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from nas_altcalc.cli.common import duration, err, say, table
-from nas_altcalc.tuning import Progress, Trial
+from nas_altcalc.analysis.pareto import pareto_front
+from nas_altcalc.cli.common import duration, err, print_table, say, table
+from nas_altcalc.tuning import Progress, Run, Trial
 from nas_altcalc.tuning.records import ranked
 
 LEADERS = 5
@@ -36,6 +37,16 @@ def trial_table(trials: Iterable[Trial]) -> Table:
             style=None if trial.state in ("COMPLETE", "RUNNING") else "dim",
         )
     return result
+
+
+def print_front(run: Run) -> None:
+    if front := pareto_front(run, run.trials()):
+        rows = table("trial", "CIDEr", "parameters", "decoding", "routing", left=("routing",))
+        for trial in front:
+            measures = f"{trial.cider:.3f}", f"{trial.parameters:,}", f"{trial.decoding_ms:.3g} ms"
+            rows.add_row(str(trial.number), *measures, trial.routing)
+        print(f"\nThe Pareto front of {', '.join(run.space.search.objectives)}:")
+        print_table(rows)
 
 
 def leaders(trials: Iterable[Trial]) -> list[Trial]:

@@ -29,7 +29,7 @@ def results(
 ) -> None:
     """List a run's trials, complete ones first and best first. Works during a search."""
     from nas_altcalc.analysis.tables import to_csv
-    from nas_altcalc.cli.board import trial_table
+    from nas_altcalc.cli.board import print_front, trial_table
     from nas_altcalc.tuning import open_run
 
     if as_csv and as_json:
@@ -45,8 +45,10 @@ def results(
             rows.add_row(*(f"{row[name]:.4g}" if isinstance(row[name], float) else str(row[name]) for name in columns))
         print_table(rows)
     else:
-        trials = open_run(run).trials()
+        opened = open_run(run)
+        trials = opened.trials()
         print_table(trial_table(trials))
+        print_front(opened)
         for trial in trials:
             if trial.failure:
                 print(f"Trial {trial.number} failed: {trial.failure}")
@@ -58,9 +60,18 @@ def export(
         Path | None, typer.Option("--out", "-o", help="The file to write. By default it is printed.")
     ] = None,
     trial: Annotated[int | None, typer.Option(help="This trial instead of the best.")] = None,
+    pareto: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write every trial on the Pareto front into this folder.")
+    ] = None,
     assignments: Assignments = None,
 ) -> None:
     """Write the confirmed winner, or else the best trial, as a training config."""
+    if pareto is not None:
+        if out is not None or trial is not None:
+            raise InputError("--pareto writes the whole front. Give it without --out and --trial.")
+        for path, each in nas_altcalc.export_front(run, pareto, overrides=overrides(assignments)).items():
+            say(f"Wrote {path}: CIDEr {each.trial.cider:.3f}, {each.trial.parameters:,} parameters.")
+        return
     exported = nas_altcalc.export(run, out, trial=trial, overrides=overrides(assignments))
     if out is None:
         print(exported.yaml, end="")

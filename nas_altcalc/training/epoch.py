@@ -1,6 +1,7 @@
 """What is logged of an epoch. It stands apart so that reading a run needs no torch."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -15,3 +16,9 @@ class Epoch:
     cpu_seconds: float
     decoding_ms: float = 0.0  # for one image, greedily
     learned: dict[str, str] | None = None  # what each `learned` row has become, as a named rule
+
+    def row(self) -> dict[str, Any]:
+        """Plain values for a table, with a column for each learned rule."""
+        columns = asdict(self)
+        learned = columns.pop("learned")
+        return columns | (learned or {})

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -112,9 +112,9 @@ class ModelFolder:
 
     def _write_log(self, history: list[Epoch]) -> None:
         text = io.StringIO()
-        writer = csv.DictWriter(text, [field.name for field in fields(Epoch)], lineterminator="\n")
+        writer = csv.DictWriter(text, list(history[0].row()), lineterminator="\n")
         writer.writeheader()
-        writer.writerows(map(asdict, history))
+        writer.writerows(epoch.row() for epoch in history)
         write_text(self._log, text.getvalue())
 
 

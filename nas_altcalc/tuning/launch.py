@@ -41,8 +41,8 @@ def search(
     `address` or RAY_ADDRESS names a Ray cluster to join. With `wait`, it need not yet have a node that fits a trial.
     """
     space = load_space(space, {**(overrides or {}), **({} if trials is None else {"search.trials": trials})})
-    proposer = Proposer(space)
     dataset = open_dataset(space.settings.data or "")
+    proposer = Proposer(space.on_data(len(dataset.vocabulary), dataset.feature_size))
     Validation(dataset, None)  # what would fail every trial is better said before the first
     folder = default_folder(space) if out is None else Path(out)
     refuse_foreign(folder)

@@ -29,6 +29,7 @@ class Proposer:
             )
         self.space = space
         self.distinct = Distinct(space)
+        self.distinct.count()  # refuses a space of which the data's sizes leave nothing
         self._distributions = distributions(space)
         self._in_order = self.distinct.points()
 

@@ -64,6 +64,15 @@ class Trial:
         """The last epoch's validation CIDEr-D, as a mean over seeds."""
         return mean_cider(self.epochs[-1]) if self.epochs and self.state != "FAIL" else None
 
+    @property
+    def decoding_ms(self) -> float | None:
+        """For one image, in the last epoch."""
+        return fmean(seed.decoding_ms for seed in self.epochs[-1]) if self.epochs else None
+
+    def values(self, objectives: Iterable[str]) -> list[float]:
+        measured = {"cider": self.cider, "parameters": self.parameters, "decoding_time": self.decoding_ms}
+        return [measured[objective] or 0.0 for objective in objectives]
+
     @cached_property
     def seconds(self) -> float:
         return sum(epoch.seconds for seeds in self.epochs for epoch in seeds)

@@ -42,7 +42,8 @@ class Run:
 
     @cached_property
     def space(self) -> Space:
-        return load_space(self.record["space"])
+        data = self.record["data"]
+        return load_space(self.record["space"]).on_data(data["vocab_size"], data["feature_size"])
 
     @property
     def database(self) -> str | None:
@@ -157,7 +158,8 @@ def _ensure_study(run: Run, *, may_create: bool) -> None:
             f"{run.database} does not hold `{run.record['study']}`, the study of {run.path}. "
             "Point `search.storage` at the database that does, or choose another folder with --out."
         )
-    optuna.create_study(study_name=run.record["study"], storage=run.storage, direction="maximize")
+    directions = ["maximize" if objective == "cider" else "minimize" for objective in run.space.search.objectives]
+    optuna.create_study(study_name=run.record["study"], storage=run.storage, directions=directions)
 
 
 def _refuse_changes(run: Run, resolved: dict[str, Any], dataset: Dataset) -> None:

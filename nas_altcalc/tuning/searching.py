@@ -87,16 +87,17 @@ class StudyDriver:
         if job.number not in self._live:
             return False
         trial, known = self._live[job.number][0], self._trials[job.number].epochs
-        outdone = False
+        objectives, outdone = self.space.search.objectives, False
+        prunable = len(objectives) == 1  # a trial that is behind on CIDEr may still be on a Pareto front
         for epoch, seeds in enumerate(epochs[len(known) :], start=len(known) + 1):
-            if epoch not in self.run.stored(job.number).intermediate_values:
+            if prunable and epoch not in self.run.stored(job.number).intermediate_values:
                 trial.report(mean_cider(seeds), epoch)
             trial.set_user_attr(epoch_attribute(epoch), [asdict(seed) for seed in seeds])
             # Baselines are asked too: the call enters their scores among those that others must beat.
-            outdone |= trial.should_prune()
+            outdone |= prunable and trial.should_prune()
         record = Trial.of(self.run.stored(job.number))
         if len(epochs) == job.config.training.epochs:
-            self._finish(job, TrialState.COMPLETE, record.cider)
+            self._finish(job, TrialState.COMPLETE, record.values(objectives))
         elif outdone and not record.baseline:
             self._finish(job, TrialState.PRUNED)
         else:
@@ -123,9 +124,9 @@ class StudyDriver:
     def _finished(self) -> list[Trial]:
         return [trial for trial in self._trials.values() if trial.finished]
 
-    def _finish(self, job: Job, state: TrialState, cider: float | None = None) -> None:
+    def _finish(self, job: Job, state: TrialState, values: list[float] | None = None) -> None:
         trial, _ = self._live.pop(job.number)
-        self.study.tell(trial, cider, state)
+        self.study.tell(trial, values, state)
         self._started.discard(job.number)
         self._refresh(job.number)
         tidy_trials(self.run, self._trials)

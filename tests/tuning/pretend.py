@@ -13,7 +13,7 @@ from nas_altcalc.tuning.searching import StudyDriver
 def driver_for(settings, folder, **overrides):
     space = load_space(settings, overrides)
     run = begin_run(folder, space, open_dataset(space.settings.data))
-    return StudyDriver(run, Proposer(space), lambda progress: None)
+    return StudyDriver(run, Proposer(run.space), lambda progress: None)
 
 
 def epochs_of(job, score, count):

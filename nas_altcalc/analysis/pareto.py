@@ -1,0 +1,17 @@
+"""The Pareto front: the trials that no other beats on every objective."""
+
+import numpy as np
+
+from nas_altcalc.tuning import Run, Trial
+
+
+def pareto_front(run: Run, trials: list[Trial]) -> list[Trial]:
+    """Those of `trials` on the front, in their order. Empty where CIDEr is the only objective."""
+    objectives = run.space.search.objectives
+    rivals = [trial for trial in trials if trial.state == "COMPLETE" and trial.in_space]
+    if len(objectives) == 1 or not rivals:
+        return []
+    signs = [-1 if objective == "cider" else 1 for objective in objectives]
+    costs = np.array([trial.values(objectives) for trial in rivals]) * signs
+    beaten = [((costs <= own).all(1) & (costs < own).any(1)).any() for own in costs]
+    return [trial for trial, lost in zip(rivals, beaten, strict=True) if not lost]
