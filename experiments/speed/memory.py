@@ -13,7 +13,7 @@ from shapes import SIZES
 
 import nas_altcalc
 from nas_altcalc.data import open_dataset
-from nas_altcalc.models import Captioner
+from nas_altcalc.models import build_model
 from nas_altcalc.training.trainer import Trainer
 from nas_altcalc.training.update import Updater
 
@@ -22,7 +22,7 @@ MEGABYTE = 2**20
 
 def over_steps(steps: int) -> None:
     size, random = SIZES["search"], np.random.default_rng(0)
-    update = Updater(Captioner(size.config("up_down"), size.words, size.features))
+    update = Updater(build_model(size.config("up_down"), size.words, size.features))
     for step in range(1, steps + 1):
         update(size.batch(random), 5e-4)
         if step % (steps // 10) == 0:

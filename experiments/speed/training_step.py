@@ -14,7 +14,7 @@ from plain import PlainDecoder
 from shapes import SIZES, Size, median_ratio, race
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from nas_altcalc.models import Captioner
+from nas_altcalc.models import Captioner, build_model
 from nas_altcalc.training.batches import Batch
 from nas_altcalc.training.runtime import flushing_denormals
 from nas_altcalc.training.update import Updater
@@ -62,7 +62,7 @@ def measure(size: Size, preset: str, options: argparse.Namespace) -> str:
     fast = {"precision": "bfloat16", "cuda_graphs": True} if options.fast_gpu else {}
     config = size.config(preset, **fast)
     runners = {
-        "ours": our_step(Captioner(config, size.words, size.features).to(device)),
+        "ours": our_step(build_model(config, size.words, size.features).to(device)),
         "plain": usual_step(PlainDecoder(config, size.words, size.features).to(device)),
     }
     if options.peer and preset == "up_down":

@@ -1,5 +1,6 @@
 """Additive attention over an image's regions, shared by all channels."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,10 @@ from nas_altcalc.models.reused import Reused, ReusedWeight
 
 # Not -inf: an image with no valid region then attends evenly to values that are zero, instead of giving NaN.
 _MASKED_SCORE = -1e30
+
+
+# Hidden states [channels, rows, d] to what is attended, in that shape, and the weights, by row and then channel.
+Attend = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
 class Regions(NamedTuple):
@@ -40,17 +45,21 @@ class Attention(nn.Module):
 
 
 class Attending:
-    """Attention bound to one batch. Each group of regions serves `group_size` consecutive rows."""
+    """Attention bound to one batch, in which `images` names each row's image.
 
-    def __init__(self, attention: Attention, regions: Regions, group_size: int) -> None:
-        self.group_size = group_size
+    If `group_size` is given, every image has that many consecutive rows, and they read its regions in place.
+    """
+
+    def __init__(self, attention: Attention, regions: Regions, images: Tensor, group_size: int | None) -> None:
+        if group_size is None:
+            regions = regions.select(images)
+        self.group_size = group_size or 1
         self.offsets = regions.offsets
         self.keys, self.values = Reused(regions.keys.unsqueeze(1)), Reused(regions.values)
         self.query, self.score = ReusedWeight(attention.query_weight), Reused(attention.score_weight)
         self.link = torch.cat([reused.link for reused in (self.keys, self.values, self.query, self.score)])
 
     def __call__(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """[channels, rows, d] to what is attended, in that shape, and weights [groups, queries, regions]."""
         return _Attend.apply(self, self.link, hidden)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from nas_altcalc.data import END, PAD, START
 from nas_altcalc.errors import InputError
-from nas_altcalc.models.attention import Attending, Regions
+from nas_altcalc.models.attention import Attend, Regions
 from nas_altcalc.models.core import RoutedCore, Unrolling
 from nas_altcalc.models.dropout import dropout
 from nas_altcalc.models.encoder import RegionEncoder
@@ -44,10 +44,8 @@ class Captioner(nn.Module):
         narrowing = precision and torch.autocast("cpu" if features.is_cpu else "cuda", precision, cache_enabled=False)
         with narrowing or nullcontext():
             image_drive, regions = self.encode(features, mask)
-        if tokens.group_size is None:
-            regions = regions.select(tokens.images[: tokens.rows[0]])
-        attend = Attending(self.core.attention, regions, tokens.group_size or 1)
         unrolling = Unrolling(self.core, len(tokens.rows), precision)
+        attend = unrolling.attending(regions, tokens.images[: tokens.rows[0]], tokens.group_size)
         image_drive = image_drive.index_select(1, tokens.images)
         if sampling:
             hypotheses = self._sampled(unrolling, attend, image_drive, tokens, sampling)
@@ -64,7 +62,7 @@ class Captioner(nn.Module):
     def embed(self, words: Tensor) -> Tensor:
         return dropout(self.embedding(words).relu_(), self.dropout_rate, self.training)
 
-    def _teacher_forced(self, unrolling: Unrolling, attend: Attending, image_drive: Tensor, tokens: Tokens) -> Tensor:
+    def _teacher_forced(self, unrolling: Unrolling, attend: Attend, image_drive: Tensor, tokens: Tokens) -> Tensor:
         """Every input is known, so only the recurrence is left inside the loop."""
         states, outputs = self.core.zero_states(tokens.rows[0]), []
         for drive in unrolling.drive(image_drive, self.embed(tokens.inputs)).split(tokens.rows, 1):
@@ -74,7 +72,7 @@ class Captioner(nn.Module):
         return self.head.meta_hypothesis([torch.cat(steps, 1) for steps in zip(*outputs, strict=True)])
 
     def _sampled(
-        self, unrolling: Unrolling, attend: Attending, image_drive: Tensor, tokens: Tokens, sampling: float
+        self, unrolling: Unrolling, attend: Attend, image_drive: Tensor, tokens: Tokens, sampling: float
     ) -> Tensor:
         states = self.core.zero_states(tokens.rows[0])
         hypotheses: list[Tensor] = []
@@ -129,4 +127,6 @@ def build_model(config: ConfigSource, vocab_size: int, feature_size: int) -> Cap
     """
     if vocab_size < 5 or feature_size < 1:
         raise InputError("`vocab_size` must be at least 5, with the special tokens, and `feature_size` at least 1.")
-    return Captioner(load_config(config), vocab_size, feature_size)
+    model = Captioner(load_config(config), vocab_size, feature_size)
+    model.core.compiles = True
+    return model

@@ -2,14 +2,16 @@
 
 from fractions import Fraction
 from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from nas_altcalc.models.attention import Attending, Attention
+from nas_altcalc.models.attention import Attend, Attending, Attention, Regions
 from nas_altcalc.models.clamp import CellClamp
-from nas_altcalc.models.lstm import LSTMLayer, LSTMState, lstm_step, uniform
+from nas_altcalc.models.lstm import LSTMLayer, LSTMState, LSTMStep, uniform
 from nas_altcalc.models.reused import ReusedWeight
 from nas_altcalc.models.router import LearnedRouter, Mix, States, channel_sum, router
 from nas_altcalc.space import Config, wiring_of
@@ -20,7 +22,7 @@ from nas_altcalc.space.wiring import STATE_KINDS
 class Step(NamedTuple):
     states: States  # each [channels of that layer, rows, d]
     outputs: list[Tensor]  # the terms of the meta hypothesis: the hidden states of the upper layers
-    attention: Tensor  # [groups, rows in a group * channels, regions]
+    attention: Tensor  # the weight of each region, by row and then channel
 
 
 class Gates(nn.Module):
@@ -47,6 +49,7 @@ class RoutedCore(nn.Module):
         self.lstms = nn.ModuleDict({"attention": first} | {name: LSTMLayer(n, d, 2 * d) for name, n in widths.items()})
         self.gates = nn.ModuleDict({name: Gates(n, d) for name, n in widths.items() if frame.gates != "none"})
         self.clamp = CellClamp()
+        self.compiles = False  # whether its work will be long enough to pay for compiled loops
 
         self.routers = {
             layer: [router(wiring.rows(kind, layer), layer, kind, frame.layout) for kind in STATE_KINDS]
@@ -62,6 +65,13 @@ class RoutedCore(nn.Module):
             for layer, n in widths.items()
             if frame.gates != "none"
         }
+
+    @property
+    def can_use_loops(self) -> bool:
+        """They run on one thread, so torch is left the large layers that it would spread over several."""
+        like = self.attention.query_bias
+        suited = like.is_cpu and like.dtype == torch.float32 and (self.size <= 256 or torch.get_num_threads() == 1)
+        return self.compiles and suited
 
     def layer(self, name: Layer) -> LSTMLayer:
         layer = self.lstms[name]
@@ -84,6 +94,14 @@ class RoutedCore(nn.Module):
         return {layer: LSTMState(zero, zero) for layer, zero in zeros.items()}
 
 
+@cache
+def _compiled_loops() -> ModuleType | None:
+    try:
+        return import_module("nas_altcalc.models.compiled")
+    except (ImportError, RuntimeError):  # Numba is missing, or has no folder for its cache
+        return None
+
+
 def _cascade(terms: list[int], mean: bool) -> Mix:
     return Mix([[Fraction(index < count, count if mean else 1) for index in range(terms[-1])] for count in terms])
 
@@ -102,12 +120,19 @@ class Unrolling:
             for layer, gates in core.gates.items()
         }
         self.limit = frame.cell_clamp if core.wiring.can_reach_clamp(steps) else None
+        self._compiled = _compiled_loops() if core.can_use_loops and precision is None else None
+        self.lstm = self._compiled.LSTMStep if self._compiled else LSTMStep
+
+    def attending(self, regions: Regions, images: Tensor, group_size: int | None) -> Attend:
+        if self._compiled:
+            return self._compiled.Attending(self.core.attention, regions, images)
+        return Attending(self.core.attention, regions, images, group_size)
 
     def drive(self, image_drive: Tensor, embedded: Tensor) -> Tensor:
         """Adds the words' share of the attention LSTMs' gates, from their embeddings [rows, e]."""
         return self.word_weight.affine(embedded.unsqueeze(0), image_drive)
 
-    def step(self, previous: States, drive: Tensor, attend: Attending) -> Step:
+    def step(self, previous: States, drive: Tensor, attend: Attend) -> Step:
         """One word. `drive` is the image's and the word's share of the first gates, [channels, rows, 4d]."""
         core, frame = self.core, self.frame
         current: dict[Layer, LSTMState] = {}
@@ -121,7 +146,8 @@ class Unrolling:
             if sigmoids is not None:
                 cell = core.cascades[layer](sigmoids) * cell
             cell = core.clamp(cell, self.limit, frame.layout.width(layer))
-            current[layer] = lstm_step(self.weights[layer], bias, inputs, LSTMState(hidden, cell))
+            weight = self.weights[layer]
+            current[layer] = LSTMState(*self.lstm.apply(weight, weight.link, bias, cell, *inputs, hidden))
             return current[layer]
 
         feedback = []

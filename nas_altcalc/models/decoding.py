@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from nas_altcalc.data import END, PAD, START, UNKNOWN
-from nas_altcalc.models.attention import Attending
 from nas_altcalc.models.captioner import Captioner
 from nas_altcalc.models.core import Unrolling
 from nas_altcalc.models.lstm import LSTMState
@@ -19,8 +18,8 @@ class Generation:
     def __init__(self, model: Captioner, features: Tensor, mask: Tensor | None, max_steps: int) -> None:
         self._model = model
         self._image_drive, self._regions = model.encode(features, mask)
-        self._attend = Attending(model.core.attention, self._regions, 1)
         self._unrolling = Unrolling(model.core, max_steps)
+        self._bind(group_size=1)
         self._states = model.core.zero_states(len(features))
 
     def advance(self, words: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,9 +38,14 @@ class Generation:
         fewer_images = len(images) < len(self._regions.keys)
         if fewer_images:
             self._regions = self._regions.select(images)
-        if fewer_images or parents.shape[1] != self._attend.group_size:
+        if fewer_images or parents.shape[1] != self._group_size:
             self._image_drive = self._image_drive.index_select(1, rows)
-            self._attend = Attending(self._model.core.attention, self._regions, parents.shape[1])
+            self._bind(parents.shape[1])
+
+    def _bind(self, group_size: int) -> None:
+        keys = self._regions.keys
+        images = torch.arange(len(keys) * group_size, device=keys.device) // group_size
+        self._group_size, self._attend = group_size, self._unrolling.attending(self._regions, images, group_size)
 
 
 @torch.no_grad()

@@ -44,18 +44,22 @@ class LSTMLayer(nn.Module):
         return self.biases.sum(1, keepdim=True)
 
 
-def lstm_step(weight: ReusedWeight, bias: Tensor, inputs: Sequence[Tensor], start: LSTMState) -> LSTMState:
-    """`bias` is all that is added to the gates. Any tensor may have one channel, which all then share."""
-    return LSTMState(*_LSTMStep.apply(weight, weight.link, bias, start.cell, *inputs, start.hidden))
+def joined(inputs: Sequence[Tensor]) -> Tensor:
+    """Side by side, with a single channel only if all have one."""
+    channels = max([part.shape[0] for part in inputs])
+    return torch.cat([part if part.shape[0] == channels else part.expand(channels, -1, -1) for part in inputs], 2)
 
 
-class _LSTMStep(torch.autograd.Function):
-    """The standard cell as a single node, working in place on one buffer of gates."""
+class LSTMStep(torch.autograd.Function):
+    """The standard cell as a single node, working in place on one buffer of gates.
+
+    `bias` is all that is added to the gates, and the last input is the hidden state. Any tensor may have one
+    channel, which all then share.
+    """
 
     @staticmethod
     def forward(ctx: Any, weight: ReusedWeight, link: Tensor, bias: Tensor, cell: Tensor, *inputs: Tensor) -> Any:
-        channels = max(part.shape[0] for part in inputs)
-        x = torch.cat([part if part.shape[0] == channels else part.expand(channels, -1, -1) for part in inputs], 2)
+        x = joined(inputs)
         gates = weight.multiply(x, bias)  # [channels, rows, 4d]
         sigmoids = gates.narrow(2, 0, 3 * cell.shape[2]).sigmoid_()
         i, f, o, g = gates.unsafe_chunk(4, 2)

@@ -17,6 +17,7 @@ from nas_altcalc.training.start import new_model
 from nas_altcalc.training.update import Updater
 from nas_altcalc.training.validation import validation_of
 
+STEPS_WORTH_COMPILING = 300  # these save more than a first, uncached compilation costs
 _STEPS_BETWEEN_CHECKS = 50  # reading the loss makes a GPU wait
 
 
@@ -32,6 +33,7 @@ class Trainer:
         self._validation = validation_of(dataset, training.validation_images)
         self.steps_per_epoch = training.steps_per_epoch or schedules.steps_per_pass(len(self._train), training)
         self.model = new_model(config, dataset).to(device)
+        self.model.core.compiles = training.epochs * self.steps_per_epoch >= STEPS_WORTH_COMPILING
         self.update = Updater(self.model)
         self.history: list[Epoch] = []
 

@@ -1,0 +1,181 @@
+"""The cell and the attention as fused loops, for float32 on a CPU. Numba compiles them once and caches the result.
+
+At search sizes torch spends more on calling its many small operations than on running them. These loops
+compute what `lstm.py` and `attention.py` do with torch, which remains the reference. Each inner loop writes
+one array, so that the compiler can vectorise it.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+F = np.float32
+Array = np.ndarray
+
+# NaN must still spread, so that a diverged training is noticed: hence not all of `fastmath`.
+_OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
+_scalar = numba.njit(forceinline=True, fastmath={"contract"}, error_model="numpy")
+_vector = numba.njit(forceinline=True, **_OPTIONS)
+_kernel = numba.njit(cache=True, **_OPTIONS)
+
+
+@intrinsic
+def _from_bits(typing_context: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(numba.float32))
+
+    return numba.float32(numba.int32), generate
+
+
+@_scalar
+def _exp(x: F) -> F:
+    """2^n exp(r) with a small r, by Taylor's series. Unlike a call to the C library, this vectorises."""
+    x = F(-80) if x < F(-80) else F(80) if x > F(80) else x
+    n = np.floor(x * F(1.442695041) + F(0.5))
+    r = x - n * F(0.693359375) + n * F(2.12194440e-4)  # ln 2 in two parts, the first of them exact
+    series = F(1 / 24) + r * (F(1 / 120) + r * F(1 / 720))
+    series = F(1) + r * (F(1) + r * (F(1 / 2) + r * (F(1 / 6) + r * series)))
+    return series * _from_bits(np.int32((np.int32(n) + np.int32(127)) << np.int32(23)))
+
+
+@_scalar
+def _sigmoid(x: F) -> F:
+    return F(1) / (F(1) + _exp(-x))
+
+
+@_scalar
+def _tanh(x: F) -> F:
+    return F(2) * _sigmoid(F(2) * x) - F(1)
+
+
+@_vector
+def _dot(x: Array, y: Array) -> F:
+    total = F(0)
+    for j in range(len(x)):
+        total += x[j] * y[j]
+    return total
+
+
+@_vector
+def _add_scaled(out: Array, factor: F, x: Array) -> None:
+    for j in range(len(out)):
+        out[j] += factor * x[j]
+
+
+@_kernel
+def cell_forward(gates: Array, cell: Array) -> tuple[Array, Array, Array]:
+    """Activates `gates` [channels, rows, 4d] in place. Gives the hidden state, the cell and its tanh."""
+    channels, rows, d = gates.shape[0], gates.shape[1], cell.shape[2]
+    hidden = np.empty((channels, rows, d), F)
+    new_cell, squashed = np.empty_like(hidden), np.empty_like(hidden)
+    for k in range(channels):
+        for row in range(rows):
+            sigmoids, g = gates[k, row, : 3 * d], gates[k, row, 3 * d :]
+            for j in range(3 * d):
+                sigmoids[j] = _sigmoid(sigmoids[j])
+            for j in range(d):
+                g[j] = _tanh(g[j])
+            i, f, o, c = sigmoids[:d], sigmoids[d : 2 * d], sigmoids[2 * d :], cell[k % len(cell), row]
+            for j in range(d):
+                new_cell[k, row, j] = f[j] * c[j] + i[j] * g[j]
+            for j in range(d):
+                squashed[k, row, j] = _tanh(new_cell[k, row, j])
+            for j in range(d):
+                hidden[k, row, j] = o[j] * squashed[k, row, j]
+    return hidden, new_cell, squashed
+
+
+@_kernel
+def cell_backward(
+    gates: Array, cell: Array, squashed: Array, d_hidden: Array, d_new_cell: Array
+) -> tuple[Array, Array]:
+    """The gradients of the gates before their activation, and of the entering cell."""
+    channels, rows, d = squashed.shape
+    d_gates, d_cell = np.empty_like(gates), np.empty_like(squashed)
+    for k in range(channels):
+        for row in range(rows):
+            a, out = gates[k, row], d_gates[k, row]
+            i, f, o, g = a[:d], a[d : 2 * d], a[2 * d : 3 * d], a[3 * d :]
+            d_i, d_f, d_o, d_g = out[:d], out[d : 2 * d], out[2 * d : 3 * d], out[3 * d :]
+            c, s, d_h, d_c = cell[k % len(cell), row], squashed[k, row], d_hidden[k, row], d_cell[k, row]
+            for j in range(d):
+                d_c[j] = d_new_cell[k, row, j] + d_h[j] * o[j] * (F(1) - s[j] * s[j])
+            for j in range(d):
+                d_i[j] = d_c[j] * g[j] * i[j] * (F(1) - i[j])
+            for j in range(d):
+                d_f[j] = d_c[j] * c[j] * f[j] * (F(1) - f[j])
+            for j in range(d):
+                d_o[j] = d_h[j] * s[j] * o[j] * (F(1) - o[j])
+            for j in range(d):
+                d_g[j] = d_c[j] * i[j] * (F(1) - g[j] * g[j])
+            for j in range(d):
+                d_c[j] *= f[j]
+    return d_gates, d_cell
+
+
+@_kernel
+def attend_forward(
+    queries: Array, keys: Array, values: Array, valid: Array, score: Array, images: Array
+) -> tuple[Array, Array, Array]:
+    """Row i reads the regions of `images[i]`. Gives what is attended, the tanh under the scores, and the weights."""
+    channels, rows, a = queries.shape
+    _, regions, d = values.shape
+    attended = np.zeros((channels, rows, d), F)
+    mixed, weights = np.empty((rows, channels, regions, a), F), np.zeros((rows, channels, regions), F)
+    for row in range(rows):
+        image = images[row]
+        for k in range(channels):
+            w, query, out = weights[row, k], queries[k, row], attended[k, row]
+            best, total = F(-np.inf), F(0)
+            for r in range(regions):
+                if valid[image, r]:
+                    m, key = mixed[row, k, r], keys[image, r]
+                    for j in range(a):
+                        m[j] = _tanh(key[j] + query[j])
+                    w[r] = _dot(m, score)
+                    best = max(best, w[r])
+            for r in range(regions):
+                if valid[image, r]:
+                    w[r] = _exp(w[r] - best)
+                    total += w[r]
+            for r in range(regions):
+                if valid[image, r]:
+                    w[r] /= total
+                    _add_scaled(out, w[r], values[image, r])
+    return attended, mixed, weights
+
+
+@_kernel
+def attend_backward(
+    d_attended: Array,
+    mixed: Array,
+    weights: Array,
+    values: Array,
+    score: Array,
+    images: Array,
+    d_keys: Array,
+    d_values: Array,
+    d_score: Array,
+) -> Array:
+    """Adds to the last three arguments, and gives the gradient of the queries."""
+    rows, channels, regions, a = mixed.shape
+    d_queries, d_weights, d_mixed = np.zeros((channels, rows, a), F), np.empty(regions, F), np.empty(a, F)
+    for row in range(rows):
+        image = images[row]
+        for k in range(channels):
+            w, d_out = weights[row, k], d_attended[k, row]
+            for r in range(regions):
+                d_weights[r] = _dot(d_out, values[image, r]) if w[r] else F(0)
+            expected = _dot(w, d_weights)
+            for r in range(regions):
+                if w[r]:
+                    m, d_beta = mixed[row, k, r], w[r] * (d_weights[r] - expected)
+                    for j in range(a):
+                        d_mixed[j] = score[j] * (F(1) - m[j] * m[j])
+                    _add_scaled(d_values[image, r], w[r], d_out)
+                    _add_scaled(d_score, d_beta, m)
+                    _add_scaled(d_keys[image, r], d_beta, d_mixed)
+                    _add_scaled(d_queries[k, row], d_beta, d_mixed)
+    return d_queries
