@@ -3,6 +3,7 @@
 import argparse
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from peer import Peer
 from plain import PlainDecoder
-from shapes import SIZES, Size, median_ratio, race
+from shapes import SIZES, Size, median_ratio, seconds_of
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from nas_altcalc.models import Captioner, build_model
@@ -70,17 +71,21 @@ def measure(size: Size, preset: str, options: argparse.Namespace) -> str:
     random = np.random.default_rng(0)
     batches = [size.batch(random) for _ in range(options.warm_up + options.steps)]
     batches = [batch._replace(features=batch.features.to(device)) for batch in batches]
-    race(runners, batches[: options.warm_up])
-    times = race(runners, batches[options.warm_up :])
+    times: dict[str, list[float]] = defaultdict(list)
+    for number, batch in enumerate(batches):
+        # The runners take turns, so that a drift in the machine's speed hits all alike. Each is timed on its
+        # second step in a row, when the caches and the heap are its own, as they are in a real training.
+        for name, run in runners.items():
+            run(batches[number - 1])
+            times[name].append(seconds_of(run, batch))
+            if name == "ours" and device.type == "cpu":
+                with ProductClock() as clock:
+                    run(batch)
+                times["products"].append(clock.seconds)
 
-    cells = [f"ours {1000 * statistics.median(times['ours']):.0f} ms"]
-    cells += [f"{median_ratio(times[name], times['ours']):.2f}x {name}" for name in list(times)[1:]]
-    if device.type == "cpu":
-        with ProductClock() as clock:
-            for batch in batches[-3:]:
-                runners["ours"](batch)
-        cells.append(f"{clock.seconds / sum(times['ours'][-3:]):.0%} in products")
-    return ", ".join(cells)
+    ours = times.pop("ours")[options.warm_up :]
+    cells = [f"{median_ratio(other[options.warm_up :], ours):.2f} for {name}" for name, other in times.items()]
+    return f"{1000 * statistics.median(ours):.0f} ms; as multiples of that, {', '.join(cells)}"
 
 
 def main() -> None:
@@ -89,7 +94,7 @@ def main() -> None:
     parser.add_argument("--presets", nargs="+", default=["up_down", "nttud_v1", "nttud_v2"])
     parser.add_argument("--peer", type=Path, help="a copy of ImageCaptioning.pytorch")
     parser.add_argument("--steps", type=int, default=20)
-    parser.add_argument("--warm-up", type=int, default=2, help="CUDA graphs need about 30")
+    parser.add_argument("--warm-up", type=int, default=1, help="CUDA graphs need about 30")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--fast-gpu", action="store_true", help="switch on bfloat16 and CUDA graphs")
     options = parser.parse_args()
