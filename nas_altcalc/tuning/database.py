@@ -47,7 +47,7 @@ def open_database(public: str) -> BaseStorage:
         return get_storage(RDBStorage(url.render_as_string(hide_password=False), engine_kwargs=options))
     except ImportError:
         raise InputError(
-            f"The driver for {public} is not installed. For PostgreSQL: pip install 'nas-altcalc[postgres]'."
+            f"The driver for {public} is not installed. For PostgreSQL: pip install 'psycopg[binary]'."
         ) from None
     except DATABASE_ERRORS as error:
         raise InputError(

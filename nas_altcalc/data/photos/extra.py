@@ -9,4 +9,4 @@ _PACKAGES = {"PIL": "Pillow", "transformers": "transformers"}
 
 def require(*modules: str) -> None:
     if missing := [_PACKAGES[module] for module in modules if find_spec(module) is None]:
-        raise InputError(f"Photographs need {' and '.join(missing)}. Run: pip install 'nas-altcalc[images]'")
+        raise InputError(f"Photographs need {' and '.join(missing)}. Run: pip install pillow transformers")
