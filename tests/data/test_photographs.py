@@ -187,7 +187,7 @@ def test_an_unusable_encoder_is_explained(made, tmp_path, monkeypatch):
         with pytest.raises(InputError, match=message):
             made.prepare(tmp_path / "data.h5", **options)
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(InputError, match=r"nas-altcalc\[images\]"):
+    with pytest.raises(InputError, match="pip install pillow transformers"):
         made.prepare(tmp_path / "data.h5")
 
 

@@ -1,0 +1,61 @@
+"""What users stored with a release opens whole in every later one. The files in `stored/` are never rewritten."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import nas_altcalc
+from nas_altcalc.data import open_dataset
+from nas_altcalc.space import fingerprint
+from tests.tuning.pretend import driver_for, run_through
+
+STORED = Path(__file__).parent / "stored" / "format-1"
+THEN = json.loads((STORED / "expected.json").read_text())
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(STORED, tmp_path / "stored")
+
+
+def test_the_data_file():
+    dataset = open_dataset(STORED / "data.h5")
+    split = dataset.split("test")
+    features, mask = split.features([0, 1])
+    assert (dataset.digest, dataset.sizes) == (THEN["data"]["digest"], {"train": 4, "val": 2, "test": 2})
+    assert (split.ids, split.references[0]) == (["6.jpg", "7.jpg"], ["A dog runs.", "A café, 6."])
+    assert dataset.vocabulary.decode(split.captions([0], 16)[0, 0]) == "a dog runs"
+    assert mask.tolist() == [[True, False], [True, True]]
+    assert features[mask].tolist() == [[6, 6, 6], [7, 7, 7], [7, 7, 7]]
+
+
+def test_the_training_config():
+    config = nas_altcalc.load_config(STORED / "config.yaml")
+    assert fingerprint(config) == THEN["fingerprint"]
+    assert (config.training.schedule, config.training.learning_rate) == ("step", 0.05)
+
+
+def test_the_model_folder_scores_the_same_and_trains_on(stored):
+    scores = nas_altcalc.evaluate(stored / "model", split="val", beam=1, metrics="cider")
+    assert scores["CIDEr"] == pytest.approx(THEN["cider"], rel=1e-2)
+    assert scores["CIDEr"] > 0.1
+    epochs = nas_altcalc.train(stored / "config.yaml", stored / "model", overrides={"training.epochs": 3}).epochs
+    assert [epoch.val_loss for epoch in epochs[:2]] == THEN["val_losses"]
+    assert len(epochs) == 3
+
+
+def test_the_run_folder_is_read_with_its_verdict(stored):
+    rows = nas_altcalc.results(stored / "run")
+    assert [{key: row[key] for key in then} for row, then in zip(rows, THEN["results"], strict=True)] == THEN["results"]
+    exported = nas_altcalc.export(stored / "run")
+    assert (exported.confirmed, exported.trial.number) == (True, THEN["winner"])
+    assert nas_altcalc.confirm(stored / "run").sentences == THEN["sentences"]
+    assert exported.trial.routing in nas_altcalc.report(stored / "run", stored / "report.html").read_text()
+
+
+def test_the_run_folder_resumes_without_repeating_a_candidate(stored):
+    jobs = run_through(driver_for(stored / "space.yaml", stored / "run", **{"search.trials": 9}))
+    assert [job.number for job in jobs] == [2]
+    assert len({row["fingerprint"] for row in nas_altcalc.results(stored / "run")}) == 3
