@@ -24,3 +24,9 @@ def require_format(found: object, supported: int, what: object) -> None:
         raise InputError(
             f"{what} has format version {found}, and this release reads up to {supported}. Upgrade nas-altcalc."
         )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch raises a plain RuntimeError on a CPU, and a subclass of one on a GPU."""
+    phrases = ("can't allocate memory", "out of memory")
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and any(map(str(error).count, phrases)))

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from nas_altcalc.cli import data, model, run, searching, space
-from nas_altcalc.errors import InputError
+from nas_altcalc.errors import InputError, is_out_of_memory
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -46,6 +46,10 @@ def main() -> None:
         _refuse(str(error))
     except OSError as error:  # a full disk, a folder that may not be written
         _refuse(f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else f"{error}.")
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        _refuse("Out of memory. Lower `training.batch_size` or the sizes under `architecture`.")
 
 
 def _refuse(message: str) -> None:

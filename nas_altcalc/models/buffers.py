@@ -1,6 +1,8 @@
 """Memory laid out as BLAS and the allocator like it."""
 
 import math
+import weakref
+from collections import defaultdict
 
 import numpy as np
 import torch
@@ -8,15 +10,30 @@ from torch import Tensor
 
 CACHED_WEIGHTS = 2**19  # about as many as stay in a CPU's cache from one use to the next
 _LINE = 16  # float32 values in a cache line
-_HUGE = 2**25  # bytes from which malloc maps new pages for every request
+_HUGE = 2**22  # bytes from which malloc tends to map new pages for every request
+
+_idle: defaultdict[int, list[np.ndarray]] = defaultdict(list)  # blocks that no tensor uses, by size
 
 
 def large_empty(like: Tensor, *shape: int) -> Tensor:
-    """Touching new pages can cost as much as the product that fills them. NumPy asks Linux for huge ones."""
+    """Touching new pages can cost as much as the product that fills them, so a freed block is used again."""
     size = math.prod(shape) * like.element_size()
-    if like.device.type != "cpu" or size < _HUGE:
+    if not like.is_cpu or size < _HUGE:
         return like.new_empty(shape)
-    return torch.from_numpy(np.empty(size, np.uint8)).view(like.dtype).view(shape)
+    capacity = 1 << (size - 1).bit_length()  # pages that are never touched take no memory
+    idle = _idle[capacity]
+    try:
+        block = idle.pop()
+    except IndexError:
+        block = np.empty(capacity, np.uint8)
+    lent = block[:size]  # lives as long as any tensor on it
+    weakref.finalize(lent, idle.append, block)
+    return torch.from_numpy(lent).view(like.dtype).view(shape)
+
+
+def release_buffers() -> None:
+    """Give back the idle blocks, and those in use once they are freed."""
+    _idle.clear()
 
 
 def aligned_rows(like: Tensor, rows: int, columns: int) -> Tensor:

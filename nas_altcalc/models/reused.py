@@ -24,9 +24,16 @@ class _Ledger:
         self.total, self.products = None, []
         if not products:
             return total
-        x, gradient = (torch.cat(steps, 1) if len(steps) > 1 else steps[0] for steps in zip(*products, strict=True))
+        x, gradient = map(_all_rows, zip(*products, strict=True))
         result = large_empty(x, len(gradient), x.shape[2], gradient.shape[2])
         return torch.bmm(x.mT.expand(len(gradient), -1, -1), gradient, out=result)
+
+
+def _all_rows(steps: tuple[Tensor, ...]) -> Tensor:
+    channels, _, size = steps[0].shape
+    if len(steps) == 1:
+        return steps[0]
+    return torch.cat(steps, 1, out=large_empty(steps[0], channels, sum(step.shape[1] for step in steps), size))
 
 
 class Reused:

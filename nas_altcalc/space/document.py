@@ -22,6 +22,10 @@ Key = tuple[str | int, ...]
 # Plain scalars are read by YAML 1.2's rules instead; the schema knows where `no` means a switch.
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _REAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_URL_BODY = re.compile(r"(?<=://)[^`]*")
+# Text copied from a web page has no-break spaces where YAML needs plain ones.
+_STRUCTURAL_SPACES = re.compile(r"(?:^|(?<=[:,\[{-]))[ \xa0]+|(?<![ \xa0])[ \xa0]+(?=#|\r?$)", re.MULTILINE)
+_MENDS = {"'\\t'": "Indent with spaces, not tabs.", "'`'": "Remove the backticks."}
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
@@ -48,6 +52,7 @@ class Document:
         written = next((key[:n] for n in range(len(key), 0, -1) if key[:n] in self.places), None)
         place = self.places[written] if written else self.name
         mistake = f"{place}: {dotted(key)}: {message}" if key else f"{place}: {message}"
+        mistake = _URL_BODY.sub("…", mistake)  # a misplaced database URL may hold a password
         if mistake not in self.mistakes:
             self.mistakes.append(mistake)
 
@@ -69,7 +74,10 @@ def read_document(path: Path) -> Document:
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB. Is it really a YAML file?")
     document = Document(str(path))
-    tree = _Reader(document, numbered=True).read(decode_text(content), ())
+    text = decode_text(content)
+    if "\xa0" in text:
+        text = _STRUCTURAL_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
+    tree = _Reader(document, numbered=True).read(text, ())
     if not isinstance(tree, dict):
         raise InputError(f"{path} holds no settings. Write lines of `key: value`, such as `data: demo`.")
     document.tree = tree
@@ -131,7 +139,7 @@ class _Reader:
             self._refuse_deep_nesting(text)
             root = yaml.compose(text, yaml.BaseLoader)
         except yaml.MarkedYAMLError as error:
-            mend = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Check the YAML there."
+            mend = next((mend for sign, mend in _MENDS.items() if sign in str(error.problem)), "Check the YAML there.")
             cause = ", ".join(filter(None, [error.context, error.problem]))
             raise InputError(f"{self._place(error.problem_mark)}: {cause}. {mend}") from error
         except yaml.YAMLError as error:

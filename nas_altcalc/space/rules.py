@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from nas_altcalc.errors import suggest
@@ -67,10 +67,21 @@ def compile_rule(name: str, lstm: Reader, own_rules: Mapping[str, str]) -> Row:
     return row
 
 
-@lru_cache(maxsize=4096)
+class _HashedRow(tuple):
+    """Counting hashes each row many times, and fractions are slow to hash."""
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+@lru_cache(maxsize=2**16)
 def _row(expression: str, lstm: Reader) -> Row:
     coefficients: Sum = defaultdict(Fraction)
     for source, weight in parse_rule(expression):
         for state, share in read_source(source, lstm).items():
             coefficients[state] += weight * share
-    return tuple(sorted((state, weight) for state, weight in coefficients.items() if weight))
+    return _HashedRow(sorted((state, weight) for state, weight in coefficients.items() if weight))

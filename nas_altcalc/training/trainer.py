@@ -8,6 +8,7 @@ import torch
 
 from nas_altcalc.data import Dataset
 from nas_altcalc.errors import InputError
+from nas_altcalc.models.buffers import release_buffers
 from nas_altcalc.space import Config
 from nas_altcalc.training import schedules
 from nas_altcalc.training.batches import batches
@@ -73,6 +74,7 @@ class Trainer:
                 decoding_ms=1000 * decoding_seconds,
                 learned=self.model.core.learned_rules() or None,
             )
+        release_buffers()
         self.history.append(record)
         return record
 

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from nas_altcalc.data import Dataset
-from nas_altcalc.errors import InputError
+from nas_altcalc.errors import InputError, is_out_of_memory
 from nas_altcalc.training.checkpoints import restore_checkpoint, save_checkpoint, save_weights
 from nas_altcalc.training.trainer import Trainer
 from nas_altcalc.training.validation import caption_images, validation_of
@@ -73,7 +73,7 @@ def breaks_the_device(error: Exception) -> bool:
 def failure_reason(error: Exception) -> str:
     if isinstance(error, InputError):
         return str(error)
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+    if is_out_of_memory(error):
         return (
             "It ran out of memory. Lower `training.batch_size` or the sizes, or give a trial more `resources`. "
             f"{str(error).partition('. GPU ')[0]}"  # torch goes on with a page of statistics

@@ -2,8 +2,10 @@ import json
 import shutil
 
 import pytest
+import torch
 import yaml
 
+from nas_altcalc import cli
 from tests.support import run_command, tiny
 
 
@@ -63,3 +65,10 @@ def test_a_mistake_exits_with_2_and_its_cause(arguments, message, tmp_path):
     done = run_command(*arguments, cwd=tmp_path, expect=2)
     assert message in done.stderr
     assert not done.stdout
+
+
+def test_running_out_of_memory_is_explained(monkeypatch, capsys):
+    monkeypatch.setattr(cli, "app", lambda **_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(SystemExit, match="2"):
+        cli.main()
+    assert "Out of memory. Lower" in capsys.readouterr().err

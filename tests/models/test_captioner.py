@@ -7,6 +7,7 @@ from hypothesis import given, settings
 
 from nas_altcalc import InputError, build_model, describe
 from nas_altcalc.models import core
+from nas_altcalc.models.buffers import large_empty, release_buffers
 from nas_altcalc.models.dropout import dropout
 from tests.models.any_routing import FEATURES, VOCAB, routings, small_batch, small_model
 
@@ -114,3 +115,14 @@ def test_dropout_drops_at_its_rate_and_keeps_the_mean(rate):
 def test_a_malformed_batch_is_named(spoil, cause):
     with pytest.raises(InputError, match=cause):
         small_model({}).loss(*spoil(*small_batch()))
+
+
+def test_a_large_buffer_is_lent_again_only_when_nothing_uses_it():
+    release_buffers()
+    like = torch.empty(0)
+    part = large_empty(like, 2**21)[5:].detach()
+    address = part.untyped_storage().data_ptr()
+    other = large_empty(like, 2**21)
+    assert other.data_ptr() != address
+    del part
+    assert large_empty(like, 2**21 - 9).data_ptr() == address

@@ -54,6 +54,7 @@ def test_shipped_spaces_load_and_survive_being_stored(path):
         ("[1, 2]", "[1, 2, 1, 2.0]"),
         ("[1, 2]", "\n    - 1\n    - 2"),
         ("\n", "\r\n"),
+        (" ", "\xa0"),
         ("data:", "---\nsearch:\ndata:"),
         (
             "[per_channel, merged]\n  language: [per_channel, merged]",
@@ -92,6 +93,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, encoding):
         ("training:\n  epochs:", r":3: .*missing"),
         ("training:\n  learning_rate: nan", r":3: .*finite"),
         ("training:\n\tepochs: 2", r":3: .*not tabs"),
+        ("```", r":2: .*backticks"),
         ("training: 3", r":2: .*Write keys under it"),
         ("search:\n  trials: [1, 2]", r":3: .*only under architecture, routing and training"),
         ("search:\n  baselines: [updown]", r":3: .*Did you mean `up_down`"),
@@ -122,6 +124,13 @@ def test_all_mistakes_are_reported_together_in_order(load):
         load("search:\n  trails: 3\nrouting:\n  gates: [a, none]\n  merge: []\n")
     places = [line.split(": ")[0].rpartition("space.yaml")[2] for line in str(raised.value).splitlines()]
     assert places == ["", ":2", ":4", ":5"]  # the first is the missing `data`
+
+
+@pytest.mark.parametrize("text", ["search: {}", "search:\n  storage:{}", "search:\n  storage:\n    url: {}", "{}: 1"])
+def test_a_misplaced_database_url_is_not_repeated(load, text):
+    with pytest.raises(InputError) as raised:
+        load("data: demo\n" + text.format("postgresql://me:hunter2@host/db"))
+    assert "hunter2" not in str(raised.value)
 
 
 def test_ranges_know_whole_numbers_from_real_ones(load):
