@@ -54,7 +54,9 @@ def one_epoch(path: Path, reading: str) -> str:
         resident.append(memory.rss / MEGABYTE)
         private.append((memory.rss - memory.shared) / MEGABYTE)
 
-    epoch = Trainer(config, open_dataset(path), torch.device("cpu")).run_epoch(watch)
+    trainer = Trainer(config, open_dataset(path), torch.device("cpu"))
+    trainer.model.core.compiles = False  # else only the longer training would load Numba
+    epoch = trainer.run_epoch(watch)
     return f"{epoch.cpu_seconds:.1f} s, peak {max(resident):.0f} MB resident, of which {max(private):.0f} MB private"
 
 
