@@ -37,7 +37,8 @@ def _exp(x: F) -> F:
     r = x - n * F(0.693359375) + n * F(2.12194440e-4)  # ln 2 in two parts, the first of them exact
     series = F(1 / 24) + r * (F(1 / 120) + r * F(1 / 720))
     series = F(1) + r * (F(1) + r * (F(1 / 2) + r * (F(1 / 6) + r * series)))
-    return series * _from_bits(np.int32((np.int32(n) + np.int32(127)) << np.int32(23)))
+    bits = np.int32((np.int32(n) + np.int32(127)) << np.int32(23))
+    return series * _from_bits(bits)  # type: ignore[call-arg]  # Numba supplies the first argument
 
 
 @_scalar

@@ -13,6 +13,7 @@ from typing import Any
 
 import optuna
 from optuna.storages import BaseStorage
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial
 
 from nas_altcalc.data import Dataset
@@ -158,7 +159,8 @@ def _ensure_study(run: Run, *, may_create: bool) -> None:
             f"{run.database} does not hold `{run.record['study']}`, the study of {run.path}. "
             "Point `search.storage` at the database that does, or choose another folder with --out."
         )
-    directions = ["maximize" if objective == "cider" else "minimize" for objective in run.space.search.objectives]
+    objectives = run.space.search.objectives
+    directions = [StudyDirection.MAXIMIZE if name == "cider" else StudyDirection.MINIMIZE for name in objectives]
     optuna.create_study(study_name=run.record["study"], storage=run.storage, directions=directions)
 
 
