@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from nas_altcalc.data import END, PAD, START
+from nas_altcalc.data import PAD, START
 from nas_altcalc.data.boxes.classes import Classes
 from nas_altcalc.errors import InputError
 from nas_altcalc.models.attention import Attend, Regions
@@ -14,7 +14,7 @@ from nas_altcalc.models.core import RoutedCore, Step, Unrolling, map_states
 from nas_altcalc.models.dropout import dropout
 from nas_altcalc.models.encoder import RegionEncoder
 from nas_altcalc.models.grounding import Boxes, GroundedHead, Proposals, Top
-from nas_altcalc.models.head import WordHead
+from nas_altcalc.models.head import WordHead, draw
 from nas_altcalc.models.packing import Tokens, pack
 from nas_altcalc.models.router import States
 from nas_altcalc.space import Config, ConfigSource, load_config, output_rates
@@ -147,10 +147,8 @@ class Captioner(nn.Module):
         rows = replaced if words.device.type == "cpu" else slice(None)
         logits = self.head.logits(hypothesis[rows])
         logits[:, PAD] = logits[:, START] = -torch.inf
-        cumulative = logits.softmax(1).cumsum_(1)
-        draws = torch.rand_like(cumulative[:, :1]) * cumulative[:, -1:]
         samples = words.clone()
-        samples[rows] = torch.searchsorted(cumulative, draws)[:, 0].clamp_(END, logits.shape[1] - 1)
+        samples[rows] = draw(logits.softmax(1))[:, 0]
         return samples.where(replaced, words)
 
     def _check(self, features: Tensor, captions: Tensor, mask: Tensor | None) -> None:

@@ -14,6 +14,13 @@ from nas_altcalc.models.lstm import uniform
 _SAFE_LOGIT = 30  # float32 holds exponentials up to 88, and the gradient needs room too
 
 
+def draw(probabilities: Tensor) -> Tensor:
+    """One choice for each row, as [rows, 1]. It overwrites `probabilities`."""
+    cumulative = probabilities.cumsum_(1)
+    points = torch.rand_like(cumulative[:, :1]) * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, points, right=True).clamp_(max=cumulative.shape[1] - 1)
+
+
 class WordHead(nn.Module):
     def __init__(self, size: int, vocab_size: int, output_rates: tuple[float, ...], dropout_rate: float) -> None:
         super().__init__()

@@ -11,6 +11,7 @@ from nas_altcalc.metrics import CiderD
 from nas_altcalc.models import Captioner, Images, beam_search
 from nas_altcalc.models.decoding import MAX_STEPS
 from nas_altcalc.models.generation import Generation
+from nas_altcalc.models.head import draw
 from nas_altcalc.space.settings import SelfCritical
 from nas_altcalc.training.writing import spell, text_of
 
@@ -47,9 +48,7 @@ def sample(model: Captioner, images: Images, count: int) -> tuple[Tensor, Tensor
         logits, _ = generation.advance(chosen)
         logits[:, PAD] = logits[:, START] = -torch.inf
         log_p = logits.log_softmax(1)
-        cumulative = log_p.detach().exp().cumsum_(1)
-        draws = torch.rand_like(cumulative[:, :1]) * cumulative[:, -1:]
-        drawn = torch.searchsorted(cumulative, draws, right=True).clamp_(max=logits.shape[1] - 1)
+        drawn = draw(log_p.detach().exp())
         log_probabilities.append(log_p.gather(1, drawn)[:, 0].where(live, 0))
         choices.append(chosen := drawn[:, 0].where(live, PAD))
         live = live & (chosen != END)
