@@ -3,14 +3,16 @@
 Samplers are asked directly rather than through `study.ask`, which would store every rejected draw as a trial.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
+from functools import partial
 from itertools import chain
-from typing import Self
+from random import Random
+from typing import Any, Self
 
 import numpy as np
 import optuna
-from optuna.samplers import BaseSampler, RandomSampler, TPESampler
+from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import TrialState, create_trial
 
 from nas_altcalc.errors import InputError
@@ -18,7 +20,9 @@ from nas_altcalc.space import Distinct, Point, Space
 from nas_altcalc.space.settings import Search
 from nas_altcalc.tuning.distributions import distributions, point_of
 
-REDRAWS = 5  # from the search's own sampler
+STARTUP_TRIALS = 10  # random ones, before TPE has a say
+# TPE mostly repeats itself when asked again. So where its point is tried or impossible, the points near it are drawn.
+REDRAWN_CHOICES = (0,) + (1,) * 10 + (2,) * 10 + (3,) * 10
 RANDOM_DRAWS = 50  # after those; then the space is nearly used up, and is gone through in order
 
 
@@ -47,18 +51,21 @@ class Proposer:
         return next(filter(is_new, chain(self._sampled(study, draw), self._in_order)), None)
 
     def _sampled(self, study: optuna.Study, draw: int) -> Iterator[Point]:
-        search = self._search
+        search, choices = self._search, self._distributions
         if search.sampler == "grid":
             return
-        tpe_seed, random_seed = map(int, np.random.SeedSequence([search.seed, draw]).generate_state(2))
-        samplers: list[BaseSampler] = [RandomSampler(random_seed)] * RANDOM_DRAWS
+        tpe_seed, random_seed, keys_seed = map(int, np.random.SeedSequence([search.seed, draw]).generate_state(3))
+        blank, sampler = create_trial(state=TrialState.RUNNING), RandomSampler(random_seed)
+
+        def at_random(keys: Iterable[str]) -> dict[str, Any]:
+            return {key: sampler.sample_independent(study, blank, key, choices[key]) for key in keys}
+
         if search.sampler == "tpe":
             # The constant liar keeps parallel trials apart, which refusing repeats already does.
-            samplers = [TPESampler(seed=tpe_seed, constant_liar=False)] * REDRAWS + samplers
-        blank = create_trial(state=TrialState.RUNNING)
-        for sampler in samplers:
-            params = sampler.sample_relative(study, blank, self._distributions)
-            for key, distribution in self._distributions.items():
-                if key not in params:
-                    params[key] = sampler.sample_independent(study, blank, key, distribution)
-            yield point_of(self.space, params)
+            tpe = TPESampler(seed=tpe_seed, n_startup_trials=STARTUP_TRIALS, constant_liar=False)
+            if favoured := tpe.sample_relative(study, blank, choices):
+                some_of = partial(Random(keys_seed).sample, list(choices))
+                for count in REDRAWN_CHOICES:
+                    yield point_of(self.space, favoured | at_random(some_of(min(count, len(choices)))))
+        for _ in range(RANDOM_DRAWS):
+            yield point_of(self.space, at_random(choices))

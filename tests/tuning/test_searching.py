@@ -2,6 +2,7 @@ import csv
 import io
 
 import pytest
+from optuna.samplers import TPESampler
 
 from nas_altcalc import InputError, export, load_config, results
 from nas_altcalc.analysis.tables import to_csv
@@ -28,6 +29,16 @@ def test_tpe_goes_where_the_scores_are(tmp_path):
     space = tiny(training={"epochs": 1, "dropout": {"low": 0, "high": 0.9}}, search={"trials": 30})
     jobs = run_through(driver_for(space, tmp_path), lambda job, *_: -abs(job.config.training.dropout - 0.8))
     assert sum(job.config.training.dropout > 0.65 for job in jobs[15:]) >= 10
+
+
+def test_where_tpe_repeats_itself_the_search_tries_a_point_nearby(tmp_path, monkeypatch):
+    favoured = {"training.dropout": 0.1, "training.batch_size": 1, "training.max_words": 1, "training.clip_norm": 1}
+    monkeypatch.setattr(TPESampler, "sample_relative", lambda *_: favoured)
+    space = tiny(training={key.partition(".")[2]: [value * n for n in range(1, 9)] for key, value in favoured.items()})
+    driver = driver_for(space, tmp_path, **{"search.baselines": [], "search.trials": 10})
+    run_through(driver)
+    changed = [sum(trial.params[key] != value for key, value in favoured.items()) for trial in driver.study.trials]
+    assert changed == [0] + [1] * 9
 
 
 def test_the_search_seed_decides_the_proposals(tmp_path):
