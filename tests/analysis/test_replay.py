@@ -47,7 +47,7 @@ def test_a_replay_tries_and_prunes_what_the_real_search_does(table, search, tmp_
     run_through(driver, worth)
     real = [(trial.cider, len(trial.epochs)) for trial in sorted(driver.run.trials(), key=lambda trial: trial.number)]
     measured = read_table(table, SPACE, overrides)
-    replayed = islice(Product(measured, measured.space.search)(0, measured.space.search.seed), 16)
+    replayed = islice(Product(measured)(0, measured.space.search.seed), 16)
     assert [(measured.cider[place, 0, epochs - 1], epochs) for place, epochs in replayed] == real
     assert (len({epochs for _, epochs in real}) > 1) == ("prune_on" not in search)  # all losses are equal
 

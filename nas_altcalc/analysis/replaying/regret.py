@@ -1,13 +1,14 @@
 """Many replayed searches, judged by the seeds that they did not see."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from joblib import Parallel, cpu_count, delayed
 
-from nas_altcalc.analysis.replaying.searches import REFERENCE, STRATEGIES, Searched, search_often
+from nas_altcalc.analysis.replaying.searches import BASELINES, REFERENCE, Product, Searched, Strategies, search_often
 from nas_altcalc.analysis.replaying.table import Table, read_table
 from nas_altcalc.analysis.reporting.figures import regret_curves
 from nas_altcalc.data.features import Progress, no_progress
@@ -74,15 +75,28 @@ def replay(
         raise InputError(f"{out} is the table. Choose another name for the plot.")
     defaults = {f"search.{key}": getattr(Search(), key) for key in ("sampler", "pruner")}
     measured = read_table(Path(table), space, defaults | dict(overrides or {}))
-    candidates, seeds, _ = measured.cider.shape
-    training_seconds = float(measured.cpu_seconds.sum(2).mean())
     if not measured.cpu_seconds.all():
         raise InputError(f"{table} has epochs of 0 `cpu_seconds`, so compute cannot be measured.")
+    ours: Strategies = {"nas-altcalc": Product, "nas-altcalc, no pruning": partial(Product, pruner="none")}
+    result = compare(measured, ours, trials, repeats, progress)
+    if out is not None:
+        curves = {outcome.name: outcome.regret for outcome in result.outcomes}
+        figure = regret_curves(result.compute, curves, result.blind_regret)
+        write_text(Path(out), figure.to_html(include_plotlyjs=True, config={"displaylogo": False}))
+    return result
+
+
+def compare(
+    table: Table, strategies: Strategies, trials: int, repeats: int, progress: Progress = no_progress
+) -> Replay:
+    """The outcomes of `strategies`, and after them the baselines'."""
+    candidates, seeds, _ = table.cider.shape
+    training_seconds = float(table.cpu_seconds.sum(2).mean())
     compute = np.linspace(0, trials, _POINTS + 1)[1:]
     repeats = -(-repeats // seeds) * seeds  # each seed is seen equally often
 
-    picks, begun = _search_all(measured, repeats, compute * training_seconds, progress)
-    judge = _Judge(measured, picks[REFERENCE][:, -1])
+    picks, begun = _search_all(table, strategies | BASELINES, repeats, compute * training_seconds, progress)
+    judge = _Judge(table, picks[REFERENCE][:, -1])
     outcomes = [
         Outcome(
             name,
@@ -93,25 +107,21 @@ def replay(
         )
         for name, own in picks.items()
     ]
-    result = Replay(candidates, seeds, repeats, compute.tolist(), training_seconds, judge.blind_regret, outcomes)
-    if out is not None:
-        curves = {outcome.name: outcome.regret for outcome in outcomes}
-        figure = regret_curves(result.compute, curves, result.blind_regret)
-        write_text(Path(out), figure.to_html(include_plotlyjs=True, config={"displaylogo": False}))
-    return result
+    return Replay(candidates, seeds, repeats, compute.tolist(), training_seconds, judge.blind_regret, outcomes)
 
 
 def _search_all(
-    table: Table, repeats: int, budgets: np.ndarray, progress: Progress
+    table: Table, strategies: Strategies, repeats: int, budgets: np.ndarray, progress: Progress
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """For each strategy, its picks [repeats, budgets] and the trials that it began. Sampling is most of the work."""
-    workers = max(min(cpu_count(), repeats * len(STRATEGIES) // _WORTH_A_PROCESS), 1)
-    tasks = [(name, part.tolist()) for name in STRATEGIES for part in np.array_split(np.arange(repeats), workers)]
-    results = Parallel(workers, return_as="generator")(delayed(search_often)(table, *task, budgets) for task in tasks)
-    searches: dict[str, list[Searched]] = {name: [] for name in STRATEGIES}
+    workers = max(min(cpu_count(), repeats * len(strategies) // _WORTH_A_PROCESS), 1)
+    tasks = [(name, part.tolist()) for name in strategies for part in np.array_split(np.arange(repeats), workers)]
+    calls = (delayed(search_often)(table, strategies[name], part, budgets) for name, part in tasks)
+    results = Parallel(workers, return_as="generator")(calls)
+    searches: dict[str, list[Searched]] = {name: [] for name in strategies}
     for (name, _), part in zip(tasks, results, strict=True):
         searches[name] += part
-        progress("Replaying", sum(map(len, searches.values())), len(STRATEGIES) * repeats)
+        progress("Replaying", sum(map(len, searches.values())), len(strategies) * repeats)
     return (
         {name: np.array([each.picks for each in own]) for name, own in searches.items()},
         {name: np.array([each.trials for each in own]) for name, own in searches.items()},

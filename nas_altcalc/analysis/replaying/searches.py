@@ -1,6 +1,7 @@
 """Searches against a table. Each sees one seed, and pays the CPU seconds of each epoch that it asks for."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -10,7 +11,6 @@ from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import TrialState
 
 from nas_altcalc.analysis.replaying.table import Table
-from nas_altcalc.space.settings import Search
 from nas_altcalc.tuning.distributions import distributions, params_of, point_of
 from nas_altcalc.tuning.proposals import Proposer
 from nas_altcalc.tuning.pruning import pruner_of, standing_after
@@ -27,8 +27,8 @@ class Tried(NamedTuple):
 class Product:
     """This package's search, with `StudyDriver`'s calls to the proposer and the pruner."""
 
-    def __init__(self, table: Table, search: Search) -> None:
-        self._table, self._search = table, search
+    def __init__(self, table: Table, **changes: object) -> None:
+        self._table, self._search = table, table.space.search.model_copy(update=changes)
         self._proposer = Proposer(table.space)
 
     def __call__(self, seen: int, sampler_seed: int) -> Iterator[Tried]:
@@ -76,13 +76,12 @@ class Plain:
 
 
 Strategy = Callable[[int, int], Iterator[Tried]]  # from the seed that it sees, and the sampler's
+Strategies = dict[str, Callable[[Table], Strategy]]  # by name; each is built in the process that runs it
 
 REFERENCE = "plain TPE"
-STRATEGIES: dict[str, Callable[[Table], Strategy]] = {
-    "nas-altcalc": lambda table: Product(table, table.space.search),
-    "nas-altcalc, no pruning": lambda table: Product(table, table.space.search.model_copy(update={"pruner": "none"})),
-    REFERENCE: lambda table: Plain(table, TPESampler),
-    "random search": lambda table: Plain(table, RandomSampler),
+BASELINES: Strategies = {
+    REFERENCE: partial(Plain, sampler=TPESampler),
+    "random search": partial(Plain, sampler=RandomSampler),
 }
 
 
@@ -91,9 +90,11 @@ class Searched(NamedTuple):
     trials: int  # that it began
 
 
-def search_often(table: Table, name: str, repeats: list[int], budgets: np.ndarray) -> list[Searched]:
+def search_often(
+    table: Table, build: Callable[[Table], Strategy], repeats: list[int], budgets: np.ndarray
+) -> list[Searched]:
     """`budgets` are CPU seconds, in rising order. The repeats see the table's seeds in turn."""
-    strategy, seeds, first = STRATEGIES[name](table), table.cider.shape[1], table.space.search.seed
+    strategy, seeds, first = build(table), table.cider.shape[1], table.space.search.seed
     with quiet_optuna():
         return [_within(table, strategy(n % seeds, first + n), n % seeds, budgets) for n in repeats]
 
