@@ -13,8 +13,8 @@ def overlay(base: Any, top: Any, key: tuple[str, ...] = ()) -> Any:
     """`top` wins, key by key at every depth. Neither tree is changed."""
     if not isinstance(top, dict):
         return base if top is None and isinstance(base, dict) and len(key) == 1 else top
-    if key[-1:] in [(layer,) for layer in LAYERS] and base is not None and is_per_state(top) and not is_per_state(base):
-        base = dict.fromkeys(STATE_KINDS, base)
+    if key and key[-1] in LAYERS and is_per_state(top):
+        base = _spelt_per_state(base)
     if not isinstance(base, dict) or (key[:1] == ("routing",) and "channels" in top):
         base = {}
     if key[-1:] == ("training",):
@@ -29,11 +29,16 @@ def with_value(tree: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
     if not rest:
         return tree | {name: value}
     branch = tree.get(name)
-    if name in LAYERS and rest in STATE_KINDS and branch is not None and not is_per_state(branch):
-        branch = dict.fromkeys(STATE_KINDS, branch)
+    if name in LAYERS and rest in STATE_KINDS:
+        branch = _spelt_per_state(branch)
     return tree | {name: with_value(branch if isinstance(branch, dict) else {}, rest, value)}
 
 
 def is_per_state(rules: Any) -> bool:
     """Whether a layer's setting names hidden and cell apart, rather than one rule for both."""
     return isinstance(rules, dict) and any(kind in rules for kind in STATE_KINDS)
+
+
+def _spelt_per_state(rules: Any) -> Any:
+    """So that setting one state's rule leaves the other with the rule that both had."""
+    return rules if rules is None or is_per_state(rules) else dict.fromkeys(STATE_KINDS, rules)
