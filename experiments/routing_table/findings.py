@@ -2,7 +2,8 @@
 
     python experiments/routing_table/findings.py [FOLDER]
 
-FOLDER holds flickr8k.csv, and perhaps sizes.csv and shared_weights.csv; by default it is this script's.
+FOLDER holds flickr8k.csv, and perhaps sizes.csv, no_output_dropout.csv and shared_weights.csv. By default it is this
+script's.
 """
 
 import sys
@@ -153,6 +154,12 @@ def against_own_size(table: Table, sizes: Table) -> pd.DataFrame:
     return table.models[["routing", "parameters", "cider"]].assign(**columns).sort_values("lead", ascending=False)
 
 
+def without_output_dropout(table: Table, without: Table, sizes: Table) -> pd.DataFrame:
+    """Some of the table's models, trained again without it: their scores and leads both ways."""
+    both = {"with": against_own_size(table, sizes), "without": against_own_size(without, sizes)}
+    return pd.concat(both, axis=1, join="inner").drop(columns=[("without", "routing"), ("without", "parameters")])
+
+
 def signals(table: Table, shared: pd.DataFrame | None) -> dict[str, Estimate]:
     """Each signal of one seed, against the mean final CIDEr of the other seeds."""
     final = table.by_seed()
@@ -192,7 +199,10 @@ def main() -> None:
     show("Change", effects(table))
     show("Signal", signals(table, read_shared(folder)), ".2f")
     if (folder / "sizes.csv").exists():
-        print(f"\n{against_own_size(table, Table.read(folder / 'sizes.csv')).round(3).to_string()}")
+        sizes = Table.read(folder / "sizes.csv")
+        print(f"\n{against_own_size(table, sizes).round(3).to_string()}")
+        if (path := folder / "no_output_dropout.csv").exists():
+            print(f"\n{without_output_dropout(table, Table.read(path), sizes).round(3).to_string()}")
 
 
 if __name__ == "__main__":

@@ -56,3 +56,12 @@ def test_a_lead_counts_from_an_up_down_of_the_same_size(table):
     expected = findings.against_own_size(table, findings.Table(table.rows.assign(cider=0.4)))
     assert leads.lead.to_numpy() == pytest.approx(expected.lead.to_numpy())
     assert leads.clear[table.models["routing.merge"] == "mean"].all()
+
+
+def test_models_without_output_dropout_stand_beside_their_twins(table):
+    twins = table.rows.query("`architecture.channels` != '3'")
+    without = findings.Table(twins.assign(cider=twins.cider + 0.02 * (twins["architecture.channels"] == "2")))
+    sizes = findings.Table(table.rows.assign(cider=0.4))
+    both = findings.without_output_dropout(table, without, sizes)
+    gain = (both["without"].lead - both["with"].lead).groupby(table.models["architecture.channels"])
+    assert gain.min().to_dict() == pytest.approx({"1": 0, "2": 0.02}) == gain.max().to_dict()
