@@ -66,6 +66,14 @@ def test_a_choice_counts_only_where_it_makes_a_difference(tmp_path):
     assert alone == {"per_channel", "from_attention"}
 
 
+def test_a_long_value_wraps_and_leaves_room_for_its_chart(tmp_path):
+    twins = {"channels": ["per_channel", "merged"]}
+    page = page_of(searched(tmp_path, routing={"language": ["merged", twins, "from_attention"]}))
+    charts = [json.loads(chart["data-figure"])["layout"] for chart in page.select("#effects .chart")]
+    (language,) = [chart for chart in charts if chart["title"]["text"] == "routing.language"]
+    assert '{"channels":<br>["per_channel",<br>"merged"]}' in language["yaxis"]["ticktext"]
+
+
 def test_a_stopped_trial_is_measured_at_its_own_epoch(tmp_path):
     run = open_run(searched(tmp_path, lambda job, epoch, seed: epoch - job.number / 100, search={"pruner": "asha"}))
     stopped = [each for each in effects(run, run.trials())["architecture.channels"] if each.trial.state == "PRUNED"]

@@ -3,6 +3,7 @@
 import html
 import json
 import math
+import textwrap
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import accumulate
@@ -22,6 +23,7 @@ _BASELINES = ("#c4500a", "#8250df", "#1b7c83", "#bf3989", "#9a6700", "#57606a")
 _OUTCOMES = {"better": "#1a7f37", "worse": "#cf222e", "no_clear_difference": "#57606a"}
 _AXIS = {"automargin": True, "zeroline": False, "gridcolor": "#eaeef2", "linecolor": _OTHER, "ticks": "outside"}
 _CIDER = "validation CIDEr"
+_LABEL_WIDTH = 16  # characters, in the charts that stand three abreast
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ def choice_effect(cast: Cast, key: str, choice: Choice, observed: list[Observati
 def _in_rows(figure: Figure, values: tuple[Any, ...], observed: list[Observation]) -> list[float]:
     """Draws a row and its mean for each value that was tried. Gives the observations' places, spread within it."""
     rows: dict[int, list[int]] = defaultdict(list)
-    for index, each in enumerate(observed):
+    for index, each in sorted(enumerate(observed), key=lambda pair: pair[1].trial.number):  # by score, rows would slope
         rows[values.index(each.value)].append(index)
     places, labels = [0.0] * len(observed), []
     for row, (option, members) in enumerate(sorted(rows.items())):
@@ -101,9 +103,11 @@ def _in_rows(figure: Figure, values: tuple[Any, ...], observed: list[Observation
         mean = fmean(observed[index].lead for index in members)
         hover = {"hovertext": f"mean {mean:+.3f} of {len(members)} trials", "hoverinfo": "text", "showlegend": False}
         figure.add_scatter(x=[mean] * 2, y=[row - 0.36, row + 0.36], mode="lines", line_color=_INK, **hover)
-        labels.append(_text(values[option] if isinstance(values[option], str) else json.dumps(values[option])))
-    figure.update_yaxes(tickvals=list(range(len(rows))), ticktext=labels, range=[len(rows) - 0.5, -0.5])
-    figure.update_layout(height=max(220, 80 + 28 * len(rows)))
+        label = values[option] if isinstance(values[option], str) else json.dumps(values[option])
+        labels.append(textwrap.wrap(label, _LABEL_WIDTH))
+    ticks = ["<br>".join(map(_text, lines)) for lines in labels]
+    figure.update_yaxes(tickvals=list(range(len(rows))), ticktext=ticks, range=[len(rows) - 0.5, -0.5])
+    figure.update_layout(height=max(220, 80 + (12 + 16 * max(map(len, labels))) * len(rows)))
     return places
 
 
