@@ -2,8 +2,9 @@
 
     python experiments/routing_table/pruners.py
 
-Up-Down wins the table and has many spellings, so that any sampler soon hits it. Each setting is therefore also
-replayed on the models with several channels alone.
+Up-Down is near the table's top and has many spellings, so that any sampler soon hits it, and the table's CPU seconds
+come from two machines. Each setting is therefore replayed again without either: on the models with several channels,
+where every epoch costs the same.
 """
 
 import csv
@@ -32,7 +33,7 @@ def tables() -> Iterator[tuple[str, Table]]:
     yield "all", read_table(HERE / "flickr8k.csv", None, None)
     with TemporaryDirectory() as folder:
         rows = pd.read_csv(HERE / "flickr8k.csv", dtype=str).query("`architecture.channels` != '1'")
-        rows.to_csv(Path(folder, "several.csv"), index=False)
+        rows.assign(cpu_seconds=1).to_csv(Path(folder, "several.csv"), index=False)
         yield "several channels", read_table(Path(folder, "several.csv"), None, None)
 
 
