@@ -47,9 +47,8 @@ class Table:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        rows = pd.read_csv(path, dtype={"fingerprint": str}).query("state == 'COMPLETE'")
-        choices = rows.filter(regex=CHOICES).astype(str).replace(TWINS_APART, "per_channel")
-        return cls(rows.assign(**choices))
+        choices = pd.read_csv(path, dtype=str).filter(regex=CHOICES).replace(TWINS_APART, "per_channel")
+        return cls(pd.read_csv(path, dtype={"fingerprint": str}).assign(**choices).query("state == 'COMPLETE'"))
 
     def by_seed(self, measure: str = "cider", epoch: int | None = None) -> pd.DataFrame:
         """A row for each model and a column for each seed; by default the final CIDEr."""
@@ -114,16 +113,17 @@ def every_spelling(choices: pd.DataFrame) -> pd.DataFrame:
         ("routing.merge", ("sum", "mean"), lone),
         ("routing.gates", ("none", "cascaded"), f"{lone} and `architecture.joint_lstm` == 'False'"),
     ):
-        spellings = (choices.query(where).assign(**{key: value}) for value in values)
-        choices = pd.concat([choices, *spellings], ignore_index=True).drop_duplicates()
+        if key in choices:
+            spellings = (choices.query(where).assign(**{key: value}) for value in values)
+            choices = pd.concat([choices, *spellings], ignore_index=True).drop_duplicates()
     return choices
 
 
 def effects(table: Table) -> dict[str, Estimate]:
     """Each is the mean over the pairs of models that differ in one choice alone."""
-    choices = every_spelling(table.models.filter(regex=CHOICES).reset_index())
-    found = {}
-    for key, before, after in CHANGES:
+    in_grid = table.models.filter(regex=CHOICES).dropna()  # a baseline outside it has no choices
+    choices, found = every_spelling(in_grid.reset_index()), {}
+    for key, before, after in (change for change in CHANGES if change[0] in choices):
         others = [column for column in choices if column not in (key, "fingerprint")]
         pairs = choices[choices[key] == before].merge(choices[choices[key] == after], on=others)
         pairs = pairs.query("fingerprint_x != fingerprint_y").drop_duplicates(["fingerprint_x", "fingerprint_y"])
@@ -154,10 +154,15 @@ def against_own_size(table: Table, sizes: Table) -> pd.DataFrame:
     return table.models[["routing", "parameters", "cider"]].assign(**columns).sort_values("lead", ascending=False)
 
 
-def without_output_dropout(table: Table, without: Table, sizes: Table) -> pd.DataFrame:
-    """Some of the table's models, trained again without it: their scores and leads both ways."""
-    both = {"with": against_own_size(table, sizes), "without": against_own_size(without, sizes)}
-    return pd.concat(both, axis=1, join="inner").drop(columns=[("without", "routing"), ("without", "parameters")])
+def gains(before: Table, after: Table) -> dict[str, Estimate]:
+    """Of the models that both tables hold, by architecture. Up-Down, which has no output dropout, is left out."""
+    gained = (after.by_seed() - before.by_seed()).dropna().drop(before.models.query("baseline == 'up_down'").index)
+    architecture = before.models.routing.str.split().str[0]
+    found = {}
+    for name, own in gained.groupby(architecture):
+        error = np.sqrt(seed_variance(gained.to_numpy()) / own.size)
+        found[f"{name} ({len(own)} models)"] = around(float(own.mean(axis=None)), error, gained.size - len(gained))
+    return found
 
 
 def signals(table: Table, shared: pd.DataFrame | None) -> dict[str, Estimate]:
@@ -190,19 +195,23 @@ def show(title: str, estimates: dict[str, Estimate], form: str = "+.3f") -> None
         print(f"| {name} | {value:{form}} | {low:{form}} to {high:{form}} |")
 
 
-def main() -> None:
-    folder = Path(sys.argv[1]) if len(sys.argv) > 1 else HERE
-    table = Table.read(folder / "flickr8k.csv")
-    print(f"{len(table.models)} models, {table.rows.cpu_seconds.sum() / 3600:.1f} CPU hours")
+def describe(title: str, table: Table, sizes: Path, shared: pd.DataFrame | None = None) -> None:
+    print(f"\n# {title}: {len(table.models)} models, {table.rows.cpu_seconds.sum() / 3600:.1f} CPU hours")
     show("Final CIDEr", spreads(table), ".3f")
     show("The paper's order", paper_order(table))
     show("Change", effects(table))
-    show("Signal", signals(table, read_shared(folder)), ".2f")
-    if (folder / "sizes.csv").exists():
-        sizes = Table.read(folder / "sizes.csv")
-        print(f"\n{against_own_size(table, sizes).round(3).to_string()}")
-        if (path := folder / "no_output_dropout.csv").exists():
-            print(f"\n{without_output_dropout(table, Table.read(path), sizes).round(3).to_string()}")
+    show("Signal", signals(table, shared), ".2f")
+    if sizes.exists():
+        print(f"\n{against_own_size(table, Table.read(sizes)).round(3).to_string()}")
+
+
+def main() -> None:
+    folder = Path(sys.argv[1]) if len(sys.argv) > 1 else HERE
+    table, sizes = Table.read(folder / "flickr8k.csv"), folder / "sizes.csv"
+    describe("With the paper's output dropout", table, sizes, read_shared(folder))
+    if (path := folder / "no_output_dropout.csv").exists():
+        describe("Without it", without := Table.read(path), sizes)
+        show("Gain from dropping it", gains(table, without))
 
 
 if __name__ == "__main__":

@@ -21,8 +21,9 @@ def table(tmp_path_factory):
         config = space.config(point)
         name, sizes = fingerprint(config), config.architecture
         truth = 0.4 + 0.03 * (config.routing.merge == "mean" and sizes.channels > 1) - 0.01 * sizes.joint
-        model = {"state": "COMPLETE", "fingerprint": name, "baseline": presets.get(name), "routing": name, "epoch": 1}
-        model |= params_of(point) | {"parameters": count_parameters(config, DataSizes(2273, 384))}
+        model = {"state": "COMPLETE", "fingerprint": name, "baseline": presets.get(name), "epoch": 1}
+        model |= params_of(point) | {"routing": f"{sizes.channels}ch {name}"}
+        model |= {"parameters": count_parameters(config, DataSizes(2273, 384))}
         scores = [{"seed": seed, "cider": random.normal(truth, NOISE), "val_loss": random.rand()} for seed in range(3)]
         rows.setdefault(name, [model | own for own in scores])
     path = tmp_path_factory.mktemp("findings") / "table.csv"
@@ -58,10 +59,21 @@ def test_a_lead_counts_from_an_up_down_of_the_same_size(table):
     assert leads.clear[table.models["routing.merge"] == "mean"].all()
 
 
-def test_models_without_output_dropout_stand_beside_their_twins(table):
-    twins = table.rows.query("`architecture.channels` != '3'")
-    without = findings.Table(twins.assign(cider=twins.cider + 0.02 * (twins["architecture.channels"] == "2")))
-    sizes = findings.Table(table.rows.assign(cider=0.4))
-    both = findings.without_output_dropout(table, without, sizes)
-    gain = (both["without"].lead - both["with"].lead).groupby(table.models["architecture.channels"])
-    assert gain.min().to_dict() == pytest.approx({"1": 0, "2": 0.02}) == gain.max().to_dict()
+def test_gains_pair_each_model_with_itself(table):
+    fewer = table.rows.query("`architecture.channels` != '3'")
+    gain = 0.02 * (fewer["architecture.channels"] == "2") + np.random.RandomState(1).normal(0, NOISE, len(fewer))
+    gains = findings.gains(table, findings.Table(fewer.assign(cider=fewer.cider + gain)))
+    assert list(gains) == ["1ch (4 models)", "2ch (40 models)"]
+    for (_, low, high), truth in zip(gains.values(), (0, 0.02), strict=True):
+        assert truth - 0.005 < low < truth < high < truth + 0.005
+
+
+def test_effects_leave_out_a_fixed_choice_and_a_baseline_outside_the_grid(table, tmp_path):
+    rows = table.rows.query("`routing.attention` == 'merged'").drop(columns="routing.attention")
+    rows = rows.query("`architecture.channels` != '3' or baseline == 'nttud_v2'")
+    rows.loc[rows.baseline == "nttud_v2", rows.filter(regex=findings.CHOICES).columns] = None
+    rows.to_csv(tmp_path / "table.csv", index=False)
+    effects = findings.effects(findings.Table.read(tmp_path / "table.csv"))
+    assert "`architecture.channels`: 1 to 2 (20 pairs)" in effects
+    assert effects["`routing.merge`: sum to mean (10 pairs)"].value == pytest.approx(0.03, abs=0.003)
+    assert not [name for name in effects if "attention" in name or "to 3" in name]
