@@ -81,6 +81,13 @@ def test_a_table_as_a_spreadsheet_saves_it(table, tmp_path):
     assert other.cider == pytest.approx(clean.cider)
 
 
+def test_a_baseline_outside_the_space_is_no_candidate(tmp_path):
+    search = {"sampler": "grid", "pruner": "none", "seeds": 2, "baselines": ["nttud_v1"]}
+    table = table_of(tmp_path, worth, search=search, **{"routing.merge": "mean"})
+    assert pd.read_csv(table).fingerprint.nunique() == 12
+    assert len(read_table(tmp_path / "run", None, None).keys) == len(read_table(table, None, None).keys) == 11
+
+
 def test_settings_that_the_columns_lack_come_from_the_space_file(tmp_path):
     table = table_of(tmp_path, worth, **{"architecture.channels": 2})
     with pytest.raises(InputError, match="with --space"):

@@ -21,6 +21,7 @@ from nas_altcalc.tuning import open_run
 
 _MEASURES = ("cider", "val_loss", "cpu_seconds")
 _COLUMNS = ("seed", "epoch", *_MEASURES)
+_CHOICE_COLUMNS = tuple(f"{section}." for section in SEARCHED_SECTIONS)  # a bare `routing` is the description
 _MEND = "Search with `pruner: none` and `seeds` of 2 or more, and give that run or its `results --epochs --csv`."
 
 _Choices = tuple[tuple[str, str], ...]  # a candidate's cells, by dotted key
@@ -52,7 +53,7 @@ def read_table(path: Path, space: SpaceSource | None, overrides: Overrides) -> T
     space = space or (open_run(path).space if path.is_dir() else None)
     trained: dict[_Choices, _Curves] = defaultdict(dict)
     for place, row in _rows(text, path):
-        choices = tuple((key, cell) for key, cell in row.items() if key.partition(".")[0] in SEARCHED_SECTIONS)
+        choices = tuple((key, cell) for key, cell in row.items() if key.startswith(_CHOICE_COLUMNS))
         # A baseline outside the space has no choices, and no sampler could propose it.
         if any(cell for _, cell in choices) and row.get("state", "COMPLETE").upper() == "COMPLETE":
             seed, epoch, *measures = (_number(row, name, place) for name in _COLUMNS)
