@@ -14,7 +14,7 @@ demo: setup
 	$(BIN)/nas-altcalc search search_spaces/demo.yaml --out runs/demo
 
 test: setup
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow' --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-slow: setup
 	$(BIN)/pytest -m slow
