@@ -47,6 +47,7 @@ class Table:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        # Choices are read as text: one empty cell would turn a column's 1 into 1.0.
         choices = pd.read_csv(path, dtype=str).filter(regex=CHOICES).replace(TWINS_APART, "per_channel")
         return cls(pd.read_csv(path, dtype={"fingerprint": str}).assign(**choices).query("state == 'COMPLETE'"))
 
@@ -123,7 +124,9 @@ def effects(table: Table) -> dict[str, Estimate]:
     """Each is the mean over the pairs of models that differ in one choice alone."""
     in_grid = table.models.filter(regex=CHOICES).dropna()  # a baseline outside it has no choices
     choices, found = every_spelling(in_grid.reset_index()), {}
-    for key, before, after in (change for change in CHANGES if change[0] in choices):
+    for key, before, after in CHANGES:
+        if key not in choices:
+            continue
         others = [column for column in choices if column not in (key, "fingerprint")]
         pairs = choices[choices[key] == before].merge(choices[choices[key] == after], on=others)
         pairs = pairs.query("fingerprint_x != fingerprint_y").drop_duplicates(["fingerprint_x", "fingerprint_y"])
@@ -158,11 +161,11 @@ def gains(before: Table, after: Table) -> dict[str, Estimate]:
     """Of the models that both tables hold, by architecture. Up-Down, which has no output dropout, is left out."""
     gained = (after.by_seed() - before.by_seed()).dropna().drop(before.models.query("baseline == 'up_down'").index)
     architecture = before.models.routing.str.split().str[0]
-    found = {}
-    for name, own in gained.groupby(architecture):
-        error = np.sqrt(seed_variance(gained.to_numpy()) / own.size)
-        found[f"{name} ({len(own)} models)"] = around(float(own.mean(axis=None)), error, gained.size - len(gained))
-    return found
+    variance, freedom = seed_variance(gained.to_numpy()), gained.size - len(gained)  # pooled over all architectures
+    return {
+        f"{name} ({len(own)} models)": around(float(own.mean(axis=None)), np.sqrt(variance / own.size), freedom)
+        for name, own in gained.groupby(architecture)
+    }
 
 
 def signals(table: Table, shared: pd.DataFrame | None) -> dict[str, Estimate]:
@@ -195,19 +198,20 @@ def show(title: str, estimates: dict[str, Estimate], form: str = "+.3f") -> None
         print(f"| {name} | {value:{form}} | {low:{form}} to {high:{form}} |")
 
 
-def describe(title: str, table: Table, sizes: Path, shared: pd.DataFrame | None = None) -> None:
+def describe(title: str, table: Table, sizes: Table | None, shared: pd.DataFrame | None = None) -> None:
     print(f"\n# {title}: {len(table.models)} models, {table.rows.cpu_seconds.sum() / 3600:.1f} CPU hours")
     show("Final CIDEr", spreads(table), ".3f")
     show("The paper's order", paper_order(table))
     show("Change", effects(table))
     show("Signal", signals(table, shared), ".2f")
-    if sizes.exists():
-        print(f"\n{against_own_size(table, Table.read(sizes)).round(3).to_string()}")
+    if sizes is not None:
+        print(f"\n{against_own_size(table, sizes).round(3).to_string()}")
 
 
 def main() -> None:
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else HERE
-    table, sizes = Table.read(folder / "flickr8k.csv"), folder / "sizes.csv"
+    table = Table.read(folder / "flickr8k.csv")
+    sizes = Table.read(path) if (path := folder / "sizes.csv").exists() else None
     describe("With the paper's output dropout", table, sizes, read_shared(folder))
     if (path := folder / "no_output_dropout.csv").exists():
         describe("Without it", without := Table.read(path), sizes)
