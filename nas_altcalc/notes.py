@@ -17,6 +17,11 @@ def note(text: str) -> None:
         notes.append(text)
 
 
+def with_noun(count: int, noun: str) -> str:
+    """`1 trial`, or `1,200 trials`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 @contextmanager
 def collecting_notes() -> Iterator[list[str]]:
     """If the block fails, its notes are logged after all, since they often explain the failure."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from nas_altcalc.analysis.pick import value_text
 from nas_altcalc.analysis.statistics import MAX_SEEDS, MIN_SEEDS, POWER, Difference
+from nas_altcalc.notes import with_noun
 from nas_altcalc.searching.run.verdicts import Comparison, EstimatedDifference, Plan, Role, Standing, Trend, Verdict
 from nas_altcalc.training.task import Metric
 
@@ -202,5 +203,6 @@ def _with_interval(estimate: EstimatedDifference) -> str:
 
 
 def _epochs(standing: Standing) -> str:
+    assert standing.epochs is not None  # only the random control has none, and no sentence gives its length
     steps = f" of {standing.steps_per_epoch:,} steps" if standing.steps_per_epoch else ""
-    return f"{standing.epochs} epoch{'' if standing.epochs == 1 else 's'}{steps}"
+    return with_noun(standing.epochs, "epoch") + steps

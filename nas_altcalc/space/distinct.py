@@ -19,6 +19,7 @@ import numpy as np
 
 from nas_altcalc.display.notebook import as_html
 from nas_altcalc.errors import InputError
+from nas_altcalc.notes import with_noun
 from nas_altcalc.routing.config import SIZES, Config, Routing, Training
 from nas_altcalc.routing.parts import Parts
 from nas_altcalc.routing.rules import Impossible, Row, reads_merge
@@ -70,8 +71,8 @@ class Count(NamedTuple):
 
     @property
     def in_brief(self) -> str:
-        points = "a real-valued range" if self.combinations is None else _with_noun(self.combinations, "combination")
-        return f"{points}, {'' if self.exact else 'at most '}{_with_noun(self.models, 'distinct model')}"
+        points = "a real-valued range" if self.combinations is None else with_noun(self.combinations, "combination")
+        return f"{points}, {'' if self.exact else 'at most '}{with_noun(self.models, 'distinct model')}"
 
     def remarks(self) -> Iterator[str]:
         if not self.exact:
@@ -82,10 +83,6 @@ class Count(NamedTuple):
 
     def _repr_html_(self) -> str:
         return as_html(f"The space is valid: {self.in_brief}.", *self.remarks())
-
-
-def _with_noun(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from nas_altcalc.analysis.pick import value_text
 from nas_altcalc.analysis.statistics import FALSE_ALARMS, look_level
 from nas_altcalc.analysis.verdict import TOP_SHARE, TREND_SHARE
+from nas_altcalc.notes import with_noun
 from nas_altcalc.routing import Config
 from nas_altcalc.searching.run import Run, Trial
 from nas_altcalc.searching.run.verdicts import Look, Looks
@@ -38,9 +39,9 @@ def _search(run: Run, trials: list[Trial]) -> Iterator[str]:
     trainings = sum(bool(history) for trial in tried for history in trial.histories.values())
     choices = f"over {_listed(list(run.space.choices))} " if run.space.choices else ""
     yield (
-        f"We searched {choices}with {_SAMPLERS[sampler]} (seed {search.seed}), in {_count(len(tried), 'trial')} and "
-        f"{_count(trainings, 'training')}; {sum(trial.state == 'PRUNED' for trial in tried) or 'none'} of the trials "
-        "were stopped early. "
+        f"We searched {choices}with {_SAMPLERS[sampler]} (seed {search.seed}), in {with_noun(len(tried), 'trial')} and "
+        f"{with_noun(trainings, 'training')}; {sum(trial.state == 'PRUNED' for trial in tried) or 'none'} of the "
+        "trials were stopped early. "
         f"Models were scored by their validation {metric.name} after the last epoch, decoded greedily."
     )
     yield _recipe(run.space.settings, set(run.space.choices))
@@ -49,7 +50,7 @@ def _search(run: Run, trials: list[Trial]) -> Iterator[str]:
 def _recipe(config: Config, searched: set[str]) -> str:
     training = config.training
     phrases = {
-        "epochs": _count(training.epochs, "epoch"),
+        "epochs": with_noun(training.epochs, "epoch"),
         "steps_per_epoch": training.steps_per_epoch and f"{training.steps_per_epoch:,} steps an epoch",
         "batch_size": f"batches of {training.batch_size}",
         "optimizer": {"adam": "Adam", "adamw": "AdamW"}[training.optimizer],
@@ -76,7 +77,7 @@ def _look(number: int, look: Look) -> Iterator[str]:
     controls = [_CONTROLS.get(each.role, each.name) for each in verdict.comparisons]
     controls = [text.replace("{tuning}", str(plan.tuning)) for text in controls]
     if plan.command == "ablate":
-        controls = [f"{_count(len(controls), 'variant')}, each with one choice put back to {plan.against}'s"]
+        controls = [f"{with_noun(len(controls), 'variant')}, each with one choice put back to {plan.against}'s"]
     settings = [f"{key} {value_text(value)}" for section in plan.final.values() for key, value in section.items()]
     rungs = f"{plan.rungs} scales from the search's up to " if plan.rungs > 1 else ""
     scale = f", at {rungs}{_listed(settings)}" if settings else ""
@@ -93,7 +94,7 @@ def _statistics(run: Run, looks: Looks) -> Iterator[str]:
     levels = _listed([f"{100 * look_level(look):.2g}%" for look in range(1, count + 1)])
     yield (
         f"Intervals are Student's t with Satterthwaite's degrees of freedom, and cover the variance over both seeds "
-        f"and test {run.metric.examples}. This run took {_count(count, 'look')} at the test split, at {levels} of a "
+        f"and test {run.metric.examples}. This run took {with_noun(count, 'look')} at the test split, at {levels} of a "
         f"total significance level of {FALSE_ALARMS:.0%}. Within a look, Holm's method corrected the primary "
         "comparisons as one family, and the further controls as another."
     )
@@ -113,18 +114,14 @@ def _compute(run: Run) -> str:
     hardware, packages = start["hardware"], start["packages"]
     machine = _listed(sorted(set(hardware["gpus"])) or [f"{hardware['cpus']} CPU cores"])
     return (
-        f"In all, {_count(len(histories), 'training')} took {_hours(sum(epoch.seconds for epoch in timed))} one after "
-        f"another, and {_hours(sum(epoch.cpu_seconds for epoch in timed))} of CPU time. The run was started on a "
+        f"In all, {with_noun(len(histories), 'training')} took {_hours(sum(epoch.seconds for epoch in timed))} one "
+        f"after another, and {_hours(sum(epoch.cpu_seconds for epoch in timed))} of CPU time. The run was started on a "
         f"machine with {machine}, with nas-altcalc {packages['nas-altcalc']} and PyTorch {packages['torch']}."
     )
 
 
 def _hours(seconds: float) -> str:
     return f"{seconds / 3600:,.1f} hours" if seconds >= 3600 else f"{seconds / 60:.1f} minutes"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _listed(words: list[str]) -> str:

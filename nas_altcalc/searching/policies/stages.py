@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import replacing
+from nas_altcalc.notes import with_noun
 from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.searching.loop import Request
 from nas_altcalc.searching.run import Run
@@ -57,7 +58,7 @@ class StagedPolicy:
             self._stage, self._ended = stage._replace(requests=missing), 0
             self._queue.extend(missing)
             if missing:
-                self._say(f"{stage.title}: {len(missing)} training{'s' * (len(missing) > 1)}.")
+                self._say(f"{stage.title}: {with_noun(len(missing), 'training')}.")
         return self._queue.popleft() if self._queue else None
 
     def on_start(self, request: Request) -> None:
