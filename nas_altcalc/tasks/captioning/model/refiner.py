@@ -78,9 +78,15 @@ class BidirectionalRefiner(nn.Module):
             order = (rank if mask is None else rank.where(mask, rows.shape[1])).argsort(1)
             # Cell states keep the weights' type, as the decoder's do.
             with torch.autocast("cpu" if rows.is_cpu else "cuda", enabled=False):
-                states, _ = lstm(rows.take_along_dim(order[..., None], 1))
-            halves.append(states.take_along_dim(order.argsort(1)[..., None], 1))
+                states, _ = lstm(_reordered(rows, order))
+            halves.append(_reordered(states, order.argsort(1)))
         return torch.cat(halves, 2)
+
+
+def _reordered(rows: Tensor, order: Tensor) -> Tensor:
+    """[images, regions, d] by [images, regions]. It copies whole rows, where `take_along_dim` indexes every element."""
+    images = torch.arange(len(rows), device=rows.device)[:, None]
+    return rows.flatten(0, 1).index_select(0, (images * rows.shape[1] + order).flatten()).view_as(rows)
 
 
 def refiner_of(parts: Parts, size: int, drops: bool) -> nn.Module | None:
