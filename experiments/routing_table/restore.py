@@ -11,18 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from nas_altcalc import load_space
+from nas_altcalc.files import PathLike
 from nas_altcalc.routing import fingerprint
 from nas_altcalc.searching.candidates import SpaceCandidates
 from nas_altcalc.searching.loop import Loop
 from nas_altcalc.searching.policies import search_policy
 from nas_altcalc.searching.run.beginning import begin_run
 from nas_altcalc.searching.run.folder import quiet_optuna
+from nas_altcalc.space import SpaceSource
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.epoch import Epoch
 
 
-def restore(space_file: str, data: str, folder: str, table: str) -> None:
-    """A grid is gone through in one order, so a trial gets the number that it had."""
+def restore(space_file: SpaceSource, data: str, folder: PathLike, table: PathLike) -> None:
+    """A grid, or a random search, goes through its candidates in one order, so a trial gets the number that it had."""
     done: dict[tuple[int | None, str, int], list[Epoch]] = defaultdict(list)  # by trial, fingerprint and seed
     for row in csv.DictReader(Path(table).read_text().splitlines()):
         if row["state"] == "COMPLETE":
@@ -39,7 +41,7 @@ def restore(space_file: str, data: str, folder: str, table: str) -> None:
                 loop.on_epochs(request.training, sorted(epochs, key=lambda epoch: epoch.epoch))
         run.study.pause_all()
     if done:
-        sys.exit(f"{table} has trials that {space_file} does not give. Delete {folder}, and name another table.")
+        sys.exit(f"{table} has trials that the space does not give. Delete {folder}, and name another table.")
 
 
 if __name__ == "__main__":

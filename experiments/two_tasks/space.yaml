@@ -1,4 +1,4 @@
-# The same cells, merges and routings for any task. `run.sh` sets the data, and the training that suits it.
+# The same cells, merges and routings for any task. `run.py` sets the data, and the training that suits it.
 name: two-tasks
 data: demo
 architecture:
@@ -15,11 +15,14 @@ routing:
   merge: [mean, max, learned, concat]
   gates: none
 training:
+  epochs: 3
   learning_rate: 8e-3
   output_dropout: none
 search:
-  trials: 70
-  sampler: random  # so that each choice's effect is estimated from an even spread of the others
+  trials: 64
+  sampler: random  # it ignores the scores, so both tasks train the same models
   pruner: none
   match_parameters: up_down
   baselines: [up_down]
+resources:
+  executor: in_process
