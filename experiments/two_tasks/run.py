@@ -43,7 +43,10 @@ def search(space: Space, data: str, run: Path, table: Path) -> None:
 
 
 def rematch(run: Path, verdict: dict[str, Any]) -> Verdict:
-    """The tuned control against the winner: as it is, tuned on as many trainings, and with the control's settings."""
+    """The tuned control against the winner: as it is, tuned on as many trainings, and with the control's settings.
+
+    The space's models have one size, so the control was not widened, and is the reference's trial with new settings.
+    """
     tuned = next(each["settings"] for each in verdict["comparisons"] if each["role"] == "tuned")
     winner = verdict["winner"]["number"]
     reference = next(trial["number"] for trial in nas_altcalc.results(run) if trial["baseline"])

@@ -5,9 +5,10 @@ import pytest
 
 from experiments.routing_table.restore import restore
 from experiments.two_tasks import findings
-from experiments.two_tasks.run import SPACE
-from nas_altcalc import load_space, results
+from experiments.two_tasks.run import SPACE, rematch
+from nas_altcalc import confirm, load_space, results
 from nas_altcalc.analysis.tables import to_csv
+from tests.analysis import runs
 from tests.pretend import Search, run_through
 
 RESIDUAL, GRU, MAX = "`residual: true`", "`cell: gru`", "`merge: max`"
@@ -60,3 +61,27 @@ def test_a_random_search_is_restored_from_its_table(tables, tmp_path):
     space = load_space(SPACE, {"search.trials": 60, "training.epochs": 1})
     restore(space, "demo", tmp_path / "run", tables / "captioning.csv")
     assert to_csv(results(tmp_path / "run", epochs=True)) == (tables / "captioning.csv").read_text()
+
+
+def test_the_rematch_tunes_the_winner_apart_from_the_control(tmp_path, ray, quality):
+    """Up-Down does best with much dropout and the winner with none, so borrowed settings hide the winner's lead."""
+
+    def truth(config):
+        dropout = config.training.dropout
+        return 0.1 + dropout if config.architecture.channels == 1 else max(0.95 - 2.2 * dropout, 0)
+
+    ray.score = lambda job: truth(job.config)
+    quality(truth)
+    search = {"baselines": ["up_down"], "match_parameters": "up_down"}
+    run = runs.searched(tmp_path / "run", architecture={"channels": [1, 2], "hidden_size": 64}, search=search)
+    verdict = confirm(run, seeds=3, finalists=1, tuning=8).model_dump(mode="json")
+    control = next(each for each in verdict["comparisons"] if each["role"] == "tuned")
+
+    again = rematch(run, verdict)
+    rivals = {each.name: each for each in again.comparisons}
+    borrowing, tuned = rivals["winner-borrowing"], rivals["winner, tuned"]
+    assert again.winner.fingerprint == control["fingerprint"]
+    assert rivals["winner"].fingerprint == verdict["winner"]["fingerprint"]
+    dropouts = [each.settings["training.dropout"] for each in (again.winner, borrowing, tuned)]
+    assert dropouts[0] == dropouts[1] == control["settings"]["training.dropout"] > dropouts[2]
+    assert (borrowing.verdict, tuned.verdict) == ("better", "worse")  # the verdicts are the control's
