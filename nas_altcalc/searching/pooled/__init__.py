@@ -7,4 +7,5 @@ estimates                 what a fit says of candidates, of choices and of searc
 contenders, decisions     what to train next
 assessment                the model of a run's trials
 studies, sampler          the model of any Optuna study
+threads                   keeping BLAS to one thread
 """

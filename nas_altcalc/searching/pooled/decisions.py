@@ -17,6 +17,7 @@ from nas_altcalc.searching.pooled.contenders import OPTIMISM, Pool, discounted, 
 from nas_altcalc.searching.pooled.encoding import CandidateParams
 from nas_altcalc.searching.pooled.model import Fit
 from nas_altcalc.searching.pooled.observations import STAGE_ENDS, ObservedTraining, stages_of
+from nas_altcalc.searching.pooled.threads import one_thread
 
 _TRIED, _UNTRIED, _DRAWS = 20, 28, 400  # contenders, and draws of their scores
 _FIRST_CANDIDATES = 4  # which are begun before any counts as the leader
@@ -53,6 +54,7 @@ class _Option(NamedTuple):
     cost: float  # of finishing it, in whole trainings
 
 
+@one_thread()
 def decide(fit: Fit, pool: Pool, limits: Limits, rng: np.random.Generator) -> Decision | None:
     """None if nothing is worth doing within the limits, or not until a training in flight has reported."""
     trainings: dict[Hashable, dict[int, ObservedTraining]] = defaultdict(dict)
@@ -90,6 +92,7 @@ def decide(fit: Fit, pool: Pool, limits: Limits, rng: np.random.Generator) -> De
     return step(best)
 
 
+@one_thread()
 def most_promising(fit: Fit, tried: list[CandidateParams]) -> list[CandidateParams]:
     """The best estimates, and then the best of the optimistic ones."""
     if len(tried) <= _TRIED:

@@ -14,6 +14,7 @@ from nas_altcalc.searching.pooled.contenders import Pool, joint_draws
 from nas_altcalc.searching.pooled.encoding import CandidateParams, Points
 from nas_altcalc.searching.pooled.model import Fit
 from nas_altcalc.searching.pooled.posterior import Posterior
+from nas_altcalc.searching.pooled.threads import one_thread
 
 _TAILS = np.array([0.025, 0.975])
 _DRAWS = 4000  # of all the candidates' scores
@@ -46,6 +47,7 @@ class Gain(NamedTuple):
     at_most: float  # with any number of them
 
 
+@one_thread()
 def estimates(fit: Fit, candidates: Sequence[CandidateParams]) -> list[Estimate]:
     if not candidates:
         return []
@@ -68,6 +70,7 @@ def estimates(fit: Fit, candidates: Sequence[CandidateParams]) -> list[Estimate]
     ]
 
 
+@one_thread()
 def effects(fit: Fit) -> dict[str, list[Effect]]:
     """By choice, as a mean over the tried candidates to which it applies. A range is shown at up to five values."""
     if not fit.observations.has_spread:
@@ -92,6 +95,7 @@ def effects(fit: Fit) -> dict[str, list[Effect]]:
     return result
 
 
+@one_thread()
 def gain(fit: Fit, pick: CandidateParams, pool: Pool, trainings: int) -> Gain | None:
     """For `trainings` more, shared among the contenders by their chances. None until two final scores differ."""
     if not fit.observations.has_spread:

@@ -4,11 +4,13 @@ import numpy as np
 from scipy.optimize import minimize
 
 from nas_altcalc.searching.pooled.posterior import Data, Posterior
+from nas_altcalc.searching.pooled.threads import one_thread
 
 _BOUND = 5.0  # prior deviations
 _LEAPFROG_STEPS, _FIRST_STEP_SIZE, _WARM_UP = 5, 0.35, 8
 
 
+@one_thread()
 def most_probable(data: Data, start: np.ndarray | None, iterations: int) -> np.ndarray:
     start = np.zeros(data.size) if start is None else start
     if len(data.rows.value) < 3:

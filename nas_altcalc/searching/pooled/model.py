@@ -11,6 +11,7 @@ from nas_altcalc.searching.pooled import hyperparameters
 from nas_altcalc.searching.pooled.encoding import CandidateParams, Encoding
 from nas_altcalc.searching.pooled.observations import Observations, ObservedTraining, Rows, stages_of
 from nas_altcalc.searching.pooled.posterior import Data, Posterior
+from nas_altcalc.searching.pooled.threads import one_thread
 
 # The work grows with the cube of the rows, and finding hyperparameters repeats it many times.
 MOST_ROWS, MOST_ROWS_FOR_HYPERPARAMETERS = 1400, 260
@@ -66,6 +67,7 @@ class Fit:
             self.mode, self._fitted_at = earlier.mode, earlier._fitted_at
 
     @cached_property
+    @one_thread()
     def posterior(self) -> Posterior:
         """At the most probable hyperparameters."""
         return Posterior(self._data(self._rows), self.mode)
@@ -100,6 +102,7 @@ class Fit:
         """Those with a training, in the order of their first."""
         return list({training.candidate.key: training.candidate for training in self.trainings}.values())
 
+    @one_thread()
     def means(self, candidates: Sequence[CandidateParams]) -> np.ndarray:
         """Standardised estimates, of which higher is better in either direction."""
         return self.posterior.means(self.model.encoding.points(candidates)) - self.shortfalls(candidates)[1]
