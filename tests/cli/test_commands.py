@@ -9,6 +9,7 @@ from nas_altcalc import cli
 from tests.support import run_command, tiny
 
 
+@pytest.mark.slow
 def test_from_a_space_file_to_test_scores(tmp_path):
     space = tiny(
         architecture={"channels": [1, 2]},

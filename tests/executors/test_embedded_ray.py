@@ -36,6 +36,7 @@ def test_ray_is_not_imported_before_the_guards_are_set():
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "False\n"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_two_searches_in_one_process_stay_on_loopback_and_out_of_the_home(tmp_path):
     assert_guards_hold()  # never start Ray if they do not
