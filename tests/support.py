@@ -1,5 +1,6 @@
 """What tests in several folders share."""
 
+import signal
 import subprocess
 import sys
 
@@ -22,6 +23,11 @@ def tiny(**sections):
         },
     }
     return overlay(base, sections)
+
+
+def heed_ctrl_c():
+    """A child's `preexec_fn`. Tests that run as a background job inherit SIGINT as ignored, and would pass that on."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def run_command(*arguments, expect=0, **options):

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from nas_altcalc.searching.run import open_run
-from tests.support import COMMAND
+from tests.support import COMMAND, heed_ctrl_c
 
 PATIENCE = 300  # seconds: only a hang takes so long
 
@@ -48,7 +48,7 @@ class LiveSearch:
             stdout=self._log,
             stderr=subprocess.STDOUT,
             start_new_session=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
+            preexec_fn=heed_ctrl_c,
             **options,
         )
 

@@ -13,7 +13,7 @@ import yaml
 
 from nas_altcalc import describe, init, results
 from tests.manual.pages import ROOT, code_blocks, shell_lines, tokens
-from tests.support import COMMAND, run_command
+from tests.support import COMMAND, heed_ctrl_c, run_command
 
 TUTORIAL = ROOT / "docs/tutorial.md"
 
@@ -29,7 +29,8 @@ def test_the_choices_that_are_shown_are_the_starter_spaces(tmp_path):
 
 def study_in_dashboard(arguments, folder):
     """Start it, read its study as a browser would, and press Ctrl-C."""
-    with subprocess.Popen([*COMMAND, *arguments], cwd=folder, stdout=subprocess.PIPE, text=True) as server:
+    command = [*COMMAND, *arguments]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as server:
         try:
             connection = HTTPConnection("127.0.0.1", urlsplit(server.stdout.readline().strip()).port)
             connection.request("GET", "/api/studies/0")
