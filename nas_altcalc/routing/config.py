@@ -91,6 +91,9 @@ class Architecture(Section):
     """Whether their layer norms stand after each residual sum or before each block."""
     head: Annotated[Literal["words", "grounded"], Word] = "words"
     """With `grounded`, a caption can [point at detected objects](models.md#the-grounded-head)."""
+    readout: Annotated[Literal["sum", "normalised"], Word] = "sum"
+    """The vector that the word scores are read from: the sum of the outputs, or that sum divided by its root mean
+    square. Baselines take it from the space."""
     output_scale: Annotated[Positive, Field(le=1000)] = 1.0
     """A fixed factor on the vector that the word scores are read from. Summing several outputs enlarges that vector
     too, so this key tells a routing's effect from that of its scale. Baselines take it from the space, as they take

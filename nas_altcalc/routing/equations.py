@@ -8,6 +8,8 @@ from nas_altcalc.routing.rules import Row, is_learned
 from nas_altcalc.routing.sources import MERGED, Layer, State
 from nas_altcalc.routing.wiring import Frame, frame_of, output_rates, wiring_of
 
+RMS_EPSILON = 1e-6  # under the root of the `normalised` readout
+
 
 def lstm_name(layer: Layer, channel: int) -> str:
     return "J" if layer == "joint" else f"{layer[0].upper()}{channel + 1}"
@@ -74,7 +76,11 @@ def equations(config: Config) -> list[str]:
         outputs = [f"{output} + {skip}" for output, skip in zip(outputs, below, strict=True)]
     dropped = [f"Drop_{rate:g}({h})" if rate else h for h, rate in zip(outputs, output_rates(config), strict=True)]
     scale = config.architecture.output_scale
-    lines.append(("MH", f"Drop_{config.training.dropout:g}({' + '.join(dropped)})"))
+    total = " + ".join(dropped)
+    if config.architecture.readout == "normalised":
+        lines.append(("o", total))
+        total = f"o / sqrt(mean(o²) + {RMS_EPSILON:g})"
+    lines.append(("MH", f"Drop_{config.training.dropout:g}({total})"))
     lines.append(("p", "softmax(W_q MH)" if scale == 1 else f"softmax(W_q ({scale:g} MH))"))
     if parts.grounded:
         cell = letters[-1] + "J" if frame.joint else merged(letters[-1] + ("A{}" if parts.single else "L{}"))
@@ -154,6 +160,7 @@ def routing_summary(config: Config) -> str:
     parts += ["no-feedback"] * (not frame.feedback)
     if routing.cell_clamp != Routing().cell_clamp:
         parts.append("unclamped" if routing.cell_clamp is None else f"clamp:{routing.cell_clamp:g}")
+    parts += ["normalised"] * (config.architecture.readout == "normalised")
     if config.architecture.output_scale != 1:
         parts.append(f"scale:{config.architecture.output_scale:.3g}")
     return " ".join(parts + _part_words(frame.parts))

@@ -23,6 +23,7 @@ STATE_KINDS: tuple[StateKind, ...] = ("hidden", "cell")
 Matrix = list[list[float]]
 UNEVEN_HEADS = "`architecture.hidden_size` must be a multiple of `architecture.attention_heads`"
 _FIRST_FIELDS = ("channels", "joint", "merge", "gates", "feedback", "cell_clamp")  # of a frame, in every fingerprint
+_LATER_FIELDS = {"output_scale", "cell", "residual", "readout"}  # of an architecture, only when not at their defaults
 
 
 class Frame(NamedTuple):
@@ -228,7 +229,7 @@ def fingerprint(config: Config) -> str:
     frame, parts = {name: getattr(wiring.frame, name) for name in _FIRST_FIELDS}, wiring.frame.parts
     read = SIZES if parts.reads_attention_size else SIZES[:2]
     sizes = {size: getattr(config.architecture, size) for size in read}
-    later = config.architecture.model_dump(include={"output_scale", "cell", "residual"}, exclude_defaults=True)
+    later = config.architecture.model_dump(include=_LATER_FIELDS, exclude_defaults=True)
     if "cell" in later:
         later["cell_kind"] = later.pop("cell")  # `cell` names a matrix below
     later |= source_hashes({"cell": [wiring.frame.cell], "merge": [wiring.frame.merge]})

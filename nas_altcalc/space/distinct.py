@@ -171,7 +171,7 @@ class Distinct:
                 for group in itertools.combinations(families, size):
                     shared = [reduce(_Slot.shared_with, slots) for slots in zip(*group, strict=True)]
                     models += (-1) ** (size + 1) * self._wirings(frame, shared, growth) * sizes
-        models *= self._number(["routing.cell_clamp", "architecture.output_scale"])
+        models *= self._number(["routing.cell_clamp", "architecture.readout", "architecture.output_scale"])
         if not models:
             raise InputError(f"no model can be built: {'; '.join(self._left_out)}.")
         endless = any(choice.values is None for choice in self.space.choices.values())

@@ -22,7 +22,7 @@ from nas_altcalc.space.presets import PRESETS
 from nas_altcalc.space.settings import Resources, Search, SpaceSettings
 
 WIRING_SECTIONS = ("architecture", "routing")
-_TAKEN_BY_BASELINES = (*SIZES, "attention_heads", "refiner_layers", "output_scale")
+_TAKEN_BY_BASELINES = (*SIZES, "attention_heads", "refiner_layers", "readout", "output_scale")
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from nas_altcalc.nn.dropout import dropout
 from nas_altcalc.nn.layers import uniform
 from nas_altcalc.nn.step import PlainBackend
 from nas_altcalc.routing import Config, output_rates
+from nas_altcalc.routing.equations import RMS_EPSILON
 
 
 def draw(probabilities: Tensor) -> Tensor:
@@ -22,6 +23,7 @@ class WordHead(nn.Module):
     def __init__(self, config: Config, vocab_size: int) -> None:
         super().__init__()
         size, self.scale = config.architecture.hidden_size, config.architecture.output_scale
+        self.normalised = config.architecture.readout == "normalised"
         self.output_rates, self.dropout_rate = output_rates(config), config.training.dropout
         self.weight = uniform(size, vocab_size, fan_in=size)
         self.bias = uniform(vocab_size, fan_in=size)
@@ -31,7 +33,10 @@ class WordHead(nn.Module):
         outputs = [output for layer in layers for output in layer.unbind()]
         pairs = zip(outputs, self.output_rates, strict=True)
         first, *others = (dropout(output, rate, self.training) for output, rate in pairs)
-        return dropout(sum(others, first), self.dropout_rate, self.training)
+        total = sum(others, first)
+        if self.normalised:
+            total = total * (total.square().mean(1, keepdim=True) + RMS_EPSILON).rsqrt()
+        return dropout(total, self.dropout_rate, self.training)
 
     def logits(self, hypothesis: Tensor) -> Tensor:
         return torch.addmm(self.bias, self._scaled(hypothesis), self.weight)
