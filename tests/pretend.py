@@ -1,8 +1,10 @@
 """Running the real loop without Ray or training: scores come from a function of the request."""
 
+import json
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from safetensors.numpy import save_file
 
 from nas_altcalc import load_space, prepare
 from nas_altcalc.searching.candidates import SpaceCandidates
@@ -33,6 +35,14 @@ class Search(Loop):
 def epochs_of(job, score, count, **measures):
     epochs = [Epoch(n, 1.0, 1.0, score(job, n, job.seed), 1e-3, 0.0, 2.0, 2.0) for n in range(1, count + 1)]
     return [replace(epoch, **{name: measure(job) for name, measure in measures.items()}) for epoch in epochs]
+
+
+def pretend_checkpoint(checkpoints, job, epoch):
+    """A file without weights, of which `checkpoints.holds(job.training, epoch)` is true."""
+    config = job.config.model_dump(mode="json")
+    record = {"format_version": 1, "config": config, "data": checkpoints.data, "history": [{}] * epoch}
+    checkpoints.folder.mkdir(exist_ok=True)
+    save_file({}, checkpoints.path(job.training), {"nas_altcalc": json.dumps(record | {"fingerprint": "pretended"})})
 
 
 @dataclass

@@ -21,6 +21,10 @@ SAMPLES = 4
 Report = tuple[list[Epoch], Details] | Failure  # of one job after a step: all its epochs, or why it ends
 
 
+class Unsaved(InputError):
+    """Weights that were asked for cannot be kept. That is no failure of the training, so the command stops."""
+
+
 class Job:
     def __init__(
         self, request: Request, task: Task, device: torch.device, checkpoint: Path | None, notify: Callable[[str], None]
@@ -41,13 +45,27 @@ class Job:
         return self.end_step(trains)
 
     def end_step(self, has_trained: bool) -> list[Epoch]:
-        try:
-            if has_trained and self._checkpoint:
-                save_checkpoint(self.trainer, self._checkpoint, with_optimizer=not self.trainer.finished)
-        except OSError as error:  # a score does not depend on its files, so a full disk is no reason to lose it
-            self._notify(f"Cannot save a checkpoint, and training goes on without: {error.strerror or error}.")
+        if has_trained:
+            self._save()
         self._reported = True
         return list(self.trainer.history)
+
+    def _save(self) -> None:
+        """A score does not depend on its files, so a full disk stops only a request that was made for the weights."""
+        are_needed = self._request.again and len(self.trainer.history) == self._request.until
+        if self._checkpoint is None:
+            if are_needed:
+                raise Unsaved("A worker cannot write to the run folder. Keep it on storage that all nodes share.")
+            return
+        try:
+            save_checkpoint(self.trainer, self._checkpoint, with_optimizer=not self.trainer.finished)
+        except OSError as error:
+            cause = error.strerror or error
+            if are_needed:
+                raise Unsaved(
+                    f"Cannot save {self._checkpoint}: {cause}. Free some space, and run this again."
+                ) from error
+            self._notify(f"Cannot save a checkpoint, and training goes on without: {cause}.")
 
     @cached_property
     def trainer(self) -> Trainer:

@@ -111,7 +111,7 @@ class Loop:
         self._end(request, None)
         # A training that is extended at once stays in its worker, and is not read back from its checkpoint.
         self._ready.extend([following] if (following := self._ask()) else [])
-        if following and following.training == training:
+        if following and following.training == training and following.until > len(epochs):
             self._running[training] = self._ready.pop()
             self._policy.on_start(following)
         return training in self._running

@@ -2,24 +2,25 @@
 
 import json
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from nas_altcalc.errors import InputError, require_format
+from nas_altcalc.errors import InputError
 from nas_altcalc.files import replacing
 from nas_altcalc.routing import Config, fingerprint
 from nas_altcalc.space import changed_settings
 from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.training.provenance import FORMAT_VERSION, HEADER_KEY, Damaged, read_record
 from nas_altcalc.training.schedules import shared_epochs, stopping_epoch
 from nas_altcalc.training.task import Model
 from nas_altcalc.training.trainer import Trainer
 
-FORMAT_VERSION = 1
 _ADAM = "adam/"
 
 
@@ -54,6 +55,8 @@ def save_checkpoint(trainer: Trainer, path: Path, *, with_optimizer: bool = True
 
 def restore_checkpoint(trainer: Trainer, path: Path) -> None:
     tensors, record = _read(path)
+    if "history" not in record:
+        raise Damaged(f"{path} holds weights alone, from which no training can go on.")
     history = [Epoch(**epoch) for epoch in record["history"]]
     _refuse_changes(trainer, path, record, history)
     _load_into(trainer.model, path, tensors, record)
@@ -71,7 +74,7 @@ def restore_checkpoint(trainer: Trainer, path: Path) -> None:
 
 def cooled_too_soon(trainer: Trainer, path: Path) -> int | None:
     """The number of epochs in a checkpoint that has begun the cool-down of a shorter training than `trainer`'s."""
-    record = _read(path)[1]
+    record = read_record(path)
     old, history = Config.model_validate(record["config"]).training, [Epoch(**epoch) for epoch in record["history"]]
     is_cooling = old.schedule == "cooldown" and len(history) > shared_epochs(old) and history[-1].reward is None
     if not (is_cooling and trainer.config.training.epochs > old.epochs):
@@ -125,23 +128,18 @@ def _load_into(model: Model, path: Path, tensors: dict[str, Tensor], record: dic
 
 
 def _write(path: Path, tensors: dict[str, Tensor], record: dict[str, Any]) -> None:
+    contiguous = {key: tensor.contiguous() for key, tensor in tensors.items()}
     with replacing(path) as temporary:
+        temporary.touch()
+        mode = temporary.stat().st_mode  # as the umask has it. safetensors puts a file of mode 0600 in its place.
         try:
-            contiguous = {key: tensor.contiguous() for key, tensor in tensors.items()}
-            save_file(
-                contiguous,
-                temporary,
-                {"nas_altcalc": json.dumps({"format_version": FORMAT_VERSION} | record)},
-            )
+            save_file(contiguous, temporary, {HEADER_KEY: json.dumps({"format_version": FORMAT_VERSION} | record)})
         except SafetensorError as error:
             raise OSError(f"Cannot write {path}: {error}") from error
+        with suppress(PermissionError):  # some file systems have no modes
+            temporary.chmod(mode)
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    try:
-        with safe_open(path, "pt") as file:
-            record = json.loads((file.metadata() or {}).get("nas_altcalc", "{}"))
-            require_format(record.get("format_version"), FORMAT_VERSION, path)
-            return {key: file.get_tensor(key) for key in file.keys()}, record  # noqa: SIM118
-    except (SafetensorError, OSError) as error:
-        raise InputError(f"{path} is missing or damaged: {error}.") from error
+    record = read_record(path)
+    return load_file(path), record

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -22,6 +23,13 @@ class Metric(NamedTuple):
     name: str
     higher_is_better: bool
     examples: str  # what is scored, as in "1,000 images"
+
+    @property
+    def key(self) -> str:
+        """The score's name in JSON, CSV and keys, such as `word_error_rate`. A remark on the name is left out."""
+        if re.match(r"CIDEr\b", self.name):
+            return "cider"
+        return "_".join(re.findall(r"[^\W_]+", re.split(r"[(,]", self.name)[0].lower())) or "score"
 
     @property
     def sign(self) -> int:

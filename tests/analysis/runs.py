@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from tests.pretend import Search, epochs_of, run_through
+from tests.pretend import Search, epochs_of, pretend_checkpoint, run_through
 from tests.support import tiny
 
 
@@ -44,7 +44,7 @@ class PretendRay:
             if isinstance(outcome := self.score(job), str):
                 loop.on_failure(job.training, outcome)
                 continue
-            self.checkpoints.path(job.training).write_text(str(job.seed))
+            pretend_checkpoint(self.checkpoints, job, job.until)
             epochs = epochs_of(job, lambda job, epoch, seed: self.score(job), job.until, cpu_seconds=self.seconds)
             loop.on_epochs(job.training, epochs)
 
@@ -53,7 +53,7 @@ def pretend_predictions(quality):
     """Takes the place of `predict_from`: a share `quality(config)` of the images is captioned well."""
 
     def predict(weights, config, task, split, images):
-        luck = torch.rand(len(images), generator=torch.Generator().manual_seed(int(weights.read_text())))
+        luck = torch.rand(len(images), generator=torch.Generator().manual_seed(config.training.seed))
         examples = zip(task.examples(split, images), luck, strict=True)
         return [example.references[0] if drawn < quality(config) else "nothing" for example, drawn in examples]
 

@@ -37,7 +37,7 @@ def test_a_fast_path_with_a_small_error_in_its_gradient_is_found(monkeypatch):
 def test_a_node_is_held_to_the_drivers_versions_folder_and_lock(tmp_path, monkeypatch):
     monkeypatch.setattr(node, "try_fast_paths", lambda _: [])
     monkeypatch.setattr(node, "local_gpus", lambda: 0)
-    access = Access.to(open_task("demo"), CheckpointStore(tmp_path / "checkpoints"))
+    access = Access.to(open_task("demo"), CheckpointStore(tmp_path / "checkpoints", open_task("demo").digest))
     with claiming(tmp_path, "doctor"):
         assert set(statuses(node.examine(access, node.versions(), joined=True)).values()) == {"ok"}
 

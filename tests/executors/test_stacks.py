@@ -66,7 +66,7 @@ def sizes(monkeypatch):
 
 
 def run(policy, tmp_path, kind="in_process", stack=4):
-    given = open_task("demo"), CheckpointStore(tmp_path / "checkpoints")
+    given = open_task("demo"), CheckpointStore(tmp_path / "checkpoints", open_task("demo").digest)
     resources = Resources(gpus_per_trial=0, stack=stack, cpus_per_trial=1)
     executor = RayExecutor(*given, resources, None, False) if kind == "ray" else InProcessExecutor(*given, resources)
     policy.ledger = Ledger()

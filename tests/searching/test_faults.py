@@ -21,7 +21,7 @@ from nas_altcalc.searching.loop import Request
 from nas_altcalc.searching.run import open_run
 from nas_altcalc.searching.run.retention import tidy
 from nas_altcalc.tasks import open_task
-from tests.pretend import PretendExecutor, Search, epochs_of, run_through, small_data
+from tests.pretend import PretendExecutor, Search, epochs_of, pretend_checkpoint, run_through, small_data
 from tests.support import tiny
 
 SPACE = tiny(training={"dropout": {"low": 0, "high": 0.5}}, search={"sampler": "tpe", "trials": 8, "pruner": "none"})
@@ -131,7 +131,7 @@ def test_only_unfinished_checkpoints_and_the_best_weights_stay(tmp_path):
     (run := open_run(tmp_path)).checkpoints.folder.mkdir()
     for score in (0.1, 0.5, 0.9, 0.2, 0.7, 0.6, None):
         job = driver.next_request()
-        run.checkpoints.path(job.training).touch()
+        pretend_checkpoint(run.checkpoints, job, job.until)
         if score:
             driver.on_epochs(job.training, epochs_of(job, lambda *_, score=score: score, 2))
         tidy(run, run.trials(), spare=2)

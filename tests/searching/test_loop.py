@@ -54,7 +54,8 @@ def unbroken(seed):
 
 @pytest.mark.parametrize("kind", ["in_process", "table", pytest.param("ray", marks=pytest.mark.slow)])
 def test_a_training_is_paused_extended_and_given_another_seed(kind, tmp_path):
-    truth, given = {seed: unbroken(seed) for seed in (0, 1)}, (open_task("demo"), CheckpointStore(tmp_path / "c"))
+    truth, task = {seed: unbroken(seed) for seed in (0, 1)}, open_task("demo")
+    given = task, CheckpointStore(tmp_path / "c", task.digest)
     executor = {
         "in_process": InProcessExecutor(*given, Resources(gpus_per_trial=0)),
         "ray": RayExecutor(*given, Resources(gpus_per_trial=0), address=None, wait=False),

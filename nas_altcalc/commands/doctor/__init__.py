@@ -67,7 +67,7 @@ def doctor(*, address: str | None = None, folder: PathLike = ".", data: PathLike
             if not (usable := nodes.usable()):
                 raise InputError(f"{nodes.shortage()} Try again once a worker node has joined.")
             nodes.roll_call().wait(cache(note))
-            access = Access.to(task, CheckpointStore(scratch / "checkpoints"))
+            access = Access.to(task, CheckpointStore(scratch / "checkpoints", task.digest))
             question = partial(examine, access, versions(), joined=cluster is not None)
             answers, problems = ask_each(usable, question, ANSWER_SECONDS)
     lost = "The node, or its worker, died while it was tried."

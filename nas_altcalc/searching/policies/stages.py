@@ -33,7 +33,9 @@ def still_to_train(run: Run, request: Request, for_test: bool) -> Request | None
     if len(run.ledger.epochs(training)) < request.until:
         return request
     needs_weights = for_test and request.until == request.candidate.epochs and training not in run.ledger.tests
-    return replace(request, again=True) if needs_weights and not run.checkpoints.path(training).exists() else None
+    return (
+        replace(request, again=True) if needs_weights and not run.checkpoints.holds(training, request.until) else None
+    )
 
 
 class StagedPolicy:
@@ -77,7 +79,9 @@ class StagedPolicy:
             outcome = f"validation {run.metric.name} {run.ledger.epochs(request.training)[-1].score:.3f}"
             if not self._stage.for_test:
                 run.checkpoints.delete(request.training)
-            elif not run.checkpoints.path(request.training).exists():
+            elif request.until == request.candidate.epochs and not run.checkpoints.holds(
+                request.training, request.until
+            ):
                 raise InputError(
                     f"A worker could not save its weights in {run.checkpoints.folder}, and the test needs them. "
                     "Free some disk space, or keep the run on storage that every node can write to."
@@ -91,7 +95,7 @@ class StagedPolicy:
         ledger, checkpoints = self._run.ledger, self._run.checkpoints
         source, target = branch.source.training, branch.target.training
         shared = ledger.epochs(source)
-        if len(ledger.epochs(target)) < len(shared) == branch.source.until and checkpoints.path(source).exists():
+        if len(ledger.epochs(target)) < len(shared) == branch.source.until and checkpoints.holds(source, len(shared)):
             with replacing(checkpoints.path(target)) as copy:
                 shutil.copyfile(checkpoints.path(source), copy)
             ledger.record(target, shared)

@@ -5,13 +5,29 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from nas_altcalc.errors import InputError
+from nas_altcalc.searching.ledger import Candidate
+from nas_altcalc.training.provenance import Provenance
+
 
 @dataclass(frozen=True)
 class CheckpointStore:
     folder: Path
+    data: str  # the digest of the run's data
 
     def path(self, training: str) -> Path:
         return self.folder / f"{training}.safetensors"
+
+    def holds(self, training: str, epoch: int) -> bool:
+        """Whether the file is whole, and has this training's weights after exactly that epoch. Reads only a header."""
+        try:
+            stored = Provenance.of(self.path(training))
+        except InputError:
+            return False
+        if stored is None:
+            return True
+        name = Candidate.of(stored.config).training(stored.config.training.seed)
+        return (name, stored.data, stored.epoch) == (training, self.data, epoch)
 
     def trainings(self) -> set[str]:
         return {path.stem for path in self.folder.glob("*.safetensors")}

@@ -60,7 +60,7 @@ class Run:
 
     @property
     def checkpoints(self) -> CheckpointStore:
-        return CheckpointStore(self.path / "checkpoints")
+        return CheckpointStore(self.path / "checkpoints", self.record["data"]["digest"])
 
     @property
     def database(self) -> str | None:

@@ -22,7 +22,7 @@ def tidy(run: Run, trials: Collection[Trial], spare: int = 0) -> None:
         for place, (seed, history) in enumerate(trial.histories.items()):
             training, complete = trial.candidate.training(seed), trial.state == "COMPLETE"
             if training in stored and not (complete and len(history) < trial.candidate.epochs):
-                if complete and place == 0:
+                if complete and place == 0 and run.checkpoints.holds(training, len(history)):
                     with suppress(OSError):
                         run.weights(trial.number).parent.mkdir(parents=True, exist_ok=True)
                         run.checkpoints.path(training).replace(run.weights(trial.number))
