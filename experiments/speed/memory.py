@@ -34,6 +34,7 @@ def generated_file(folder: Path, images: int) -> Path:
     random, names = np.random.default_rng(0), [f"{index}.jpg" for index in range(images)]
     features = np.empty((images, 36, 2048), np.float16)
     features[:] = random.standard_normal((36, 2048))
+    features[:, 0, :2] = np.stack(np.divmod(range(images), 1000), 1)  # copies would all share one split
     np.savez(folder / "features.npz", ids=names, features=features)
     lines = (
         f"{name}#{k}\t{' '.join(f'w{n}' for n in random.integers(100, size=10))}\n" for name in names for k in range(5)

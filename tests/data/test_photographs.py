@@ -49,7 +49,9 @@ def made(tmp_path_factory):
     (photos := folder / "photos").mkdir()
     rows = ["image,caption,split"]
     for number in range(21):
-        Image.new("RGB", (20 + number, 20), colour := COLOURS[number % 3]).save(photos / f"{number}.png")
+        photo = Image.new("RGB", (20 + number, 20), colour := COLOURS[number % 3])
+        photo.putpixel((number, 9), (90, 90, 90))  # or all of one colour would be copies
+        photo.save(photos / f"{number}.png")
         rows.append(f"{number}.png,A {colour} wall,{'train' if number < 15 else 'val' if number < 18 else 'test'}")
     (folder / "captions.csv").write_text("\n".join(rows))
     encoder = save_encoder(folder / "encoder")
@@ -162,6 +164,14 @@ def test_extraction_resumes_once_a_broken_photograph_is_mended(made, tmp_path, m
     assert batches == [1, 2]  # the test pattern, and the two that were broken
     np.testing.assert_allclose(resumed.features(range(15))[0], made.dataset.split("train").features(range(15))[0], 2e-3)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data.h5", "photos"]
+
+
+def test_a_copied_photograph_is_not_trained_on(made, tmp_path):
+    photos = shutil.copytree(made.photos, tmp_path / "photos")
+    shutil.copy(photos / "20.png", photos / "2.png")
+    assert made.prepare(tmp_path / "data.h5", images=photos, grid=2).split("train").ids == [
+        f"{number}.png" for number in range(15) if number != 2
+    ]
 
 
 def test_an_interrupted_extraction_is_not_resumed_with_another_recipe(made, tmp_path):

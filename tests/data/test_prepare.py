@@ -135,7 +135,7 @@ def test_without_lists_a_seeded_split_is_made_and_reported(inputs):
     inputs.save_features(ids=np.arange(50), features=np.ones((50, 1, 2)))
     inputs.lists = {}
     prepared = inputs.prepare(seed=3)
-    assert prepared.images == {"train": 40, "val": 5, "test": 5}
+    assert prepared.images == {"train": 41, "val": 5, "test": 4}
     assert "seed 3" in prepared.notes[0]
     first, again, other = (inputs.dataset(seed=seed).split("val").ids for seed in (3, 3, 4))
     assert first == again != other

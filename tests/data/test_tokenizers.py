@@ -93,7 +93,7 @@ def test_a_model_learns_writes_and_is_scored_by_characters(inputs, caplog):
     inputs.captions.write_text("image,caption,split\n", "utf-8")
     for n, split in enumerate(["train", "train", "val", "val"]):
         inputs.add_captions(f"{inputs.names[n]},{texts[n % 2]},{split}\n")
-    inputs.save_features(features=np.eye(2)[[0, 1, 0, 1]])
+    inputs.save_features(features=np.eye(2)[[0, 1, 0, 1]] + np.arange(4)[:, None] / 1000)
     inputs.lists = {}
     training = {"epochs": 1, "steps_per_epoch": 120, "learning_rate": 0.03, "dropout": 0, "max_words": 30}
     settings = tiny(data=str(inputs.out), architecture={"hidden_size": 24, "embedding_size": 24}, training=training)

@@ -8,5 +8,5 @@ from tests.sequences.toy import spelled, table
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pairs")
     (folder / "pairs.tsv").write_text(table(spelled(300)))
-    prepare_pairs(folder / "pairs.tsv", folder / "data.h5")
+    prepare_pairs(folder / "pairs.tsv", folder / "data.h5", seed=1)
     return folder / "data.h5"

@@ -108,11 +108,18 @@ def test_case_counts_unless_it_was_never_seen():
 
 
 def test_what_could_mislead_is_remarked_on(saved, tmp_path):
-    train = saved("ab\ta b\nab\ta b\nab\ta p\nba\tb a\n")
-    val, test = saved("ab\ta b\naa\ta a\n", "val.tsv"), saved("ax\ta k s\n", "test.tsv")
+    train = saved("ab\ta b\nab\ta b\nab\ta p\nba\tb a\nbb\tb p\n")
+    val, test = saved("bb\tb b\naa\ta a\n", "val.tsv"), saved("ax\ta k s\n", "test.tsv")
     prepared = prepare_pairs(train, tmp_path / "data.h5", val_pairs=val, test_pairs=test)
     assert (prepared.inputs, prepared.pairs) == ({"train": 2, "val": 2, "test": 1}, 6)
-    remarks = ["Repeated pairs", "several outputs", "in `train` too", "no training input", "no model can", "is most of"]
+    remarks = [
+        "Repeated pairs",
+        "several outputs",
+        "left out of `train`",
+        "no training input",
+        "no model can",
+        "is most of",
+    ]
     assert all(remark in note for remark, note in zip(remarks, prepared.notes, strict=True))
     assert open_task(tmp_path / "data.h5").pairs("train") == [("ab", ["a b", "a p"]), ("ba", ["b a"])]
 
@@ -124,7 +131,7 @@ def test_splits_are_drawn_by_the_seed_and_not_by_the_order(saved, tmp_path):
         return [{pair.input for pair in task.pairs(split)} for split in ("train", "val", "test")]
 
     train, val, test = first = drawn(ROWS, 0)
-    assert (len(train), len(val), len(test), len(train | val | test)) == (20, 2, 2, 24)
+    assert (len(train), len(val), len(test), len(train | val | test)) == (18, 3, 3, 24)
     assert first == drawn(ROWS[::-1], 0) != drawn(ROWS, 1)
 
 
@@ -134,7 +141,8 @@ def test_the_command_chooses_tokenisers_and_refuses_what_it_would_ignore(saved, 
     def prepare(*options):
         return CliRunner().invoke(app, ["prepare", "-o", *map(str, (out, *options))], catch_exceptions=False)
 
-    every = ["--pairs", pairs, "--val-pairs", pairs, "--test-pairs", pairs, "--json"]
+    val, test = saved("turn up\tUP\n", "val.tsv"), saved("go turn\tTURN\n", "test.tsv")
+    every = ["--pairs", pairs, "--val-pairs", val, "--test-pairs", test, "--json"]
     assert "--tokenizer words" in (done := prepare(*every)).stderr
     assert [*json.loads(done.stdout).values()][2:] == ["characters", "characters", 11, 8]
     done = prepare(*every, "--tokenizer", "words", "--output-tokenizer", "words")
@@ -145,6 +153,7 @@ def test_the_command_chooses_tokenisers_and_refuses_what_it_would_ignore(saved, 
         ("--val-pairs", pairs): "--val-pairs needs --pairs",
         (*every, "--tokenizer", "word"): "Did you mean `words`",
         (*every, "-o", pairs): "one of this command's inputs",
+        ("--pairs", pairs, "--test-pairs", pairs): "Every input of --pairs is held out",
         (): "Give --captions, or --pairs",
     }.items():
         with pytest.raises(InputError, match=message):

@@ -48,10 +48,10 @@ def test_an_ensemble_follows_its_weights(trained, poor):
 
 
 def test_a_model_reads_other_data_with_its_own_symbols(trained, data, tmp_path):
-    (tmp_path / "other.tsv").write_text(table([("zzzzzzzzz", "z z z z z z z z z"), ("ццц", "t s t s t s")]))
+    (tmp_path / "other.tsv").write_text(table([("zzzzzzzzz", "z z z z z z z z z"), ("ццццц", "t s " * 5)]))
     (tmp_path / "test.tsv").write_text(table((a, b[0]) for a, b in open_task(data).pairs("test")))
     other = tmp_path / "other.h5"
-    prepare_pairs(tmp_path / "other.tsv", other, val_pairs=tmp_path / "test.tsv", test_pairs=tmp_path / "test.tsv")
+    prepare_pairs(tmp_path / "other.tsv", other, test_pairs=tmp_path / "test.tsv")
     assert evaluate(trained.folder, data=other) == evaluate(trained.folder)
     with pytest.raises(InputError, match="their symbols differ"):
         evaluate([trained.folder, train(settings(other), tmp_path / "model").folder])
@@ -93,8 +93,8 @@ def test_a_model_is_counted_and_its_padding_is_never_read(data, architecture):
 
 
 def test_a_long_output_is_cut_neither_in_training_nor_in_decoding(tmp_path):
-    (pairs := tmp_path / "pairs.tsv").write_text("a\t" + "x " * 40)
-    prepare_pairs(pairs, tmp_path / "data.h5", val_pairs=pairs, test_pairs=pairs)
+    (pairs := tmp_path / "pairs.tsv").write_text(table((word, "x " * 40) for word in "abc"))
+    prepare_pairs(pairs, tmp_path / "data.h5")
     task, first = open_task(tmp_path / "data.h5"), np.arange(1)
     model = task.new_model(load_config(settings(task.source)))  # which has no reason yet to prefer the end
     assert next(task.batches(model, [first])).captions.count_nonzero() == 40

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths, write_json
@@ -16,18 +15,14 @@ from nas_altcalc.tasks import open_task
 from nas_altcalc.tasks.captioning.data import UNKNOWN
 from nas_altcalc.tasks.captioning.data.names import counted
 from nas_altcalc.tasks.captioning.inference.ensembles import check_beam, weighted_folders, writer_of
+from nas_altcalc.tasks.seen import Marked, require_unseen
 from nas_altcalc.tasks.sequences.coding import Coding
 from nas_altcalc.tasks.sequences.pairs import Input
 from nas_altcalc.tasks.sequences.symbols import Alphabet, Tokenizer, normalised, symbols_of
-from nas_altcalc.tasks.sequences.task import SequenceTask
+from nas_altcalc.tasks.sequences.task import SequenceRecord, SequenceTask
 from nas_altcalc.training.runtime import choose_device, flushing_denormals
 
 _OUTPUTS = Kind("a file of outputs from `evaluate`", starting_with(rb'\s*\[\s*\{\s*"input":'))
-
-
-class SequenceRecord(BaseModel):
-    data_digest: str
-    coding: Coding
 
 
 class Models:
@@ -61,8 +56,8 @@ def evaluate_sequences(
         raise InputError(f"{models.folders[0].path} reads {_kind_of_input(coding)}, which {task.source} does not hold.")
     if not (pairs := task.pairs(split)):
         raise InputError(f"{task.source} has no examples in `{split}`. Choose another with --split.")
-    if not data and task.digest != models.trained_on.data_digest:
-        note(f"{task.source} has changed since training, so the model may have seen these {task.metric.examples}.")
+    for folder in models.folders:
+        require_unseen(folder, folder.record(SequenceRecord), task.marked, split, _marked)
     if out:
         check_output(out, _OUTPUTS, [task.source, *(file for folder in models.folders for file in folder.files)])
     places, outputs = np.arange(len(pairs)), models.decode(task, [pair.input for pair in pairs], beam)
@@ -75,6 +70,12 @@ def evaluate_sequences(
         )
     by_symbol = symbol_error_rate(outputs, [pair.references for pair in pairs], coding.outputs.tokenizer)
     return {task.metric.name.replace(" ", "_"): float(scores.mean()), "symbol_error_rate": by_symbol}
+
+
+def _marked(source: str) -> Marked:
+    if not isinstance(task := open_task(source), SequenceTask):
+        raise InputError(f"{source} holds no pairs.")
+    return task.marked
 
 
 def predict(

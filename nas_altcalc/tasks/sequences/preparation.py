@@ -1,6 +1,5 @@
 """From tables of pairs to a data file."""
 
-import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,14 +13,14 @@ from nas_altcalc.tasks.captioning.data import UNKNOWN
 from nas_altcalc.tasks.captioning.data.dataset import SPLITS
 from nas_altcalc.tasks.captioning.data.names import counted
 from nas_altcalc.tasks.captioning.data.store import DATA_FILE
-from nas_altcalc.tasks.sequences.pairs import Pair
+from nas_altcalc.tasks.lots import draw
+from nas_altcalc.tasks.sequences.pairs import Pair, kept_apart
 from nas_altcalc.tasks.sequences.reader import read_table
 from nas_altcalc.tasks.sequences.store import PairFile, write_pairs
 from nas_altcalc.tasks.sequences.symbols import Alphabet, symbols_of, tokenizer_named
 
 Outputs = dict[str, list[str]]  # by input
 
-_MOST_HELD_OUT = 5000  # per split
 _MOSTLY_UNKNOWN = 0.5
 
 
@@ -69,6 +68,8 @@ def prepare_pairs(
     path = check_output(out, DATA_FILE, [table for paths in tables.values() for table in paths])
     with collecting_notes() as notes:
         splits = {name: _grouped(name, paths, encoding) for name, paths in tables.items()}
+        apart = kept_apart({name: [Pair(*pair) for pair in split.items()] for name, split in splits.items()})
+        splits = {name: {str(input_): texts for input_, texts in pairs} for name, pairs in apart.items()}
         _draw_missing(splits, seed)
         train, references = splits["train"], [text for texts in splits["train"].values() for text in texts]
         if not tokenizer and _spaced(list(train)):
@@ -106,14 +107,15 @@ def _grouped(split: str, paths: Sequence[Path], encoding: str | None) -> Outputs
 
 
 def _draw_missing(splits: dict[str, Outputs], seed: int) -> None:
-    """A tenth of the training inputs for each, whatever their order."""
     train, missing = splits["train"], [name for name in SPLITS if not splits[name]]
+    if not train:
+        raise InputError("Every input of --pairs is held out too. Leave out --val-pairs and --test-pairs to draw some.")
     if len(train) <= len(missing):
         raise InputError("There are too few pairs to hold some out. Give more, or --val-pairs and --test-pairs.")
-    size, lots = min(max(len(train) // 10, 1), _MOST_HELD_OUT), random.Random(seed)
+    for input_, name in sorted(draw(train, missing, seed).items()):
+        splits[name][input_] = train.pop(input_)
     for name in missing:
-        splits[name] = {input_: train.pop(input_) for input_ in sorted(lots.sample(sorted(train), size))}
-        note(f"Without --{name}-pairs, {size:,} of the training inputs were drawn for `{name}`, with seed {seed}.")
+        note(f"{len(splits[name]):,} of the inputs of --pairs were drawn for `{name}`, with seed {seed}.")
 
 
 def _spaced(texts: Sequence[str]) -> bool:
@@ -122,9 +124,6 @@ def _spaced(texts: Sequence[str]) -> bool:
 
 def _remark_on_held_out(splits: dict[str, Outputs], inputs: Alphabet, outputs: Alphabet) -> None:
     known = set(outputs.symbols)
-    for name, earlier in (("val", "train"), ("test", "train"), ("test", "val")):
-        if shared := [input_ for input_ in splits[name] if input_ in splits[earlier]]:
-            note(f"Inputs of `{name}` that are in `{earlier}` too, and may flatter its score: {counted(shared)}.")
     for name in ("val", "test"):
         split = splits[name]
         unread = [input_ for input_ in split if UNKNOWN in inputs.encode(input_)]

@@ -10,7 +10,7 @@ from nas_altcalc.tasks.sequences.task import SequenceTask
 class PreparedTask(SequenceTask):
     def __init__(self, path: Path) -> None:
         super().__init__(str(path.absolute()))
-        self._stored, self.input_tokenizer, self.output_tokenizer = read_pairs(path)
+        self._splits, self.input_tokenizer, self.output_tokenizer = read_pairs(path)
 
     def load(self, split: str) -> list[Pair]:
-        return self._stored[split]
+        return self._splits[split]

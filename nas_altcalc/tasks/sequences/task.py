@@ -16,11 +16,16 @@ from nas_altcalc.tasks.captioning.inference.writing import ROWS_PER_BATCH
 from nas_altcalc.tasks.captioning.model import Captioner
 from nas_altcalc.tasks.captioning.model.generation import Writer
 from nas_altcalc.tasks.captioning.self_critical import policy_loss
+from nas_altcalc.tasks.seen import DataRecord, Marked, Marks, mark_of, seen_in
 from nas_altcalc.tasks.sequences.coding import Coding
-from nas_altcalc.tasks.sequences.pairs import Input, Pair, digest_of
+from nas_altcalc.tasks.sequences.pairs import Input, Pair, content_of, digest_of, kept_apart
 from nas_altcalc.tasks.sequences.symbols import normalised, tokenizer_named
 from nas_altcalc.training.runtime import seeded
 from nas_altcalc.training.task import Example, Metric
+
+
+class SequenceRecord(DataRecord):
+    coding: Coding
 
 
 class SequenceTask:
@@ -57,6 +62,14 @@ class SequenceTask:
     def coding(self) -> Coding:
         return Coding.of(self.pairs("train"), *map(tokenizer_named, (self.input_tokenizer, self.output_tokenizer)))
 
+    @property
+    def marked(self) -> Marked:
+        def marks(split: str) -> dict[object, Marks]:
+            examples = zip(self.examples(split, np.arange(self.sizes[split])), self.pairs(split), strict=True)
+            return {example.id: [mark_of(content_of(pair.input))] for example, pair in examples}
+
+        return Marked(self.source, self.digest, marks)
+
     # The protocol, which `training/task.py` explains.
 
     @cached_property
@@ -86,8 +99,8 @@ class SequenceTask:
         return self.coding.model(config)
 
     def model_record(self, model: Captioner) -> dict[str, Any]:
-        coding = self.coding.model_dump()
-        return {"task": "sequences", "metric": self.metric.name, "data_digest": self.digest, "coding": coding}
+        record = SequenceRecord(data_digest=self.digest, seen=seen_in(self.marked), coding=self.coding)
+        return {"task": "sequences", "metric": self.metric.name} | record.model_dump()
 
     def batches(self, model: Captioner, examples: Iterable[np.ndarray]) -> Iterator[CaptionBatch]:
         return (self._batch(model, "train", each) for each in examples)
@@ -150,8 +163,9 @@ class SequenceTask:
                     pairs.append(_checked(example, next(iter(splits["train"]), None)))
                 except (TypeError, ValueError) as error:
                     raise InputError(f"{self.source}, example {place} of `{name}`: {error}.") from None
-            if not pairs and name != "test":
-                raise InputError(f"{self.source} has no examples in `{name}`.")
+        splits = kept_apart(splits)
+        if empty := next((name for name in ("train", "val") if not splits[name]), None):
+            raise InputError(f"{self.source} has no examples in `{empty}`, apart from any that a later split has too.")
         return splits
 
 

@@ -1,4 +1,4 @@
-"""Images' features, from whatever source: sized up first and then read once, so that they need not fit in memory."""
+"""Images' features, from whatever source: sized up first and then read in turn, so they need not fit in memory."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.progress import Progress, no_progress
+from nas_altcalc.tasks.captioning.data.copies import digest_of_features
 from nas_altcalc.tasks.captioning.data.names import NameIndex, image_key
 
 _WIDE = 256  # so many regions are rare, and so many features are usual
@@ -49,7 +50,9 @@ class FeatureSet:
         self._size_axis = size_axis
         self.label = " + ".join(str(source.path) for source in sources)
         self.layouts: dict[str, FeatureShape] = {}
+        self.drops_padding = False  # rows of zeros, which are no regions
         self._progress = progress
+        self._digests: dict[str, bytes | None] = {}
         self._names_in: list[tuple[FeatureSource, list[str]]] = []
         keys: set[str] = set()
         for source in sources:
@@ -70,9 +73,16 @@ class FeatureSet:
         self.has_boxes = all(layout.has_boxes for layout in layouts)
         self.find = NameIndex((name, name) for name in self.layouts).find
 
-    def read(self, names: Collection[str]) -> Iterator[ImageFeatures]:
+    def survey(self, names: Collection[str]) -> dict[str, bytes | None]:
+        """Each image's digest. After this, its layout counts no padding."""
+        for image in self.read(set(names) - self._digests.keys(), "Comparing features"):
+            self._digests[image.name] = digest_of_features(image.values)
+            self.layouts[image.name] = self.layouts[image.name]._replace(regions=len(image.values))
+        return {name: self._digests[name] for name in names}
+
+    def read(self, names: Collection[str], stage: str = "Reading features") -> Iterator[ImageFeatures]:
         wanted, done = set(names), 0
-        for source, held in self._names_in:
+        for source, held in self._names_in if wanted else ():
             for image in source.read(wanted.intersection(held)):
                 with np.errstate(over="ignore", invalid="ignore"):
                     values = image.values.astype(self.dtype, copy=False)
@@ -83,8 +93,9 @@ class FeatureSet:
                         f"{source.path}: the features of image {image.name} hold NaN or infinity. Extract them again."
                     )
                 done += 1
-                self._progress("Reading features", done, len(wanted))
-                yield image._replace(values=values)
+                self._progress(stage, done, len(wanted))
+                image = image._replace(values=values)
+                yield _unpadded(image) if self.drops_padding else image
 
     def _oriented(self, layout: FeatureShape, name: str, source: FeatureSource) -> FeatureShape:
         """A convolutional network gives [size, height, width], which would pass for many narrow regions."""
@@ -109,6 +120,13 @@ class FeatureSet:
                 f"{source.path}: the features of image {name} are {self.layouts[name].size} wide, but those of "
                 f"{first} are {self.layouts[first].size} wide. Extract all with one encoder, as [regions, size]."
             )
+
+
+def _unpadded(image: ImageFeatures) -> ImageFeatures:
+    if (real := np.count_nonzero(image.values, axis=1) > 0).all():
+        return image
+    real[0] |= not real.any()  # attention needs one region
+    return image._replace(values=image.values[real], boxes=None if image.boxes is None else image.boxes[real])
 
 
 def _first_axis(shape: tuple[int, ...]) -> int:

@@ -15,6 +15,7 @@ from nas_altcalc.progress import Progress, no_progress
 from nas_altcalc.tasks.captioning.data.boxes.proposals import BoxFeatures, require_grid
 from nas_altcalc.tasks.captioning.data.boxes.reading import read_objects
 from nas_altcalc.tasks.captioning.data.boxes.splitting import SplitPlan
+from nas_altcalc.tasks.captioning.data.copies import originals_of, without_copies
 from nas_altcalc.tasks.captioning.data.features import FeatureSet
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage
 from nas_altcalc.tasks.captioning.data.names import counted, examples
@@ -22,7 +23,7 @@ from nas_altcalc.tasks.captioning.data.numbering import by_place
 from nas_altcalc.tasks.captioning.data.photos.recipe import Recipe
 from nas_altcalc.tasks.captioning.data.readers.captions import ColumnChoice, read_captions
 from nas_altcalc.tasks.captioning.data.sources import EncoderChoice, features_of_files, features_of_photos
-from nas_altcalc.tasks.captioning.data.store import DATA_FILE, Boxed, Contents, write_dataset
+from nas_altcalc.tasks.captioning.data.store import DATA_FILE, Boxed, Contents, require_room, write_dataset
 from nas_altcalc.tasks.captioning.data.tokenizers import CHARACTERS, tokenizer_named
 from nas_altcalc.tasks.captioning.data.tokenizing import with_words
 from nas_altcalc.tasks.captioning.data.vectors import starting_vectors
@@ -112,11 +113,21 @@ def prepare(
             box_features = BoxFeatures(box_files[0], objects, named)
             feature_set, recipe = FeatureSet([box_features], progress), None
         feature_names = _match_features(captioned, feature_set, "features" if images is None else "photograph")
-        splits, held_out = plan.apply([image for image in captioned if image.name in feature_names], named, objects)
+        if named and not box_features:
+            require_grid(feature_set, feature_names.values())
+        # A cell of a grid keeps its place even if it is empty.
+        feature_set.drops_padding = recipe is None and (feature_set.has_boxes or not named)
+
+        def originals(chosen: Sequence[CaptionedImage]) -> dict[str, str]:
+            require_room(out, names := [feature_names[image.name] for image in chosen], feature_set)
+            digests = {} if box_features else feature_set.survey(names)  # different photographs may have one box
+            return originals_of({image.name: digests.get(feature_names[image.name]) for image in chosen})
+
+        usable = [image for image in captioned if image.name in feature_names]
+        splits, held_out = plan.apply(usable, named, objects, originals)
+        splits = without_copies(splits, originals)
         if box_features:
             box_features.disguised = {image.name for image in splits["val"] + splits["test"]}
-        elif named:
-            require_grid(feature_set, feature_names.values())
         vocabulary = _learn_vocabulary(splits["train"], word_threshold, tokenizer)
         vectors, lexicon = starting_vectors(glove, vocabulary, named)
 

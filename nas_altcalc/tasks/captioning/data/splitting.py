@@ -1,6 +1,5 @@
 """Deciding which images are for training, validation and test."""
 
-import random
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,19 +7,17 @@ from pathlib import Path
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.text import numbered_lines, read_text
 from nas_altcalc.notes import note
+from nas_altcalc.tasks.captioning.data.copies import Originals, Splits
 from nas_altcalc.tasks.captioning.data.dataset import SPLITS
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage, index_images, split_named
 from nas_altcalc.tasks.captioning.data.names import counted, examples, image_key
 from nas_altcalc.tasks.captioning.data.numbering import by_place
 from nas_altcalc.tasks.captioning.data.readers.captions.columns import is_image_column
-
-Splits = dict[str, list[CaptionedImage]]
-
-_MOST_HELD_OUT = 5000  # per split, as in Karpathy's split of COCO
+from nas_altcalc.tasks.lots import draw
 
 
 def split_images(
-    images: Sequence[CaptionedImage], lists: Mapping[str, Path], seed: int, encoding: str | None
+    images: Sequence[CaptionedImage], lists: Mapping[str, Path], seed: int, encoding: str | None, originals: Originals
 ) -> Splits:
     """Follow the lists, then the caption files, then their names; with none, draw lots."""
     given: Sequence[str | None] = [image.split for image in images]
@@ -32,7 +29,7 @@ def split_images(
         listed = _read_lists(images, lists, encoding)
         chosen = [listed.get(image.name) or _unlisted(split, lists) for image, split in zip(images, given, strict=True)]
     else:
-        chosen = _draw(images, seed)
+        chosen = _draw(images, seed, originals(images))
         note(f"No split was given, so validation and test images were drawn with seed {seed}.")
     return group_by_split(images, chosen)
 
@@ -104,9 +101,10 @@ def _unlisted(split: str | None, lists: Mapping[str, Path]) -> str | None:
     return None if split in lists else split
 
 
-def _draw(images: Sequence[CaptionedImage], seed: int) -> list[str]:
-    """A tenth each for validation and test, whatever the order of the caption file."""
-    held_out = min(max(len(images) // 10, 1), _MOST_HELD_OUT) if len(images) >= len(SPLITS) else 0
-    drawn = random.Random(seed).sample(sorted(image.name for image in images), 2 * held_out)
-    splits = dict.fromkeys(drawn[:held_out], "val") | dict.fromkeys(drawn[held_out:], "test")
-    return [splits.get(image.name, "train") for image in images]
+def _draw(images: Sequence[CaptionedImage], seed: int, original: Mapping[str, str]) -> list[str]:
+    """The copies of a photograph share one lot."""
+    keys = [image_key(original[image.name]) for image in images]
+    drawn = draw(distinct, SPLITS[1:], seed) if len(distinct := set(keys)) >= len(SPLITS) else {}
+    if copies := [image.name for image in images if original[image.name] != image.name]:
+        note(f"Images that have the same features as another, and share its split: {counted(copies)}.")
+    return [drawn.get(key, "train") for key in keys]

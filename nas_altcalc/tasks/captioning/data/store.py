@@ -61,7 +61,6 @@ def write_dataset(path: Path, contents: Contents) -> None:
     images, vocabulary, boxed = contents.images, contents.vocabulary, contents.boxed
     names = [contents.feature_names[image.name] for name in SPLITS for image in images[name]]
     with replacing(path) as temporary, new_hdf5(temporary) as (file, raise_failure):
-        _require_room(path.parent, names, contents.features)
         rows, offsets = _write_features(file, names, contents.features, raise_failure)
         splits, first = {}, 0
         for name in SPLITS:
@@ -121,8 +120,9 @@ def _write_features(
     return rows, offsets
 
 
-def _require_room(folder: Path, names: Sequence[str], features: FeatureSet) -> None:
+def require_room(path: Path, names: Sequence[str], features: FeatureSet) -> None:
     """A full disk is better found now than after hours of extraction."""
+    folder = next(folder for folder in path.absolute().parents if folder.exists())
     needed = sum(features.layouts[name].regions for name in names) * features.size * features.dtype.itemsize
     usage = shutil.disk_usage(folder)
     if usage.total and needed > usage.free:  # some network file systems report no size

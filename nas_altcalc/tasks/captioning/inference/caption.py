@@ -86,6 +86,7 @@ def caption(
         names, encode = _from_features(found.as_features(paths), paths, trained_on)
     elif features:
         stored = FeatureSet(list(map(open_features, as_paths(features))), size_axis=size_axis)
+        stored.drops_padding = trained_on.drops_padding and (stored.has_boxes or not (found or trained_on.encoder))
         names, encode = _from_features(stored, paths, trained_on)
     else:
         choice = EncoderChoice(None if encoder is None else os.fspath(encoder), None, image_size, device)

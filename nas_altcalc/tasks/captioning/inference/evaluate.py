@@ -10,14 +10,14 @@ import numpy as np
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths, write_json
 from nas_altcalc.files.outputs import Kind, check_output, starting_with
-from nas_altcalc.notes import note
 from nas_altcalc.tasks.captioning.data import Dataset, Split, open_dataset
 from nas_altcalc.tasks.captioning.inference.ensembles import Loaded, check_beam, load_models
 from nas_altcalc.tasks.captioning.inference.writing import grounded_words, text_of, write_captions
 from nas_altcalc.tasks.captioning.metrics import Metrics, Scorer, Scores
 from nas_altcalc.tasks.captioning.metrics.objects import held_out_scores, pointing_scores
 from nas_altcalc.tasks.captioning.metrics.scores import with_more
-from nas_altcalc.tasks.captioning.model_folder import TrainedOn
+from nas_altcalc.tasks.captioning.model_folder import TrainedOn, marked
+from nas_altcalc.tasks.seen import require_unseen
 from nas_altcalc.training.runtime import flushing_denormals
 
 _RESULTS = Kind("a file of results", starting_with(rb'\s*\[\s*(\]|\{\s*"image_id": ?("[^"]*"|\d+),\s*"caption":)'))
@@ -51,6 +51,8 @@ def evaluate_captions(
     scorer.default_to(dataset.vocabulary)
 
     images = replace(dataset.split(split), vocabulary=models.vocabulary)  # the model's ids are its own words
+    for folder in models.folders:
+        require_unseen(folder, folder.trained_on, marked(dataset), split, lambda path: marked(open_dataset(path)))
     with flushing_denormals():
         written = list(write_captions(models.writer, images, np.arange(len(images)), beam, constraints))
     captions = list(map(text_of, written))
@@ -79,8 +81,6 @@ def _data_for(models: Loaded, data: PathLike | None) -> Dataset:
         dataset.require_boxes()
     if trained_on.classes and dataset.classes and trained_on.classes.labels != dataset.classes.labels:
         raise InputError(f"{dataset.name} has other object classes than the model. Prepare it with the same --classes.")
-    if not data and dataset.digest != trained_on.data_digest:
-        note(f"{dataset.name} has changed since training, so the model may have seen these images.")
     return dataset
 
 

@@ -1,11 +1,12 @@
 """The Robust and the Novel split, which test unseen pairs of objects and unseen objects."""
 
-import random
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
 from itertools import combinations
 
 from pydantic import BaseModel
+
+from nas_altcalc.tasks.lots import lot_of
 
 Pair = tuple[int, int]  # of classes, the lower first
 
@@ -60,7 +61,7 @@ def rare_pairs(named: Mapping[str, Set[int]]) -> set[Pair]:
 
 def robust_splits(named: Mapping[str, Set[int]], held_out: Set[Pair], seed: int) -> dict[str, str]:
     """Each image's split."""
-    tested = sorted(image for image, classes in named.items() if not held_out.isdisjoint(pairs_of(classes)))
-    random.Random(seed).shuffle(tested)
+    tested = [image for image, classes in named.items() if not held_out.isdisjoint(pairs_of(classes))]
+    tested.sort(key=lambda image: lot_of(image, seed))
     cut = round(_VALIDATION_SHARE * len(tested))
     return dict.fromkeys(named, "train") | dict.fromkeys(tested[:cut], "val") | dict.fromkeys(tested[cut:], "test")

@@ -19,11 +19,12 @@ from nas_altcalc.tasks.captioning.data.boxes.held_out import (
 )
 from nas_altcalc.tasks.captioning.data.boxes.naming import inflected, plain_name
 from nas_altcalc.tasks.captioning.data.boxes.proposals import ImageObjects, class_named
+from nas_altcalc.tasks.captioning.data.copies import Originals, Splits
 from nas_altcalc.tasks.captioning.data.dataset import SPLITS
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage, index_images
 from nas_altcalc.tasks.captioning.data.names import counted
 from nas_altcalc.tasks.captioning.data.readers.split_files import SplitKind, read_split_file
-from nas_altcalc.tasks.captioning.data.splitting import Splits, group_by_split, split_images
+from nas_altcalc.tasks.captioning.data.splitting import group_by_split, split_images
 
 
 @dataclass(frozen=True)
@@ -77,12 +78,14 @@ class SplitPlan:
         images: Sequence[CaptionedImage],
         classes: Classes | None,
         objects: Mapping[str, ImageObjects],
+        originals: Originals,
     ) -> tuple[Splits, HeldOut | None]:
         if self.kind == "robust":
             return self._robust(images, classes, objects)
-        splits = (
-            self._published(images) if self.published else split_images(images, self.lists, self.seed, self.encoding)
-        )
+        if self.published:
+            splits = self._published(images)
+        else:
+            splits = split_images(images, self.lists, self.seed, self.encoding, originals)
         if self.kind is None:
             return splits, None
         held_out = HeldOut(objects={name: _forms(name) for name in self.stand_ins})

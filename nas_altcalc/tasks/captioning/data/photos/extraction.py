@@ -1,7 +1,6 @@
 """The features of a folder of photographs, extracted so that an interruption loses one batch at most."""
 
 import hashlib
-import os
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -74,7 +73,7 @@ class PhotoFolder:
         with claiming(self._cache, "extraction"):
             self._forget_other_encoders()
             entries = {photo: self._entry(photo) for photo in photos.values()}
-            pending = [photo for photo, entry in entries.items() if not entry.exists()]
+            pending = list({entry: photo for photo, entry in entries.items() if not entry.exists()}.values())
             done = len(entries) - len(pending)
             self._progress("Encoding photographs", done, len(entries))
             for photo, values in encode_photos(self._encoder, pending):
@@ -86,13 +85,11 @@ class PhotoFolder:
                 yield ImageFeatures(name, np.load(entries[photo]))
 
     def _entry(self, photo: Path) -> Path:
-        """Named so that a photograph that was edited or replaced is encoded again."""
+        """Named by its content: an edited photograph is encoded again, and copies get the very same features."""
         try:
-            status = photo.stat()
+            return self._cache / f"{hashlib.sha256(photo.read_bytes()).hexdigest()[:32]}.npy"
         except OSError as error:
             raise unreadable(photo, error) from error
-        identity = os.fsencode(f"{photo.resolve()} {status.st_size} {status.st_mtime_ns}")
-        return self._cache / f"{hashlib.sha256(identity).hexdigest()[:32]}.npy"
 
     def _forget_other_encoders(self) -> None:
         record, recipe = self._cache / "recipe.json", self._encoder.recipe
