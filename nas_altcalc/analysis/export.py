@@ -7,25 +7,13 @@ from nas_altcalc.analysis.pareto import pareto_front
 from nas_altcalc.analysis.pick import MOVED_ON, chance_text, estimate_text
 from nas_altcalc.display.notebook import Heading, Verbatim, as_html
 from nas_altcalc.errors import InputError
-from nas_altcalc.files import PathLike, write_text
-from nas_altcalc.files.outputs import Kind, check_output, starting_with
+from nas_altcalc.files import PathLike
 from nas_altcalc.routing import Config
 from nas_altcalc.searching.run import Run, Trial, open_run
 from nas_altcalc.searching.run.finalists import best_trials, confirmed_winner, has_moved_on, settled_config
 from nas_altcalc.searching.run.ranking import Ranking
 from nas_altcalc.searching.run.verdicts import Looks
 from nas_altcalc.space import Overrides, config_yaml, load_config
-
-
-def _is_exported(path: Path) -> bool:
-    """A space that was grown from an exported config may still have its first line."""
-    try:
-        return starting_with(rb"# Trial \d+ \(")(path) and load_config(path) is not None
-    except InputError:
-        return False
-
-
-_EXPORTED = Kind("a config from `export`", _is_exported)
 
 
 @dataclass(frozen=True)
@@ -42,7 +30,12 @@ class Exported:
 
 
 def export(
-    run: PathLike, out: PathLike | None = None, *, trial: int | None = None, overrides: Overrides = None
+    run: PathLike,
+    out: PathLike | None = None,
+    *,
+    trial: int | None = None,
+    overrides: Overrides = None,
+    force: bool = False,
 ) -> Exported:
     """The config of `trial`, else of the confirmed winner, else of the pick, with the space's `final` block."""
     opened = open_run(run)
@@ -56,11 +49,13 @@ def export(
     evidence = _evidence(ranking, chosen, looks)
     text = f"# Trial {chosen.number} ({chosen.state}{score}): {chosen.routing}\n# {evidence}\n{config_yaml(config)}"
     if out is not None:
-        write_text(check_output(out, _EXPORTED), text)
+        opened.output(out, "export", force, content=text).write(text)
     return Exported(config, chosen, text, winner is not None and winner.number == chosen.number, evidence)
 
 
-def export_front(run: PathLike, folder: PathLike, *, overrides: Overrides = None) -> dict[Path, Exported]:
+def export_front(
+    run: PathLike, folder: PathLike, *, overrides: Overrides = None, force: bool = False
+) -> dict[Path, Exported]:
     """Write the config of each trial on the Pareto front into `folder`."""
     opened = open_run(run)
     if len(opened.space.search.objectives) == 1:
@@ -69,9 +64,11 @@ def export_front(run: PathLike, folder: PathLike, *, overrides: Overrides = None
         )
     best_trials(opened, 1)  # refuses a run with nothing to export
     paths = {Path(folder, f"trial-{each.number}.yaml"): each.number for each in pareto_front(opened, opened.trials())}
-    for path in paths:
-        check_output(path, _EXPORTED)
-    return {path: export(run, path, trial=number, overrides=overrides) for path, number in paths.items()}
+    front = {path: export(run, trial=number, overrides=overrides) for path, number in paths.items()}
+    outputs = {opened.output(path, "export", force, content=one.yaml): one.yaml for path, one in front.items()}
+    for output, text in outputs.items():
+        output.write(text)
+    return front
 
 
 def _evidence(ranking: Ranking, trial: Trial, looks: Looks) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import nas_altcalc
-from nas_altcalc.cli.common import AsJson, Device, print_json, say
+from nas_altcalc.cli.common import AsJson, Device, Force, print_json, say
 from nas_altcalc.cli.data import Boxes, CaptionColumn, Encoding, Features, ImageColumn, ImageSize, SizeAxis
 from nas_altcalc.cli.stages import showing_stages
 
@@ -49,6 +49,7 @@ def evaluate(
     tokenizer: Tokenizer = None,
     device: Device = None,
     as_json: AsJson = False,
+    force: Force = False,
 ) -> None:
     """Decode a split and score it."""
     scores = nas_altcalc.evaluate(
@@ -64,6 +65,7 @@ def evaluate(
         metrics=metrics,
         tokenizer=tokenizer,
         device=device,
+        force=force,
     )
     _print_scores(scores, as_json)
 
@@ -98,6 +100,7 @@ def caption(
     size_axis: SizeAxis = None,
     device: Device = None,
     as_json: AsJson = False,
+    force: Force = False,
 ) -> None:
     """Caption photographs, or the images in feature files."""
     from nas_altcalc.tasks.captioning.model_folder import CaptionerFolder
@@ -121,6 +124,7 @@ def caption(
             size_axis=size_axis,
             device=device,
             progress=progress,
+            force=force,
         )
     if attention:
         say(f"Drew the attention into {attention}.")

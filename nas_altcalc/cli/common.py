@@ -17,6 +17,7 @@ out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace a file that was edited, or made from something else.")]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `search` wrote.")]
 Assignments = Annotated[
     list[str] | None,

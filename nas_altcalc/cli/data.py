@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import nas_altcalc
-from nas_altcalc.cli.common import AsJson, Device, print_json, say
+from nas_altcalc.cli.common import AsJson, Device, Force, print_json, say
 from nas_altcalc.cli.stages import showing_stages
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ OutputTokenizer = Annotated[
     str | None, _sequences(metavar="characters|words", help="By default `words`, if most outputs have a space.")
 ]
 _FOR_PAIRS = {"pairs", "val_pairs", "test_pairs", "output_tokenizer"}
-_FOR_BOTH = {"out", "tokenizer", "encoding", "seed", "as_json"}
+_FOR_BOTH = {"out", "tokenizer", "encoding", "seed", "as_json", "force"}
 
 
 def prepare(
@@ -110,6 +110,7 @@ def prepare(
     test_pairs: HeldOutPairs = None,
     output_tokenizer: OutputTokenizer = None,
     as_json: AsJson = False,
+    force: Force = False,
 ) -> None:
     """Build one data file from captions, and features, photographs or boxes; or from pairs of sequences."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a half-written file is removed
@@ -124,6 +125,7 @@ def prepare(
             output_tokenizer=output_tokenizer,
             encoding=encoding,
             seed=seed,
+            force=force,
         )
         _print_pairs(of_pairs, out, as_json)
         return
@@ -155,6 +157,7 @@ def prepare(
             tokenizer=tokenizer or "builtin",
             size_axis=size_axis,
             progress=progress,
+            force=force,
         )
     for note in prepared.notes:
         say(note)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import nas_altcalc
-from nas_altcalc.cli.common import AsJson, Assignments, overrides, print_json, print_printed, say
+from nas_altcalc.cli.common import AsJson, Assignments, Force, overrides, print_json, print_printed, say
 from nas_altcalc.cli.stages import showing_stages
 
 
@@ -19,6 +19,7 @@ def replay(
     repeats: Annotated[int, typer.Option(min=1, help="Searches with each strategy.")] = 60,
     assignments: Assignments = None,
     as_json: AsJson = False,
+    force: Force = False,
 ) -> None:
     """Run the search many times against a table of finished trainings, beside plain TPE and random search."""
     with showing_stages() as progress:
@@ -30,6 +31,7 @@ def replay(
             repeats=repeats,
             overrides=overrides(assignments),
             progress=progress,
+            force=force,
         )
     say(f"Drew regret against compute in {out}.")
     if as_json:

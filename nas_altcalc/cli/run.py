@@ -10,6 +10,7 @@ import nas_altcalc
 from nas_altcalc.cli.common import (
     AsJson,
     Assignments,
+    Force,
     RunFolder,
     command_line,
     overrides,
@@ -86,15 +87,16 @@ def export(
         Path | None, typer.Option(metavar="DIR", help="Write every trial on the Pareto front into this folder.")
     ] = None,
     assignments: Assignments = None,
+    force: Force = False,
 ) -> None:
     """Write the confirmed winner, or else the search's pick, as a training config."""
     if pareto is not None:
         if out is not None or trial is not None:
             raise InputError("--pareto writes the whole front. Give it without --out and --trial.")
-        for path, each in nas_altcalc.export_front(run, pareto, overrides=overrides(assignments)).items():
+        for path, each in nas_altcalc.export_front(run, pareto, overrides=overrides(assignments), force=force).items():
             say(f"Wrote {path}: {each.trial.metric.name} {each.trial.score:.3f}, {each.trial.parameters:,} parameters.")
         return
-    exported = nas_altcalc.export(run, out, trial=trial, overrides=overrides(assignments))
+    exported = nas_altcalc.export(run, out, trial=trial, overrides=overrides(assignments), force=force)
     if out is None:
         print(exported.yaml, end="")
         say(exported.evidence)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import nas_altcalc
-from nas_altcalc.cli.common import AsJson, print_json
+from nas_altcalc.cli.common import AsJson, Force, print_json
 
 VocabSize = Annotated[int | None, typer.Option(min=5, help="Words, with the four special tokens.")]
 FeatureSize = Annotated[int | None, typer.Option(min=1, help="The width of a region's features.")]
@@ -36,19 +36,22 @@ def describe(
     svg: Annotated[Path | None, typer.Option(help="Draw the wiring in this file.")] = None,
     latex: Annotated[Path | None, typer.Option(help="Write the equations to this file, for amsmath.")] = None,
     as_json: AsJson = False,
+    force: Force = False,
 ) -> None:
     """Print a model's equations, its size and its bound on cell growth; draw its wiring."""
-    from nas_altcalc.files import write_text
-    from nas_altcalc.files.outputs import DRAWING, EQUATIONS, check_output
+    from nas_altcalc.files.outputs import check_output
 
     model = nas_altcalc.describe(config, vocab_size=vocab_size, feature_size=feature_size)
-    if svg:
-        check_output(svg, DRAWING, [config, model.config.data])
-    if latex:
-        check_output(latex, EQUATIONS, [config, model.config.data, svg])
-    for path, text in ((svg, model.svg), (latex, model.latex)):
-        if path:
-            write_text(path, text)
+    files = [(svg, model.svg, latex), (latex, model.latex, svg)]
+    outputs = {
+        check_output(
+            path, "describe", [Path(config)], inputs=[model.config.data, other], force=force, content=text
+        ): text
+        for path, text, other in files
+        if path
+    }
+    for output, text in outputs.items():
+        output.write(text)
     if as_json:
         names = ("fingerprint", "parameters", "cell_growth", "routing", "equations")
         fields = {name: getattr(model, name) for name in names}

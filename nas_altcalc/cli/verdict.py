@@ -10,6 +10,7 @@ import nas_altcalc
 from nas_altcalc.cli.common import (
     AsJson,
     Assignments,
+    Force,
     RunFolder,
     command_line,
     overrides,
@@ -102,9 +103,10 @@ def report(
     run: RunFolder,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="The page. By default RUN/report.html.")] = None,
     data: MovedData = None,
+    force: Force = False,
 ) -> None:
     """Write one HTML page on a run, which opens without a network."""
-    print(nas_altcalc.report(run, out, data=data))
+    print(nas_altcalc.report(run, out, data=data, force=force))
 
 
 def paper(
@@ -113,9 +115,10 @@ def paper(
     formats: Annotated[
         list[str] | None, typer.Option("--format", help="tex, md, csv, svg or pdf. May be repeated. By default all.")
     ] = None,
+    force: Force = False,
 ) -> None:
     """Write a run's tables as LaTeX, Markdown and CSV, its figures as SVG and PDF, and a paragraph of methods."""
-    print(*nas_altcalc.paper(run, out, formats=formats), sep="\n")
+    print(*nas_altcalc.paper(run, out, formats=formats, force=force), sep="\n")
 
 
 def _examine(command: Callable[..., Any], subject: object, as_json: bool, **options: Any) -> None:

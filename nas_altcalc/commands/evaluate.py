@@ -25,6 +25,7 @@ def evaluate(
     metrics: Metrics = DEFAULT_METRICS,
     tokenizer: str | None = None,
     device: str | None = None,
+    force: bool = False,
 ) -> ScoreSheet:
     """Decode a split and score it. Several model folders are an ensemble, with equal `weights` by default.
 
@@ -47,6 +48,7 @@ def evaluate(
             metrics,
             tokenizer,
             device,
+            force,
         )
         return ScoreSheet(scores)
     given = {
@@ -57,4 +59,4 @@ def evaluate(
     }
     if flag := next(filter(given.get, given), None):
         raise InputError(f"{flag} is for captions, and {paths[0]} is a sequence model. Leave it out.")
-    return ScoreSheet(evaluate_sequences(Models(paths, weights, device), split, beam, data, out))
+    return ScoreSheet(evaluate_sequences(Models(paths, weights, device), split, beam, data, out, force))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.files import PathLike, write_text
-from nas_altcalc.files.outputs import Kind, check_output
+from nas_altcalc.files.outputs import check_output
 from nas_altcalc.space import config_yaml, load_config
 from nas_altcalc.space.presets import PRESETS
 
@@ -29,7 +29,7 @@ def templates() -> dict[str, str]:
     return shipped | presets
 
 
-def init(folder: PathLike = ".", *, template: str | None = None) -> Path:
+def init(folder: PathLike = ".", *, template: str | None = None, force: bool = False) -> Path:
     """Write a commented `space.yaml` into `folder`, or else a copy of `template`. Gives the file's path."""
     name, text = "space.yaml", (_SHIPPED / "space.yaml").read_text(encoding="utf-8")
     if template is not None:
@@ -42,6 +42,6 @@ def init(folder: PathLike = ".", *, template: str | None = None) -> Path:
         if not found:
             raise InputError(f"`{template}` is not a template. {suggest(template, known)}")
         name, text = Path(found[0]).name, known[found[0]]
-    unedited = Kind("an unedited copy of that template", lambda path: path.read_bytes() == text.encode())
-    write_text(path := check_output(Path(folder, name), unedited), text)
-    return path
+    output = check_output(Path(folder, name), "init", [], force=force, content=text)
+    write_text(output.path, text)  # with no receipt, since it is there to be edited
+    return output.path

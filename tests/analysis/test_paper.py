@@ -59,6 +59,11 @@ def test_only_its_own_files_are_replaced(tmp_path):
     with pytest.raises(InputError, match=r"methods\.tex exists"):
         paper(run, out, formats="tex")
     assert ((out / "methods.tex").read_text(), (out / "leaders.tex").exists()) == ("My own words.", False)
+    paper(run, out, formats="tex", force=True)
+    (out / "methods.tex").write_text(edited := (out / "methods.tex").read_text() + "My own words.")
+    with pytest.raises(InputError, match=r"methods\.tex exists and has been changed.*--force"):
+        paper(run, out, formats="tex")
+    assert (out / "methods.tex").read_text() == edited
     with pytest.raises(InputError, match="Did you mean `pdf`"):
         paper(run, formats="pfd")
     for command, message in {report: "`paper` writes its figures", paper: "is a folder"}.items():

@@ -72,7 +72,7 @@ def test_a_run_without_a_finished_trial_and_a_name_of_the_run_are_refused(tmp_pa
     Search(tiny(), tmp_path / "empty")
     with pytest.raises(InputError, match="no finished trial"):
         report(tmp_path / "empty")
-    with pytest.raises(InputError, match="exists and is not an HTML page"):
+    with pytest.raises(InputError, match="one of this command's inputs"):
         report(searched(tmp_path / "run"), tmp_path / "run" / "study.journal")
 
 

@@ -23,7 +23,7 @@ def test_the_starter_space_is_valid_and_an_edited_one_is_never_replaced(tmp_path
     path = init(tmp_path / "new folder")
     assert check(path).models > 8 and init(path.parent) == path
     path.write_text("data: mine.h5")
-    with pytest.raises(InputError, match="exists and is not an unedited copy"):
+    with pytest.raises(InputError, match=r"exists and .* --force"):
         init(path.parent)
     assert path.read_text() == "data: mine.h5"
 

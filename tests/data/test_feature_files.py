@@ -74,7 +74,7 @@ def test_tsv_parts_are_joined_and_their_boxes_kept(tmp_path, prepared):
     np.testing.assert_array_equal(dataset.split("train").regions.of_image(1), RAGGED[8])
     np.testing.assert_allclose(dataset.split("val").boxes.of_image(0), [[0, 0.1, 0.5, 0.5], [0.005, 0.1, 0.5, 0.5]])
     with pytest.raises(InputError, match=r"repeats ids \(7\)"):
-        prepared([first, first])
+        prepared([first, first], "twice.h5")
 
 
 def test_an_earlier_data_file_serves_as_features(tmp_path, prepared):

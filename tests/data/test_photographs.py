@@ -163,7 +163,7 @@ def test_extraction_resumes_once_a_broken_photograph_is_mended(made, tmp_path, m
     resumed = made.prepare(tmp_path / "data.h5", images=photos, grid=2).split("train")
     assert batches == [1, 2]  # the test pattern, and the two that were broken
     np.testing.assert_allclose(resumed.features(range(15))[0], made.dataset.split("train").features(range(15))[0], 2e-3)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.h5", "photos"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".nas-altcalc", "data.h5", "photos"]
 
 
 def test_a_copied_photograph_is_not_trained_on(made, tmp_path):

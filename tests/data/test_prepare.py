@@ -180,7 +180,7 @@ def test_a_mistake_is_named_and_harms_no_earlier_file(inputs, message):
     with pytest.raises(InputError, match=message):
         inputs.prepare()
     assert inputs.out.read_bytes() == earlier
-    assert not list(inputs.folder.glob(".*"))
+    assert not list(inputs.folder.glob(".*.partial"))
 
 
 def test_flickr8k_has_its_official_sizes(real_data, tmp_path):

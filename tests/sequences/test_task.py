@@ -34,7 +34,7 @@ def test_the_epoch_with_the_fewest_errors_is_kept(trained):
 
 def test_the_score_is_the_share_of_wrong_outputs(trained, poor, tmp_path):
     for folder in (trained.folder, poor):
-        scores = evaluate(folder, out=tmp_path / "outputs.json")
+        scores = evaluate(folder, out=tmp_path / "outputs.json", force=True)
         rows = json.loads((tmp_path / "outputs.json").read_text())
         assert scores["word_error_rate"] == np.mean([row["output"] != dict(spelled(300))[row["input"]] for row in rows])
         assert predict(folder, [row["input"] for row in rows]) == [row["output"] for row in rows]

@@ -1,5 +1,6 @@
 """Writing all that a paper takes from a run into one folder."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,8 +15,8 @@ from nas_altcalc.analysis.report import figures
 from nas_altcalc.analysis.tables import to_csv
 from nas_altcalc.display.tables import PrintedTable
 from nas_altcalc.errors import InputError, suggest
-from nas_altcalc.files import PathLike, replacing
-from nas_altcalc.files.outputs import Kind, check_output
+from nas_altcalc.files import PathLike
+from nas_altcalc.files.outputs import write_set
 from nas_altcalc.routing.diagram import wiring_svg
 from nas_altcalc.searching.run import Run, open_run
 from nas_altcalc.searching.run.finalists import settled_config
@@ -23,13 +24,16 @@ from nas_altcalc.searching.run.verdict_tables import ladder_table, verdict_table
 from nas_altcalc.searching.run.verdicts import Looks
 
 FORMATS = ("tex", "md", "csv", "svg", "pdf")
-_LISTING = ".nas-altcalc-paper"  # names the files of a folder that may be replaced
+_LISTING = ".nas-altcalc-paper"  # named the files of a folder, before each had a receipt
 
 
-def paper(run: PathLike, out: PathLike | None = None, *, formats: Iterable[str] | str | None = None) -> list[Path]:
+def paper(
+    run: PathLike, out: PathLike | None = None, *, formats: Iterable[str] | str | None = None, force: bool = False
+) -> list[Path]:
     """Write a run's tables, figures and methods into the folder `out`, by default RUN/paper. Gives their paths.
 
     `formats` are some of tex, md and csv for text, and of svg and pdf for figures. By default all are written.
+    The files of earlier results are removed, in all formats.
     """
     suffixes = [each.lower().lstrip(".") for each in ([formats] if isinstance(formats, str) else formats or FORMATS)]
     for suffix in suffixes:
@@ -43,11 +47,10 @@ def paper(run: PathLike, out: PathLike | None = None, *, formats: Iterable[str] 
     contents = dict(_contents(opened, suffixes))
     listing = folder / _LISTING
     earlier = set(listing.read_text(errors="replace").splitlines()) if listing.is_file() else set()
-    for name in contents:
-        check_output(folder / name, Kind("a file that `paper` wrote", lambda path: path.name in earlier))
-    for name, content in ({_LISTING: "\n".join(sorted(earlier | contents.keys()))} | contents).items():
-        with replacing(folder / name) as temporary:
-            temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+    outputs = {opened.output(folder / name, "paper", force, content=made): made for name, made in contents.items()}
+    edition = hashlib.sha256(repr(list(_contents(opened, ["md"]))).encode()).hexdigest()
+    write_set(outputs, edition, earlier)
+    listing.unlink(missing_ok=True)
     return [folder / name for name in contents]
 
 

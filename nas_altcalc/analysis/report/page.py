@@ -15,19 +15,18 @@ from nas_altcalc.analysis.pick import MOVED_ON, Recommendation, chance_text, est
 from nas_altcalc.analysis.report import figures, gallery
 from nas_altcalc.analysis.report.answers import answers
 from nas_altcalc.errors import InputError
-from nas_altcalc.files import PathLike, write_text
-from nas_altcalc.files.outputs import PAGE, check_output
+from nas_altcalc.files import PathLike
 from nas_altcalc.routing.diagram import wiring_svg
 from nas_altcalc.searching.run import Run, Trial, open_run
 from nas_altcalc.searching.run.finalists import has_moved_on, settled_config
 from nas_altcalc.searching.run.verdicts import Looks
 
 
-def report(run: PathLike, out: PathLike | None = None, *, data: PathLike | None = None) -> Path:
+def report(run: PathLike, out: PathLike | None = None, *, data: PathLike | None = None, force: bool = False) -> Path:
     """Write one self-contained HTML page, by default `report.html` in the run folder. Gives its path."""
     opened = open_run(run)
-    path = check_output(Path(run, "report.html") if out is None else out, PAGE, [data])
-    if path.suffix.lower() in (".pdf", ".svg", ".png", ".tex", ".md", ".csv"):
+    output = opened.output(Path(run, "report.html") if out is None else out, "report", force, data=data)
+    if output.path.suffix.lower() in (".pdf", ".svg", ".png", ".tex", ".md", ".csv"):
         raise InputError(
             f"The report is an HTML page, so it cannot be written as {out}. "
             "`paper` writes its figures as PDF and SVG, and its tables as LaTeX, Markdown and CSV."
@@ -37,8 +36,8 @@ def report(run: PathLike, out: PathLike | None = None, *, data: PathLike | None 
     environment.filters |= {"grouped": _formatter("{:,}"), "estimate": estimate_text, "chance": chance_text}
     environment.filters |= {"settings": settings_text}
     template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-    write_text(path, template.render(_contents(opened, data), plotly=get_plotlyjs()))
-    return path
+    output.write(template.render(_contents(opened, data), plotly=get_plotlyjs()))
+    return output.path
 
 
 def _contents(run: Run, data: PathLike | None) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from nas_altcalc.commands.replay.table import Table, read_table
 from nas_altcalc.display.notebook import as_html
 from nas_altcalc.display.tables import GAP, TEXT, PrintedTable, dataframe, duration
 from nas_altcalc.errors import InputError
-from nas_altcalc.files import PathLike, write_text
-from nas_altcalc.files.outputs import PAGE, check_output
+from nas_altcalc.files import PathLike
+from nas_altcalc.files.outputs import check_output
 from nas_altcalc.progress import Progress, no_progress
 from nas_altcalc.searching.policies.pooled import HALVING_KEYS
 from nas_altcalc.space import Overrides, SpaceSource
@@ -107,6 +107,7 @@ def replay(
     repeats: int = 60,
     overrides: Overrides = None,
     progress: Progress = no_progress,
+    force: bool = False,
 ) -> Replay:
     """Search `table` `repeats` times with each strategy, with the compute of `trials` whole trainings.
 
@@ -118,8 +119,7 @@ def replay(
         raise InputError(
             f"`{others[0]}` cannot change in a replay, since the trainings are done. Set keys of `search`."
         )
-    if out is not None:
-        check_output(out, PAGE, [table, space])
+    output = None if out is None else check_output(out, "replay", [Path(table)], inputs=[space], force=force)
     defaults = {f"search.{key}": getattr(Search(), key) for key in ("sampler", "pruner")}
     if {f"search.{key}" for key in HALVING_KEYS} & set(overrides or {}):
         defaults["search.sampler"] = "tpe"  # the default sampler would ignore what is being tried out
@@ -128,10 +128,10 @@ def replay(
         raise InputError(f"{table} has epochs of 0 `cpu_seconds`, so compute cannot be measured.")
     ours: Strategies = {"nas-altcalc": own_search, "nas-altcalc, no pruning": partial(own_search, pruner="none")}
     result = compare(measured, ours, trials, repeats, progress)
-    if out is not None:
+    if output:
         curves = {outcome.name: outcome.regret for outcome in result.outcomes}
         figure = regret_curves(result.compute, curves, result.blind_regret)
-        write_text(Path(out), figure.to_html(include_plotlyjs=True, config={"displaylogo": False}))
+        output.write(figure.to_html(include_plotlyjs=True, config={"displaylogo": False}))
     return result
 
 

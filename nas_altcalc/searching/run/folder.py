@@ -15,6 +15,7 @@ from optuna.trial import FrozenTrial
 
 from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import PathLike, read_json, replacing
+from nas_altcalc.files.outputs import Content, Output, check_output
 from nas_altcalc.routing import DataSizes
 from nas_altcalc.searching.candidates import SpaceCandidates
 from nas_altcalc.searching.journal import Journal
@@ -131,6 +132,20 @@ class Run:
         if not (self.space.search.start_from or (self.path / SOURCES).exists()):
             return {}
         return {name: EarlierResults(**copy) for name, copy in read_json(self.path / SOURCES).items()}
+
+    @property
+    def files(self) -> list[Path]:
+        """The files and folders that reading the run may take, its data among them."""
+        records = [file for file in self.path.glob("*") if file.name in (RECORD, _JOURNAL, _LEDGER, SOURCES)]
+        folders = [self.path / name for name in ("checkpoints", "trials", "confirm")]
+        return [*records, *folders, Path(self.record["space"]["data"])]
+
+    def output(
+        self, path: PathLike, command: str, force: bool, *, data: PathLike | None = None, content: Content | None = None
+    ) -> Output:
+        """A file that `command` makes from this run. A later run in the same folder is another source."""
+        sources = [self.path / RECORD, *(start["time"] for start in self.record["starts"][:1])]
+        return check_output(path, command, sources, inputs=[*self.files, data], force=force, content=content)
 
     def weights(self, number: int) -> Path:
         """A trial's first seed's, which are kept for the best few trials and the baselines."""

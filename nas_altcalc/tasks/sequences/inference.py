@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.files import PathLike, Paths, write_json
-from nas_altcalc.files.outputs import Kind, check_output, starting_with
+from nas_altcalc.files import PathLike, Paths
+from nas_altcalc.files.outputs import check_output
 from nas_altcalc.notes import note
 from nas_altcalc.routing.registry import TASK_PREFIX
 from nas_altcalc.tasks import open_task
@@ -21,8 +21,6 @@ from nas_altcalc.tasks.sequences.pairs import Input
 from nas_altcalc.tasks.sequences.symbols import Alphabet, Tokenizer, normalised, symbols_of
 from nas_altcalc.tasks.sequences.task import SequenceRecord, SequenceTask
 from nas_altcalc.training.runtime import choose_device, flushing_denormals
-
-_OUTPUTS = Kind("a file of outputs from `evaluate`", starting_with(rb'\s*\[\s*\{\s*"input":'))
 
 
 class Models:
@@ -49,7 +47,7 @@ class Models:
 
 
 def evaluate_sequences(
-    models: Models, split: str, beam: int, data: PathLike | None, out: PathLike | None
+    models: Models, split: str, beam: int, data: PathLike | None, out: PathLike | None, force: bool
 ) -> dict[str, Any]:
     task, coding = open_task(data or models.source), models.trained_on.coding
     if not isinstance(task, SequenceTask) or _kind_of_input(task.coding) != _kind_of_input(coding):
@@ -58,14 +56,13 @@ def evaluate_sequences(
         raise InputError(f"{task.source} has no examples in `{split}`. Choose another with --split.")
     for folder in models.folders:
         require_unseen(folder, folder.record(SequenceRecord), task.marked, split, _marked)
-    if out:
-        check_output(out, _OUTPUTS, [task.source, *(file for folder in models.folders for file in folder.files)])
+    sources = [Path(task.source), split, *(file for folder in models.folders for file in folder.files)]
+    output = check_output(out, "evaluate", sources, force=force) if out else None
     places, outputs = np.arange(len(pairs)), models.decode(task, [pair.input for pair in pairs], beam)
     scores = task.scores(split, places, outputs)
-    if out:
+    if output:
         rows = zip(task.examples(split, places), outputs, scores.tolist(), strict=True)
-        write_json(
-            Path(out),
+        output.write_json(
             [{"input": id_, "output": text, "references": texts, "score": score} for (id_, texts), text, score in rows],
         )
     by_symbol = symbol_error_rate(outputs, [pair.references for pair in pairs], coding.outputs.tokenizer)

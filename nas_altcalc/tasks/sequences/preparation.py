@@ -12,7 +12,6 @@ from nas_altcalc.notes import collecting_notes, note
 from nas_altcalc.tasks.captioning.data import UNKNOWN
 from nas_altcalc.tasks.captioning.data.dataset import SPLITS
 from nas_altcalc.tasks.captioning.data.names import counted
-from nas_altcalc.tasks.captioning.data.store import DATA_FILE
 from nas_altcalc.tasks.lots import draw
 from nas_altcalc.tasks.sequences.pairs import Pair, kept_apart
 from nas_altcalc.tasks.sequences.reader import read_table
@@ -56,6 +55,7 @@ def prepare_pairs(
     output_tokenizer: str | None = None,
     encoding: str | None = None,
     seed: int = 0,
+    force: bool = False,
 ) -> PreparedPairs:
     """Build the data file of a sequence task from tables of an input and an output.
 
@@ -65,7 +65,7 @@ def prepare_pairs(
     tables = {name: as_paths(paths or []) for name, paths in zip(SPLITS, (pairs, val_pairs, test_pairs), strict=True)}
     if not tables["train"]:
         raise InputError("Name a table of training pairs.")
-    path = check_output(out, DATA_FILE, [table for paths in tables.values() for table in paths])
+    target = check_output(out, "prepare", tables["train"], inputs=tables["val"] + tables["test"], force=force)
     with collecting_notes() as notes:
         splits = {name: _grouped(name, paths, encoding) for name, paths in tables.items()}
         apart = kept_apart({name: [Pair(*pair) for pair in split.items()] for name, split in splits.items()})
@@ -79,7 +79,8 @@ def prepare_pairs(
         outputs = Alphabet.of(references, tokenizer_named(output_tokenizer or by_default))
         _remark_on_held_out(splits, inputs, outputs)
     stored = {name: [Pair(*each) for each in split.items()] for name, split in splits.items()}
-    write_pairs(path, PairFile(stored, inputs.tokenizer, outputs.tokenizer))
+    write_pairs(target.path, PairFile(stored, inputs.tokenizer, outputs.tokenizer))
+    target.record()
     return PreparedPairs(
         inputs={name: len(split) for name, split in splits.items()},
         pairs=sum(len(texts) for split in splits.values() for texts in split.values()),

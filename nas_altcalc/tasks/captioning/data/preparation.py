@@ -9,7 +9,7 @@ from pathlib import Path
 from nas_altcalc.display.notebook import as_html
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths, as_paths
-from nas_altcalc.files.outputs import check_output
+from nas_altcalc.files.outputs import Output, check_output
 from nas_altcalc.notes import collecting_notes, note
 from nas_altcalc.progress import Progress, no_progress
 from nas_altcalc.tasks.captioning.data.boxes.proposals import BoxFeatures, require_grid
@@ -23,7 +23,7 @@ from nas_altcalc.tasks.captioning.data.numbering import by_place
 from nas_altcalc.tasks.captioning.data.photos.recipe import Recipe
 from nas_altcalc.tasks.captioning.data.readers.captions import ColumnChoice, read_captions
 from nas_altcalc.tasks.captioning.data.sources import EncoderChoice, features_of_files, features_of_photos
-from nas_altcalc.tasks.captioning.data.store import DATA_FILE, Boxed, Contents, require_room, write_dataset
+from nas_altcalc.tasks.captioning.data.store import Boxed, Contents, require_room, write_dataset
 from nas_altcalc.tasks.captioning.data.tokenizers import CHARACTERS, tokenizer_named
 from nas_altcalc.tasks.captioning.data.tokenizing import with_words
 from nas_altcalc.tasks.captioning.data.vectors import starting_vectors
@@ -72,6 +72,7 @@ def prepare(
     tokenizer: str = "builtin",
     size_axis: str | None = None,
     progress: Progress = no_progress,
+    force: bool = False,
 ) -> Prepared:
     """Write the data file `out`, from `features`, from the photographs in the folder `images`, or from `boxes` alone.
 
@@ -93,7 +94,7 @@ def prepare(
         raise InputError("Objects are found in captions by their words. Segment the text, and use --tokenizer none.")
     plan = SplitPlan.of(split, hold_out, lists, seed, encoding)
     others = [*lists.values(), *as_paths(glove), *as_paths(classes), *as_paths(split if plan.published else None)]
-    _check_paths(out, [*caption_files, *feature_files, *box_files, *others])
+    output = _check_paths(out, [*caption_files, *feature_files, *box_files], others, images, force)
 
     with collecting_notes() as notes:
         read = read_captions(caption_files, ColumnChoice(image_column, caption_column), encoding)
@@ -133,6 +134,7 @@ def prepare(
 
         boxed = Boxed(lexicon, objects, as_features=box_features is not None) if lexicon else None
         write_dataset(out, Contents(splits, feature_set, feature_names, vocabulary, vectors, recipe, boxed, held_out))
+    output.record()
     if images is not None:
         shutil.rmtree(cache, ignore_errors=True)
     return Prepared(
@@ -143,12 +145,13 @@ def prepare(
     )
 
 
-def _check_paths(out: Path, inputs: Sequence[Path]) -> None:
+def _check_paths(out: Path, sources: list[Path], others: list[Path], images: PathLike | None, force: bool) -> Output:
     """Before any long reading."""
-    check_output(out, DATA_FILE, inputs)
-    for path in inputs:
+    output = check_output(out, "prepare", [*sources, *as_paths(images)], inputs=others, force=force)
+    for path in sources + others:
         if not path.exists():
             raise InputError(f"Cannot read {path}: there is no such file. Check the path.")
+    return output
 
 
 def _match_features(images: Sequence[CaptionedImage], features: FeatureSet, kind: str) -> dict[str, str]:

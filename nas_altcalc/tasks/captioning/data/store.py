@@ -15,7 +15,6 @@ import numpy as np
 from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import replacing
 from nas_altcalc.files.hdf5 import new_hdf5
-from nas_altcalc.files.outputs import Kind
 from nas_altcalc.tasks.captioning.data import integrity
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.boxes.grounded import Grounded, Lexicon, grounded_steps
@@ -161,9 +160,6 @@ def _has_our_kind(path: Path, file: h5py.File) -> bool:
     if "kind" in file.attrs:
         integrity.require_readable(path)
     return str(file.attrs.get("kind")) == KIND
-
-
-DATA_FILE = Kind("a data file from `prepare`", partial(is_data_file, if_damaged=True))
 
 
 def read_dataset(path: Path) -> Dataset:

@@ -11,7 +11,8 @@ import torch
 
 from nas_altcalc.display.containers import RowList
 from nas_altcalc.errors import InputError
-from nas_altcalc.files import PathLike, Paths, as_paths, write_text
+from nas_altcalc.files import PathLike, Paths, as_paths
+from nas_altcalc.files.outputs import check_output
 from nas_altcalc.notes import note
 from nas_altcalc.progress import Progress, no_progress
 from nas_altcalc.tasks.captioning.batches import as_tensors
@@ -62,6 +63,7 @@ def caption(
     size_axis: str | None = None,
     device: str | None = None,
     progress: Progress = no_progress,
+    force: bool = False,
 ) -> RowList:
     """Caption photographs, or folders of them. Gives COCO-format results: `image_id` and `caption` for each.
 
@@ -79,6 +81,10 @@ def caption(
     constraints, trained_on = models.constraints(constrain, max_constraints), models.trained_on
     paths = _expand_folders(as_paths(images))
     pictures = {} if attention is None else _picture_files(paths, Path(attention))
+    files = [file for folder in models.folders for file in folder.files]
+    drawings = {
+        name: check_output(file, "caption", [Path(name), *files], force=force) for name, file in pictures.items()
+    }
     found = _found_objects(models, as_paths(boxes))
     if found and trained_on.boxes_as_features:
         if features or encoder or image_size:
@@ -109,7 +115,7 @@ def caption(
                 raise InputError("These features have no boxes to draw the attention on. Leave out --attention.")
             looked = replay(models.writer, shown, choices).attention[0, : len(tokens)].cpu().numpy()
             words = [token.text for token in tokens]
-            write_text(pictures[image.name], draw_attention(Path(image.name), words, looked, image.boxes))
+            drawings[image.name].write(draw_attention(Path(image.name), words, looked, image.boxes))
         progress("Captioning", len(results), len(ids))
     if empty := [name for name, result in results.items() if not result["caption"]]:
         note(f"Images whose caption is empty: {counted(empty)}. The model may need more training.")

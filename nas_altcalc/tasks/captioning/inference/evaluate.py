@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.files import PathLike, Paths, write_json
-from nas_altcalc.files.outputs import Kind, check_output, starting_with
+from nas_altcalc.files import PathLike, Paths
+from nas_altcalc.files.outputs import check_output
 from nas_altcalc.tasks.captioning.data import Dataset, Split, open_dataset
 from nas_altcalc.tasks.captioning.inference.ensembles import Loaded, check_beam, load_models
 from nas_altcalc.tasks.captioning.inference.writing import grounded_words, text_of, write_captions
@@ -19,9 +19,6 @@ from nas_altcalc.tasks.captioning.metrics.scores import with_more
 from nas_altcalc.tasks.captioning.model_folder import TrainedOn, marked
 from nas_altcalc.tasks.seen import require_unseen
 from nas_altcalc.training.runtime import flushing_denormals
-
-_RESULTS = Kind("a file of results", starting_with(rb'\s*\[\s*(\]|\{\s*"image_id": ?("[^"]*"|\d+),\s*"caption":)'))
-_REFERENCES = Kind("a file of references from `evaluate`", starting_with(rb'\{\s*"info": \{\},\s*"licenses": \[\]'))
 
 
 def evaluate_captions(
@@ -37,17 +34,18 @@ def evaluate_captions(
     metrics: Metrics,
     tokenizer: str | None,
     device: str | None,
+    force: bool,
 ) -> Scores:
     check_beam(beam)
     scorer = Scorer(metrics, tokenizer)
     models = load_models(model, weights, device)
     constraints = models.constraints(constrain, max_constraints)
     dataset = _data_for(models, data)
-    inputs = [Path(dataset.name), *(file for folder in models.folders for file in folder.files)]
-    if out:
-        check_output(out, _RESULTS, inputs)
-    if references_out:
-        check_output(references_out, _REFERENCES, [*inputs, out])
+    scored, files = [Path(dataset.name), split], [file for folder in models.folders for file in folder.files]
+    output = check_output(out, "evaluate", [*scored, *files], force=force) if out else None
+    references = (
+        check_output(references_out, "evaluate", scored, inputs=[*files, out], force=force) if references_out else None
+    )
     scorer.default_to(dataset.vocabulary)
 
     images = replace(dataset.split(split), vocabulary=models.vocabulary)  # the model's ids are its own words
@@ -56,16 +54,16 @@ def evaluate_captions(
     with flushing_denormals():
         written = list(write_captions(models.writer, images, np.arange(len(images)), beam, constraints))
     captions = list(map(text_of, written))
-    if out:
+    if output:
         results: list[dict[str, Any]] = [
             {"image_id": id_, "caption": text} for id_, text in zip(images.ids, captions, strict=True)
         ]
         if models.grounded and images.grounded:
             for image, result in enumerate(results):
                 result["objects"] = grounded_words(written[image], images.grounded.objects.table.of_image(image))
-        write_json(Path(out), results)
-    if references_out:
-        write_json(Path(references_out), _coco_annotations(images))
+        output.write_json(results)
+    if references:
+        references.write_json(_coco_annotations(images))
 
     of_objects = held_out_scores(captions, images.references, images.ids, dataset, scorer)
     if models.grounded and dataset.classes:
