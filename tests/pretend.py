@@ -17,11 +17,11 @@ from nas_altcalc.training.epoch import Epoch
 
 
 class Search(Loop):
-    """A search's loop, begun or resumed in `folder`. Unless a mapping names its sampler, that is TPE."""
+    """A search's loop, begun or resumed in `folder`. A mapping gets TPE and a fixed recipe, unless it says."""
 
     def __init__(self, settings, folder, **overrides):
         if isinstance(settings, dict):
-            settings = overlay({"search": {"sampler": "tpe"}}, settings)
+            settings = overlay({"search": {"sampler": "tpe", "tune": "off", "match_parameters": "off"}}, settings)
         space = load_space(settings, overrides)
         self.folder = run = begin_run(folder, space, open_task(space.settings.data))
         self.policy = search_policy(run.study, SpaceCandidates(run.space), run.space.search, sources=run.sources)

@@ -7,6 +7,7 @@ import sys
 from nas_altcalc.space.overlay import overlay
 
 COMMAND = [sys.executable, "-m", "nas_altcalc"]
+AS_WRITTEN = {"search": {"tune": "off", "match_parameters": "off"}}  # one recipe, and the sizes as they stand
 
 
 def tiny(**sections):
@@ -22,7 +23,7 @@ def tiny(**sections):
             "max_words": 6,
         },
     }
-    return overlay(base, sections)
+    return overlay(base | AS_WRITTEN, sections)
 
 
 def heed_ctrl_c():

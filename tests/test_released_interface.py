@@ -14,7 +14,13 @@ TABLES = ROOT / "experiments" / "routing_table"
 FOLLOW_THE_DATA = {
     f"{command}{option} is builtin" for command in ("evaluate", "score") for option in ("(tokenizer)", " --tokenizer")
 }
-FOR_NEW_RUNS = {"space.search.sampler is tpe"}  # a run keeps the sampler that it began with
+# A run keeps the defaults that it began with.
+FOR_NEW_RUNS = {
+    "space.search.sampler is tpe",
+    "space.search.match_parameters is None",
+    "space.training.output_dropout is paper",
+    "space.final.training.output_dropout is paper",
+}
 
 
 def test_every_released_argument_flag_key_and_field_is_still_there():

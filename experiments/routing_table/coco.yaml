@@ -18,6 +18,7 @@ training:
   batch_size: 50
   learning_rate: 1e-3
 search:
+  tune: off
   trials: 120
   sampler: grid
   seeds: 3

@@ -11,11 +11,14 @@ routing:
   attention: merged
   language: merged
 training:
+  output_dropout: paper
   epochs: 1
   steps_per_epoch: 600
   learning_rate: [4e-3, 8e-3, 16e-3]
   seed: 10  # none of the table's
 search:
+  tune: off
+  match_parameters: off
   trials: 100
   sampler: grid
   pruner: none

@@ -19,6 +19,8 @@ training:
   learning_rate: 8e-3
   output_dropout: none
 search:
+  tune: off
+  match_parameters: off
   trials: 26
   sampler: grid
   seeds: 3

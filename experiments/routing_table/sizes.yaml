@@ -6,10 +6,13 @@ architecture:
   embedding_size: 64
   attention_size: 32
 training:
+  output_dropout: paper
   epochs: 3
   steps_per_epoch: 200
   learning_rate: 8e-3
 search:
+  tune: off
+  match_parameters: off
   sampler: grid
   seeds: 3
   pruner: none

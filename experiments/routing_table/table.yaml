@@ -14,10 +14,13 @@ routing:
   merge: [sum, mean]
   gates: [cascaded, none]
 training:
+  output_dropout: paper
   epochs: 3
   steps_per_epoch: 200  # two passes over Flickr8k in all
   learning_rate: 8e-3
 search:
+  tune: off
+  match_parameters: off
   trials: 65
   sampler: grid
   seeds: 3

@@ -9,6 +9,7 @@ from nas_altcalc.searching.run import Trial
 from nas_altcalc.searching.run.finalists import confirmed_winner
 from nas_altcalc.searching.run.ranking import Ranking
 from nas_altcalc.searching.run.verdicts import Looks
+from nas_altcalc.space.recipes import is_recipe
 
 FURTHER_TRAININGS = 20
 MOVED_ON = "The search has found other finalists since: run `confirm` again."
@@ -69,7 +70,7 @@ def value_text(value: object) -> str:
 
 def is_setting(key: str) -> bool:
     """Whether a choice needs telling beside the routing line, which says the rest."""
-    return key.startswith("training.") or key.endswith("_size")
+    return key.startswith("training.") or is_recipe(key) or key.endswith("_size")
 
 
 def settings_text(params: dict[str, Any]) -> str:

@@ -22,7 +22,6 @@ from nas_altcalc.searching.policies.examination import Entrant, Examination, epo
 from nas_altcalc.searching.policies.stages import StagedPolicy
 from nas_altcalc.searching.run import Run, format_1
 from nas_altcalc.searching.run.verdicts import Looks, Plan, Standing, Verdict, shown_examples
-from nas_altcalc.space.fairness import warn_of_unequal_dropout
 from nas_altcalc.space.overlay import value_at
 from nas_altcalc.training.prediction import predict_from
 from nas_altcalc.training.task import Task
@@ -75,7 +74,6 @@ class Examiner:
         cost = cost_of(examination := begin(Looks.of(self.run.path)))
         if configs := [entrant.config for rung in examination.rungs for entrant in rung]:
             self.task.check(configs)
-            warn_of_unequal_dropout(configs)
         return cost
 
     def verdict(self, begin: Callable[[Looks], Examination]) -> Verdict:

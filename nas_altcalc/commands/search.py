@@ -53,7 +53,7 @@ def search(
     space.require_same_code("The space")
     warn_of_tilted_space(space)
     task = open_task(space.settings.data or "")
-    candidates = SpaceCandidates(space.on_data(task.dimensions))
+    SpaceCandidates(space.on_data(task.dimensions))  # refuses a space that the data leaves empty
     task.check(_each_choice(space))  # what would fail many trials is better said before the first
     folder = default_folder(space) if out is None else Path(out)
     refuse_foreign(folder)
@@ -62,7 +62,7 @@ def search(
         run = begin_run(folder, space, task)
         try:
             listener = _noting_zeros(_tidying(run, progress))
-            policy = search_policy(run.study, candidates, run.space.search, listener, run.sources)
+            policy = search_policy(run.study, SpaceCandidates(run.space), run.space.search, listener, run.sources)
             Loop(policy, run.ledger).run(choose_executor(run, task, address, wait))
         finally:
             with uninterrupted():

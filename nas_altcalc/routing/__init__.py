@@ -3,7 +3,15 @@
 from nas_altcalc.routing.config import Config
 from nas_altcalc.routing.parts import DataSizes
 from nas_altcalc.routing.rules import Impossible
-from nas_altcalc.routing.wiring import Wiring, candidate_key, count_parameters, fingerprint, output_rates, wiring_of
+from nas_altcalc.routing.wiring import (
+    Wiring,
+    candidate_key,
+    count_parameters,
+    fingerprint,
+    model_key,
+    output_rates,
+    wiring_of,
+)
 
 __all__ = [
     "Config",
@@ -13,6 +21,7 @@ __all__ = [
     "candidate_key",
     "count_parameters",
     "fingerprint",
+    "model_key",
     "output_rates",
     "wiring_of",
 ]

@@ -95,9 +95,8 @@ class Architecture(Section):
     """The vector that the word scores are read from: the sum of the outputs, or that sum divided by its root mean
     square. Baselines take it from the space."""
     output_scale: Annotated[Positive, Field(le=1000)] = 1.0
-    """A fixed factor on the vector that the word scores are read from. Summing several outputs enlarges that vector
-    too, so this key tells a routing's effect from that of its scale. Baselines take it from the space, as they take
-    sizes. `check` counts a real-valued range of it as one value."""
+    """A fixed factor on that vector. Summing several outputs enlarges it too, so the scale is part of the
+    [recipe](search.md#comparing-like-with-like), which a search tunes for every model."""
 
     @property
     def joint(self) -> bool:
@@ -270,10 +269,10 @@ class Training(Section):
         | Annotated[OutputRates, Tag("<mapping>")],
         Discriminator(lambda value: "<name>" if _is_word(value) else form_of(value)),
         BeforeValidator(lambda value: "none" if is_off(value) else plain_word(value) if _is_word(value) else value),
-    ] = "paper"
-    """The dropout on each LSTM's output, before they are summed. `paper` is 0.3, 0.7 and then 0.8, or 0 for a single
-    output. A number applies to all outputs, and `{rates: [...]}` gives one for each. Use `none` in short trainings of
-    small models, which [lose much by it](findings.md#routings)."""
+    ] = "none"
+    """The dropout on each LSTM's output, before they are summed. A number applies to all outputs, and `{rates: [...]}`
+    gives one for each. `paper`, which the presets use, is 0.3, 0.7 and then 0.8, or 0 for a single output. It
+    [holds back](findings.md#output-dropout) small models with several outputs."""
     clip_norm: Annotated[Positive | None, OrOff] = 5.0
     """Clips the gradient to this norm. Naming it switches `clip_value` off, unless that is named too."""
     clip_value: Annotated[Positive | None, OrOff] = None

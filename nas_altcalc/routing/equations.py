@@ -161,8 +161,6 @@ def routing_summary(config: Config) -> str:
     if routing.cell_clamp != Routing().cell_clamp:
         parts.append("unclamped" if routing.cell_clamp is None else f"clamp:{routing.cell_clamp:g}")
     parts += ["normalised"] * (config.architecture.readout == "normalised")
-    if config.architecture.output_scale != 1:
-        parts.append(f"scale:{config.architecture.output_scale:.3g}")
     return " ".join(parts + _part_words(frame.parts))
 
 

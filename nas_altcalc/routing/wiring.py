@@ -236,6 +236,12 @@ def fingerprint(config: Config) -> str:
     return _digest(frame | parts.chosen() | sizes | later | {"hidden": wiring.hidden, "cell": wiring.cell})
 
 
+def model_key(config: Config) -> str:
+    """A model's identity whatever its recipe, of which the fingerprint holds the output scale."""
+    unscaled = config.architecture.model_copy(update={"output_scale": 1.0})
+    return fingerprint(config.model_copy(update={"architecture": unscaled}))
+
+
 def candidate_key(config: Config) -> str:
     """The identity of a model together with its training settings."""
     # Only `train` stops early, and without weight decay AdamW is Adam.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from optuna.distributions import BaseDistribution
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.routing import Impossible, candidate_key, count_parameters, fingerprint
+from nas_altcalc.routing import Impossible, candidate_key, count_parameters, fingerprint, model_key
 from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.searching.distributions import distributions, params_of, point_of
 from nas_altcalc.searching.ledger import Candidate
@@ -74,6 +74,7 @@ class SpaceCandidates:
         return {
             "routing": routing_summary(candidate.config),
             "fingerprint": fingerprint(candidate.config),
+            "model": model_key(candidate.config),
             "candidate": candidate_key(candidate.config),
             "parameters": count_parameters(candidate.config, self._space.data_sizes),
         }

@@ -19,6 +19,7 @@ class Trial:
     number: int
     state: str  # Optuna's name for it
     fingerprint: str
+    model: str  # the same for every recipe
     params: dict[str, Any]  # by dotted key; empty for a baseline outside the space
     parameters: int
     routing: str  # in one line

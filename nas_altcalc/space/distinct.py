@@ -38,6 +38,7 @@ from nas_altcalc.routing.wiring import (
     wiring_of,
 )
 from nas_altcalc.space.choices import Point
+from nas_altcalc.space.recipes import is_recipe
 
 if TYPE_CHECKING:
     from nas_altcalc.space.space import Space
@@ -171,17 +172,18 @@ class Distinct:
                 for group in itertools.combinations(families, size):
                     shared = [reduce(_Slot.shared_with, slots) for slots in zip(*group, strict=True)]
                     models += (-1) ** (size + 1) * self._wirings(frame, shared, growth) * sizes
-        models *= self._number(["routing.cell_clamp", "architecture.readout", "architecture.output_scale"])
+        models *= self._number(["routing.cell_clamp", "architecture.readout"])
         if not models:
             raise InputError(f"no model can be built: {'; '.join(self._left_out)}.")
         endless = any(choice.values is None for choice in self.space.choices.values())
         exact = growth == limits.max_cell_growth and (not limits.max_parameters or self._can_weigh)
-        return Count(None if endless else self._number(list(self.space.choices)), models, exact, tuple(self._left_out))
+        written = [key for key in self.space.choices if key not in self.space.search.tune]
+        return Count(None if endless else self._number(written), models, exact, tuple(self._left_out))
 
     def most_candidates(self) -> float:
         """An upper bound, which is infinite with a real-valued range."""
         count = self.count()
-        training = [key for key in self.space.choices if key.startswith("training.")]
+        training = [key for key in self.space.choices if key.startswith("training.") or is_recipe(key)]
         return math.inf if count.combinations is None else count.models * self._number(training)
 
     def parameter_range(self) -> tuple[int, int]:

@@ -1,26 +1,59 @@
-"""Settings that would tilt a comparison before it starts."""
+"""What a file writes is obeyed, and what it leaves out is made fair."""
 
-from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
 from nas_altcalc.notes import note
-from nas_altcalc.routing import Config
+from nas_altcalc.routing.config import SIZES
+from nas_altcalc.space.document import Document
+from nas_altcalc.space.overlay import writes
+from nas_altcalc.space.recipes import TUNABLE, built_in_range
 from nas_altcalc.space.space import Space
 
+_FAIR_KEYS = (*TUNABLE, "training.output_dropout", "search.tune", "search.match_parameters")
 _OUTPUT_KEYS = ("architecture.channels", "architecture.joint_lstm", "architecture.decoder")
 
 
-def warn_of_unequal_dropout(configs: Iterable[Config]) -> None:
-    outputs = {config.architecture.outputs for config in configs if config.training.output_dropout == "paper"}
-    if len(outputs) > 1:
-        note(
-            "`training.output_dropout: paper`, the default, drops more of a model's outputs the more it has, and "
-            "none of a single one. In brief trainings that favours models with one output, such as up_down. "
-            "To compare wirings alone, set it to `none` or to one rate for all."
-        )
+def made_fair(space: Space, document: Document) -> Space:
+    """With a range for each tuned key, and `search.tune` and `search.match_parameters` as they apply to this space."""
+    left_out, search = frozenset(key for key in _FAIR_KEYS if not writes(document.tree, key)), space.search
+    tuned = tuple(key for key in search.tune if key in left_out or "search.tune" not in left_out)
+    for key in tuned:
+        if key not in left_out and key not in space.choices:
+            document.complain(tuple(key.split(".")), "this value is fixed, and `search.tune` names it too. Remove one.")
+    document.raise_mistakes()
+
+    studies_size = (
+        any(f"architecture.{size}" in space.choices for size in SIZES)
+        or "parameters" in search.objectives
+        or search.constraints.max_parameters
+    )
+    unmatched = {"match_parameters": None} if studies_size and "search.match_parameters" in left_out else {}
+    ranges = {key: built_in_range(key, space.settings.architecture) for key in tuned if key in left_out}
+    typical = space.written({key: choice.typical for key, choice in ranges.items()})
+    settings = space.settings.model_copy(update={"architecture": typical.architecture, "training": typical.training})
+    fair = replace(space, settings=settings, choices={**space.choices, **ranges}, left_out=left_out)
+    return _with_search(fair, {"tune": tuned} | unmatched)
+
+
+def as_written(space: Space) -> Space:
+    """A training config is one model, with nothing to be fair to."""
+    return _with_search(space, {"tune": (), "match_parameters": None})
+
+
+def _with_search(space: Space, keys: dict[str, Any]) -> Space:
+    return replace(space, settings=space.settings.model_copy(update={"search": space.search.model_copy(update=keys)}))
 
 
 def warn_of_tilted_space(space: Space) -> None:
-    if "training.output_dropout" not in space.choices:  # else each model can take the setting that suits it
-        choices = {key: space.choices[key].values or () for key in _OUTPUT_KEYS if key in space.choices}
-        points = [{key: value} for key, values in choices.items() for value in values]
-        warn_of_unequal_dropout([*map(space.written, [{}, *points]), *map(space.baseline, space.search.baselines)])
+    if space.settings.training.output_dropout != "paper" or "training.output_dropout" in space.choices:
+        return
+    choices = {key: space.choices[key].values or () for key in _OUTPUT_KEYS if key in space.choices}
+    points = [{key: value} for key, values in choices.items() for value in values]
+    configs = [*map(space.written, [{}, *points]), *map(space.baseline, space.search.baselines)]
+    if len({config.architecture.outputs for config in configs}) > 1:
+        note(
+            "`training.output_dropout: paper`, from the file or its preset, drops more of a model's outputs the more "
+            "it has, and none of a single one. In brief trainings that favours models with one output, such as "
+            "up_down. To compare wirings alone, set it to `none` or to one rate for all."
+        )

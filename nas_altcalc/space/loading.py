@@ -2,9 +2,13 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
+
+from pydantic import ValidationError
 
 from nas_altcalc.errors import InputError, require_format, suggest
 from nas_altcalc.files import PathLike
@@ -13,9 +17,10 @@ from nas_altcalc.routing.fields import plain_word
 from nas_altcalc.routing.registry import TASK_PREFIX, source_hashes
 from nas_altcalc.routing.wiring import UNEVEN_HEADS
 from nas_altcalc.space.document import Document, mapping_document, read_document, to_yaml
-from nas_altcalc.space.overlay import overlay
+from nas_altcalc.space.fairness import as_written, made_fair
+from nas_altcalc.space.overlay import overlay, without
 from nas_altcalc.space.presets import PRESETS
-from nas_altcalc.space.settings import is_file_name, listed
+from nas_altcalc.space.settings import Search, is_file_name, listed
 from nas_altcalc.space.space import WIRING_SECTIONS, Space
 from nas_altcalc.space.validation import split_choices
 
@@ -63,7 +68,8 @@ def config_yaml(config: Config) -> str:
 
 def _document(source: SpaceSource, overrides: Overrides) -> Document:
     if isinstance(source, Space):
-        source = source.resolved() | {"search": source.search.model_dump(mode="json", exclude_unset=True)}
+        tree = source.resolved() | {"search": source.search.model_dump(mode="json", exclude_unset=True)}
+        source = reduce(without, source.left_out, tree)  # the overrides may change what is fair
     elif isinstance(source, Config):
         source = source.model_dump(mode="json")
     if isinstance(source, Mapping):
@@ -84,8 +90,16 @@ def _document(source: SpaceSource, overrides: Overrides) -> Document:
     base = PRESETS.get(plain_word(str(preset)), {})
     if preset is not None and not base:
         document.complain(("preset",), f"`{preset}` is not a preset. {suggest(str(preset), PRESETS)}")
-    document.tree = overlay(overlay(base, document.tree), changes.tree)
+    document.tree = overlay(overlay(_untuned(base, document.tree, changes.tree), document.tree), changes.tree)
     return document
+
+
+def _untuned(preset: dict[str, Any], *trees: dict[str, Any]) -> dict[str, Any]:
+    """A preset's value gives way to `search.tune`, as it does to any other key of the file."""
+    with suppress(ValidationError):  # which is reported at its line
+        tune = _search_keys(reduce(overlay, trees)).get("tune")
+        return reduce(without, Search(tune=tune).tune, preset)
+    return preset
 
 
 def _anchor_paths(tree: dict[str, Any], folder: Path) -> None:
@@ -128,6 +142,7 @@ def _space(document: Document, need_data: bool, is_space: bool) -> Space:
     # A training config's own baselines are never trained, and may name that very file.
     wirings = _own_baselines(document, settings.search.baselines, copies) if is_space else {}
     space = Space(settings, choices, None, {name: str(value) for name, value in hashes.items()}, wirings)
+    space = made_fair(space, document) if is_space else as_written(space)
     if space.search.match_parameters:
         key = ("search", "match_parameters")
         if "architecture.hidden_size" in space.choices:

@@ -28,6 +28,17 @@ def with_value(tree: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
     return tree | {name: with_value(_branch(tree.get(name), name, [rest]), rest, value) if rest else value}
 
 
+def without(tree: dict[str, Any], key: str) -> dict[str, Any]:
+    """A copy of `tree` that lacks the key `SECTION.NAME`."""
+    section, name = key.split(".")
+    return tree | {section: {other: value for other, value in tree.get(section, {}).items() if other != name}}
+
+
+def writes(tree: dict[str, Any], key: str) -> bool:
+    section, name = key.split(".")
+    return isinstance(tree.get(section), dict) and name in tree[section]
+
+
 def value_at(tree: dict[str, Any], key: str) -> Any:
     """Raises `KeyError` if `tree` lacks the dotted `key`. One rule that stands for both states is the value of each."""
     node: Any = tree

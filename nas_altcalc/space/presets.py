@@ -10,6 +10,7 @@ _RECIPE: dict[str, Any] = {
     "learning_rate": 5e-4,
     "schedule": "step",
     "dropout": 0.5,
+    "output_dropout": "paper",
     "clip_norm": None,
     "clip_value": 0.1,
     "scheduled_sampling": {"increase": 0.05, "every": 5, "limit": 0.25},

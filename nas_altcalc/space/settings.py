@@ -33,6 +33,7 @@ from nas_altcalc.routing.fields import (
     is_on,
 )
 from nas_altcalc.space.presets import PRESETS, PresetName
+from nas_altcalc.space.recipes import TUNABLE
 
 MOST_STACKED = 1024
 NO_LIMIT = 10**9  # on the trials of a search that has a time instead
@@ -89,6 +90,15 @@ def _size_to_match(value: Any) -> Any:
     return None if is_off(value) else as_word(value)
 
 
+def _tuned_keys(value: Any) -> Any:
+    """A key may go by its last word."""
+    names = {name: key for key in TUNABLE for name in (key, key.partition(".")[2])}
+    keys = [as_word(str(name)) for name in listed(value)]
+    if unknown := next((key for key in keys if key not in names), None):
+        raise ValueError(f"`{unknown}` has no built-in range. Write it as a choice. {suggest(unknown, TUNABLE)}")
+    return [key for key in TUNABLE if key in map(names.get, keys)]
+
+
 def _name_or_number(value: Any) -> str:
     return "<name>" if isinstance(value, str) and not value[:1].isdigit() else "<scalar>"
 
@@ -127,9 +137,13 @@ class Search(Section):
     ] = ("cider",)
     """Add `parameters` or `decoding_time` to seek a [Pareto front](search.md#several-objectives)."""
     constraints: Constraints = Constraints()
-    match_parameters: Annotated[SizeToMatch | None, BeforeValidator(_size_to_match)] = None
-    """A parameter count, or a preset whose count at the space's sizes is meant; `on` means `up_down`. Every candidate
-    and baseline gets the hidden size that comes nearest to it, so that size cannot explain a lead."""
+    tune: Annotated[tuple[str, ...], BeforeValidator(_tuned_keys)] = TUNABLE
+    """The keys of the [recipe](search.md#comparing-like-with-like) that get a built-in range, or `off`. By default,
+    those of the three that neither the file nor its preset writes."""
+    match_parameters: Annotated[SizeToMatch | None, BeforeValidator(_size_to_match)] = "up_down"
+    """A parameter count, a preset whose count at the space's sizes is meant, or `off`; `on` means `up_down`. Every
+    candidate and baseline gets the hidden size that comes nearest to it. It is off by default where a size is a choice,
+    `parameters` is an objective or `max_parameters` is set."""
     storage: str | None = Field(None, repr=False)  # a database URL, which may hold a password
     """The URL of a [database](cluster.md#the-study-in-a-database) that holds the study in place of the run folder."""
 

@@ -19,6 +19,7 @@ from nas_altcalc.space.choices import Choice, Point
 from nas_altcalc.space.distinct import TOO_FAST, TOO_LARGE, Distinct
 from nas_altcalc.space.overlay import overlay, value_at, with_value
 from nas_altcalc.space.presets import PRESETS
+from nas_altcalc.space.recipes import is_recipe
 from nas_altcalc.space.settings import Resources, Search, SpaceSettings
 
 WIRING_SECTIONS = ("architecture", "routing")
@@ -32,6 +33,7 @@ class Space:
     data_sizes: DataSizes | None = None
     recorded_hashes: Mapping[str, str] = field(default_factory=dict)  # the `source_hashes` of a stored file
     own_baselines: Mapping[str, Any] = field(default_factory=dict)  # the wiring of each that is a file, by its name
+    left_out: frozenset[str] = frozenset()  # the keys that its file left to be made fair
 
     @property
     def search(self) -> Search:
@@ -47,6 +49,11 @@ class Space:
         final = self.settings.final.model_dump(mode="json", exclude_unset=True)
         sizes = {size: value for size, value in final.pop("architecture", {}).items() if value is not None}
         return final | ({"architecture": sizes} if sizes else {})
+
+    @property
+    def recipe(self) -> dict[str, Choice]:
+        """The choices that are tuned for each model, built in or written."""
+        return {key: choice for key, choice in self.choices.items() if is_recipe(key)}
 
     @property
     def needs_boxes(self) -> bool:

@@ -14,7 +14,7 @@ from nas_altcalc import InputError, check, describe, load_config, load_space
 from nas_altcalc.routing import DataSizes, Impossible, count_parameters, fingerprint, wiring_of
 from nas_altcalc.space import config_yaml
 from tests.space.test_wiring import rules, some
-from tests.support import run_command
+from tests.support import AS_WRITTEN, run_command
 
 SIZES = {"vocab_size": 50, "feature_size": 10}
 MERGES = ["sum", "mean", "max", "learned", "concat"]
@@ -28,7 +28,9 @@ def model(preset="up_down", **keys):
 
 def test_each_cell_merge_and_residual_is_a_model_of_its_own():
     architecture = {"cell": ["lstm", "GRU", "layer-norm-lstm", "mogrifier", "slstm"], "residual": [False, True]}
-    space = load_space({"data": "demo", "architecture": architecture | {"channels": 2}, "routing": {"merge": MERGES}})
+    space = load_space(
+        {"data": "demo", "architecture": architecture | {"channels": 2}, "routing": {"merge": MERGES}} | AS_WRITTEN
+    )
     assert len({fingerprint(space.config(point)) for point in space.distinct.points()}) == check(space).models == 50
 
 
@@ -72,7 +74,8 @@ def test_counting_and_listing_agree_with_trying_every_combination(architecture, 
     # The first of these choices is within either constraint, so that some model is always left.
     architecture |= {"hidden_size": 8, "embedding_size": 4, "channels": [1, *architecture["channels"]]}
     architecture["joint_lstm"] = [False, *architecture["joint_lstm"]]
-    tree = {"data": "demo", "architecture": architecture, "routing": routing, "search": {"constraints": constraints}}
+    search = {"constraints": constraints} | AS_WRITTEN["search"]
+    tree = {"data": "demo", "architecture": architecture, "routing": routing, "search": search}
     space = load_space(tree | {"architecture": architecture | {"attention_size": 2}}).on_data(DataSizes(50, 10))
     combinations = itertools.product(*(choice.values for choice in space.choices.values()))
     every = models(space, (dict(zip(space.choices, values, strict=True)) for values in combinations))

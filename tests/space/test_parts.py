@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from nas_altcalc import InputError, check, describe, load_config, load_space
 from nas_altcalc.routing import DataSizes, Impossible, candidate_key, count_parameters, fingerprint
+from tests.support import AS_WRITTEN
 
 ROOT = Path(__file__).parents[2]
 ABLATIONS = {
@@ -82,7 +83,7 @@ def some(*values):
 )
 def test_counting_agrees_with_trying_every_combination(architecture):
     routing = {"language": ["per_channel", "merged"], "merge": ["sum", "mean"]}
-    space = load_space({"data": "demo", "architecture": architecture, "routing": routing})
+    space = load_space({"data": "demo", "architecture": architecture, "routing": routing} | AS_WRITTEN)
     every, listed = set(), set()
     for values in itertools.product(*(choice.values for choice in space.choices.values())):
         with suppress(Impossible):

@@ -41,7 +41,7 @@ def test_a_file_as_a_baseline_gives_its_wiring_and_is_needed_only_once(tmp_path)
     (mine := tmp_path / "My Model.yaml").write_text(MINE)
     (path := tmp_path / "space.yaml").write_text(
         "data: demo\narchitecture: {channels: [1, 2], hidden_size: 8}\nrouting: {language: [per_channel, ring]}\n"
-        "search: {baselines: [Up-Down, My Model.yaml]}\n"
+        "search: {baselines: [Up-Down, My Model.yaml], tune: off}\n"
     )
     expected = fingerprint(load_config(mine, {"architecture.hidden_size": 8}))
     space = load_space(path)

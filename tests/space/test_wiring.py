@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from nas_altcalc import InputError, check, describe, load_config, load_space
 from nas_altcalc.routing import Impossible, candidate_key, fingerprint, wiring_of
 from nas_altcalc.space import Distinct
+from tests.support import AS_WRITTEN
 
-EXAMPLE = {
+EXAMPLE = AS_WRITTEN | {
     "data": "demo",
     "architecture": {"channels": [1, 2, 3], "joint_lstm": [True, False]},
     "routing": {
@@ -23,7 +24,7 @@ EXAMPLE = {
 
 def model(channels=1, joint=False, feedback=True, **routing):
     architecture = {"channels": channels, "joint_lstm": joint, "feedback": feedback}
-    return load_config({"architecture": architecture, "routing": routing})
+    return load_config({"architecture": architecture, "routing": routing} | AS_WRITTEN)
 
 
 def test_the_example_space_has_120_models():
@@ -64,7 +65,7 @@ def rules(*names):
     ),
 )
 def test_counting_and_listing_agree_with_trying_every_combination(architecture, routing):
-    space = load_space({"data": "demo", "architecture": architecture, "routing": routing})
+    space = load_space({"data": "demo", "architecture": architecture, "routing": routing} | AS_WRITTEN)
     every = set()
     for values in itertools.product(*(choice.values for choice in space.choices.values())):
         try:

@@ -94,10 +94,12 @@ def read_table(path: Path, space: SpaceSource | None, overrides: Overrides) -> T
         raise InputError(f"{path}: not every trial has seed {seed:g}, epoch {epoch:g}. All need the same.") from None
 
     named = load_space(space) if space else None
+    columns = dict(next(iter(trained)))
+    tuned = {"search.tune": [key for key in (named.search.tune if named else ()) if key in columns]}
     points = [point_in(choices, named) for choices in trained]
     mend = "Name the space file that it was made from with --space."
     try:
-        loaded = load_space(space or {"data": "demo", "training.epochs": len(epochs)} | _choices_in(points))
+        loaded = load_space(space or {"data": "demo", "training.epochs": len(epochs)} | _choices_in(points), tuned)
         keys = {Proposal(Candidate.of(loaded.config(point)), {}).identity: place for place, point in enumerate(points)}
     except (ValueError, KeyError) as error:
         if space is not None and isinstance(error, InputError):

@@ -21,10 +21,11 @@ from nas_altcalc.searching.run.folder import FORMAT_VERSION, RECORD, SOURCES, Ru
 from nas_altcalc.searching.run.revision import needs_revision, revised_trials
 from nas_altcalc.searching.run.sources import EarlierResults, results_in_table, results_of_trials
 from nas_altcalc.searching.run.study import HIDDEN
-from nas_altcalc.space import Space
+from nas_altcalc.space import Space, load_space
 from nas_altcalc.training.task import Task
 
 _PACKAGES = ("nas-altcalc", "torch", "numpy", "optuna", "ray", "h5py")
+_FIRST_DEFAULTS = {"search.tune": "off", "search.match_parameters": "off", "training.output_dropout": "paper"}
 
 
 def refuse_foreign(path: Path) -> None:
@@ -37,6 +38,8 @@ def begin_run(path: Path, space: Space, task: Task) -> Run:
     """Whatever is refused is refused before anything is written."""
     space.resources.refuse_idle_gpus()
     earlier = open_run(path) if (path / RECORD).exists() else None
+    if earlier and not earlier.is_fair:
+        space = load_space(space, {key: value for key, value in _FIRST_DEFAULTS.items() if key in space.left_out})
     run = Run(path.resolve(), _record(space, task, earlier), searching=True)
     if earlier and earlier.record["data"]["digest"] != task.digest:
         raise InputError(
@@ -68,7 +71,9 @@ def _record(space: Space, task: Task, earlier: Run | None) -> dict[str, Any]:
         name += f"-{secrets.token_hex(4)}"  # other runs of this name may share the database
     if earlier and "sampler" not in space.search.model_fields_set:  # a run keeps the sampler that it began with
         resolved["search"]["sampler"] = earlier.space.search.sampler
-    record: dict[str, Any] = earlier.record if earlier else {"study": name, "pick": "estimate", "starts": []}
+    record: dict[str, Any] = (
+        earlier.record if earlier else {"study": name, "pick": "estimate", "defaults": "fair", "starts": []}
+    )
     return record | {
         "format_version": FORMAT_VERSION,
         "space": resolved,

@@ -49,7 +49,15 @@ class Run:
 
     @cached_property
     def space(self) -> Space:
-        return load_space(self.record["space"]).on_data(self.data_sizes)
+        tree = self.record["space"]
+        if not self.is_fair:
+            tree = tree | {"search": {"tune": [], "match_parameters": None} | tree["search"]}
+        return load_space(tree).on_data(self.data_sizes)
+
+    @property
+    def is_fair(self) -> bool:
+        """Whether it began under the fair defaults. An earlier run keeps those that it began with."""
+        return self.record.get("defaults") == "fair"
 
     @property
     def data_sizes(self) -> DataSizes:

@@ -36,7 +36,7 @@ class Ranking:
         models: dict[str, Trial] = {}
         for trial in self.complete:
             if trial.in_space:
-                models.setdefault(trial.fingerprint, trial)
+                models.setdefault(trial.model, trial)
         return list(models.values())
 
     @property

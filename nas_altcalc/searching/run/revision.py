@@ -22,7 +22,7 @@ from nas_altcalc.space.overlay import value_at
 # No trial depends on these. The data is known by its hash.
 _FREE = ("name", "data", "search.trials", "search.time", "search.start_from", "resources", "final")
 # These say which trainings belong to the run, and not what any of them is.
-_REVISABLE = ("search.seeds", "search.baselines", "search.constraints", "own_baselines")
+_REVISABLE = ("search.seeds", "search.baselines", "search.constraints", "search.tune", "own_baselines")
 _EXTENSIBLE = ("routing.rules", "source_hashes")  # an entry may come or go, but not change
 _WRITTEN_BY_THE_PRUNER = "completed_rung_"
 

@@ -126,6 +126,7 @@ class Study:
             number=stored.number,
             state=stored.state.name,
             fingerprint=attributes["fingerprint"],
+            model=attributes.get("model", attributes["fingerprint"]),
             params=params_in(stored),
             parameters=attributes["parameters"],
             routing=attributes["routing"],
