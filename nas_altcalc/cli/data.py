@@ -19,7 +19,7 @@ SplitList = Annotated[Path | None, typer.Option(help="This split's images, one a
 ImageColumn = Annotated[str | None, typer.Option(help="The column that names the image, if it is not recognised.")]
 CaptionColumn = Annotated[str | None, typer.Option(help="The column or key of the captions; several between commas.")]
 Encoding = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The encoding of text that is not UTF-8, such as cp1251 or gbk.")
+    str | None, typer.Option(metavar="NAME", help="The text files' encoding, such as cp1251 or gbk; by default UTF-8.")
 ]
 SizeAxis = Annotated[
     str | None, typer.Option(metavar="first|last", help="`first` for features stored as (size, height, width).")

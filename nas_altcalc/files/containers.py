@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import re
 import warnings
 import zipfile
 import zlib
@@ -17,7 +18,11 @@ from typing import IO, Any
 from nas_altcalc.errors import InputError
 from nas_altcalc.notes import note
 
-_DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}
+_DECOMPRESSORS: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,  # the level, then a block or the end
+    rb"\xfd7zXZ": lzma.open,
+}
 _ZIP, _PARQUET = b"PK\x03\x04", b"PAR1"
 _WORKBOOK = "xl/workbook.xml"
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError)
@@ -42,7 +47,7 @@ def open_unpacked(path: Path) -> Iterator[IO[bytes]]:
 def _unpacked(file: io.BufferedReader, path: Path, stack: ExitStack) -> IO[bytes]:
     start = file.peek()
     for magic, decompress in _DECOMPRESSORS.items():
-        if start.startswith(magic):
+        if re.match(magic, start):
             return stack.enter_context(decompress(file))
     if start.startswith(_PARQUET + b"\x15"):
         return _as_csv(_parquet_rows(file), path, "a Parquet file")
@@ -104,4 +109,4 @@ def _as_csv(rows: Iterable[Iterable[Any]], path: Path, kind: str) -> IO[bytes]:
         raise InputError(f"{path} is {kind}, which needs {error.name}. Install it, or save the file as CSV.") from None
     except Exception as error:  # the parsers raise whatever a damaged file leads them into
         raise InputError(f"{path} is cut off or not {kind} ({error!s:.200}). Copy or save it again.") from error
-    return io.BytesIO(text.getvalue().encode())
+    return io.BytesIO(text.getvalue().encode("utf-8-sig"))  # marked, so that no --encoding applies to it

@@ -6,14 +6,12 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from bs4.dammit import UnicodeDammit
-
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.containers import open_unpacked
-from nas_altcalc.notes import note
 
 MAX_BYTES = 4 * 2**30  # once unpacked
-_ENCODING_MEND = "name its encoding with --encoding, such as cp1251, gbk or shift_jis"
+_ENCODING_MEND = "name its encoding with --encoding, such as cp1252, cp1251, gbk or shift_jis"
+_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -26,56 +24,37 @@ def read_text(path: Path, encoding: str | None = None) -> str:
                 raise InputError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB of text. Give it in parts.")
     text = decode_text(bytes(content), path, encoding)
     if "\0" in text:
-        raise InputError(
-            f"{path} is not plain text. Save a spreadsheet as .xlsx or CSV, unpack a tar archive, "
-            "or give --encoding utf-16-le for UTF-16 without a byte-order mark."
-        )
+        raise _not_text(path)
     return re.sub(r"\r+\n|\r", "\n", text)
 
 
 def decode_text(content: bytes, path: Path, encoding: str | None = None, mend: str = _ENCODING_MEND) -> str:
-    """By the byte-order mark, else as UTF-8, else in `encoding`, which is Windows-1252 unless it is named.
-
-    UTF-8 goes first because one `--encoding` serves all of a command's files.
-    """
-    named = _codec(encoding) if encoding else None
-    if not content:
-        return ""
-    # UTF-16 without its mark, and ISO-2022, can pass for UTF-8 with control characters.
-    first = [named] if named and re.search(rb"[\0\x1b]", content) else []
-    decoded = UnicodeDammit(content, first, user_encodings=["utf-8", named or "windows-1252"])
-    text, taken = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
-    if not text or "\0" in text or (_codec(taken).startswith("utf") and not decoded.contains_replacement_characters):
-        return text
-    if named and _codec(taken) != named:
-        raise InputError(
-            f"{path}, line {_first_misfit(content, named)}: this is not {encoding}. Mend the line, or {mend}."
-        )
-    word = next((word for word in re.finditer(r"[^\s,;|\"]+", text) if not word[0].isascii()), [""])[0]
-    read_as = f"was read as {encoding or taken}, which gives `{word[:20]}`."
-    if named:
-        note(f"{path} {read_as}")
-    else:
-        line = _first_misfit(content, "utf-8")
-        note(f"{path} is not UTF-8 at line {line}, so it {read_as} If that is wrong, mend the line, or {mend}.")
-    return text
-
-
-def _codec(encoding: str) -> str:
+    """Strictly, in the encoding that the file's byte-order mark or else `encoding` names, which is UTF-8 by default."""
+    name = _MARKS.get(content[:3]) or _MARKS.get(content[:2]) or encoding or "utf-8"
     try:
-        "a".encode(encoding)  # fails for a codec that is not of text, such as `hex`
-    except (LookupError, ValueError):
-        raise InputError(f"There is no encoding `{encoding}`. Give one such as utf-8, cp1251 or gbk.") from None
-    return codecs.lookup(encoding).name.removesuffix("-sig")
-
-
-def _first_misfit(content: bytes, encoding: str) -> int:
-    """The number of the first line that `encoding` cannot decode."""
-    try:
-        content.decode(encoding)
+        text = content.decode(name)
+    except LookupError:
+        raise InputError(f"There is no encoding `{name}`. Give one such as utf-8, cp1251 or gbk.") from None
     except UnicodeDecodeError as error:
-        content = content[: error.start]
-    return len(content.splitlines() or [b""]) + content.endswith((b"\r", b"\n"))
+        if b"\0" in content and name == "utf-8":
+            raise _not_text(path) from None
+        line = len(re.split(r"\r*\n|\r", content[: error.start].decode(name, "replace")))
+        raise InputError(f"{path}, line {line}: this is not {name}. Mend the line, or {mend}.") from None
+    # One --encoding serves all of a command's files, and an 8-bit encoding would garble those in UTF-8 unnoticed.
+    if not (codecs.lookup(name).name.startswith("utf") or content.isascii()) and _is_utf8(content):
+        raise InputError(f"{path} is UTF-8, not {name}. Leave out --encoding, and save any other files as UTF-8 too.")
+    return text.removeprefix("\ufeff")
+
+
+def _is_utf8(content: bytes) -> bool:
+    return content.decode(errors="ignore").encode() == content
+
+
+def _not_text(path: Path) -> InputError:
+    return InputError(
+        f"{path} is not plain text. Save a spreadsheet as .xlsx or CSV, unpack a tar archive, "
+        "or give --encoding utf-16-le for UTF-16 without a byte-order mark."
+    )
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -1,3 +1,5 @@
+import bz2
+
 import pytest
 
 from nas_altcalc import InputError, load_space, score
@@ -7,16 +9,15 @@ WORDS = {"cp1251": "собака", "gbk": "小狗", "shift_jis": "いぬ", "iso2
 
 
 @pytest.mark.parametrize("encoding", WORDS)
-def test_a_named_encoding_is_used_and_shown(tmp_path, caplog, encoding):
+def test_a_named_encoding_is_used(tmp_path, encoding):
     text = f"image,caption\n1.jpg,{WORDS[encoding]}\n"
     (path := tmp_path / "captions.csv").write_bytes(text.encode(encoding))
     assert read_text(path, encoding) == text
-    assert f"read as {encoding}, which gives `{WORDS[encoding]}`" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("saved", "named"),
-    [("utf-8", None), ("utf-8-sig", "gbk"), ("utf-16", None), ("utf-8", "cp1251"), ("utf-16-le",) * 2],
+    [("utf-8", None), ("utf-8-sig", "gbk"), ("utf-16", None), ("utf-16", "cp1251"), ("utf-16-le",) * 2],
 )
 def test_unicode_is_read_without_a_remark(tmp_path, caplog, saved, named):
     (path := tmp_path / "text").write_bytes("кот\r\ndog\rcafé".encode(saved))
@@ -25,18 +26,25 @@ def test_unicode_is_read_without_a_remark(tmp_path, caplog, saved, named):
 
 
 @pytest.mark.parametrize(
-    ("content", "line", "word"),
-    [
-        ("a\nкот".encode("cp1251"), 2, "êîò"),
-        ("\ufffd\r\n".encode() + b"\r\n\x92", 3, "ï¿½"),
-        ("café\n\nit".encode() + b"\x92s\n", 3, "cafÃ©"),
-    ],
+    ("content", "line"),
+    [("a\nкот".encode("cp1251"), 2), ("\ufffd\r\n".encode() + b"\r\n\x92", 3), ("café\r\rit".encode() + b"\x92s\n", 3)],
 )
-def test_an_assumed_encoding_is_stated_with_its_line_and_a_word(tmp_path, caplog, content, line, word):
+def test_no_encoding_is_assumed(tmp_path, content, line):
     (path := tmp_path / "text").write_bytes(content)
-    read_text(path)
-    assert f"not UTF-8 at line {line}, so it was read as windows-1252, which gives `{word}`" in caplog.text
-    assert "--encoding" in caplog.text
+    with pytest.raises(InputError, match=f"line {line}: this is not utf-8.*--encoding"):
+        read_text(path)
+
+
+def test_utf8_is_not_garbled_by_the_encoding_of_other_files(tmp_path):
+    (path := tmp_path / "text").write_bytes("кот".encode())
+    with pytest.raises(InputError, match="is UTF-8, not cp1251"):
+        read_text(path, "cp1251")
+
+
+@pytest.mark.parametrize("level", range(1, 10))
+def test_bzip2_is_read_at_every_level(tmp_path, level):
+    (path := tmp_path / "text").write_bytes(bz2.compress("кот".encode(), level))
+    assert read_text(path) == "кот"
 
 
 @pytest.mark.parametrize(
@@ -66,7 +74,7 @@ def test_prepare_and_score_decode_every_file_alike(inputs):
     assert score(predicted, inputs.captions, encoding="koi8_r")["ROUGE_L"] == 1
 
 
-def test_a_space_file_in_another_encoding_is_remarked_on(tmp_path, caplog):
+def test_a_space_file_in_another_encoding_is_refused(tmp_path):
     (path := tmp_path / "space.yaml").write_bytes("data: demo\nname: café\n".encode("cp1252"))
-    load_space(path)
-    assert "line 2, so it was read as windows-1252, which gives `café`" in caplog.text
+    with pytest.raises(InputError, match=r"line 2: this is not utf-8.*save the file as UTF-8"):
+        load_space(path)

@@ -80,7 +80,7 @@ def prepare(
     `classes` is a file of the boxes' class names. `split` is "robust", "novel" or a published split file, and
     `hold_out` maps a Novel split's objects to their stand-ins.
     The vocabulary is the words seen over `word_threshold` times in training. `tokenizer` is "builtin",
-    "characters" or "none", and every score on the file uses it. `encoding` is that of any text file that is not UTF-8.
+    "characters" or "none", and every score on the file uses it. `encoding` is that of the text files, by default UTF-8.
     `size_axis` is "first" for features stored as [size, height, width].
     """
     out, caption_files, feature_files, box_files = Path(out), as_paths(captions), as_paths(features), as_paths(boxes)

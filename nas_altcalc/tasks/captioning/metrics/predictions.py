@@ -40,7 +40,7 @@ def score(
 
     Every image of the references, or of their `split`, needs a prediction, unless `subset` is set.
     The two columns are those of the references. `tokenizer` is by default the data file's, or else "builtin".
-    `encoding` is that of any file that is not UTF-8.
+    `encoding` is that of the files, by default UTF-8.
     """
     scorer = Scorer(metrics, tokenizer)
     if isinstance(predictions, str | os.PathLike):
