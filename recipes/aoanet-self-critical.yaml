@@ -2,4 +2,5 @@
 preset: aoanet
 data: ../data/coco-aoanet.h5
 training:
+  max_words: 16
   self_critical: {epochs: 15, learning_rate: 2e-5, baseline: greedy, patience: 3}

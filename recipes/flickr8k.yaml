@@ -8,6 +8,7 @@ architecture:
   attention_size: 104
   output_scale: 2
 training:
+  max_words: 16
   epochs: 8
   learning_rate: 3e-3
   optimizer: adamw

@@ -5,3 +5,5 @@ architecture:
   refiner: bilstm
   attention_kind: additive
   context: aoa
+training:
+  max_words: 16

@@ -1,3 +1,5 @@
 # NTTUD-v2 on the Karpathy split: Table IV of "Neural Twins Talk & Alternative Calculations".
 preset: nttud_v2
 data: ../data/coco.h5
+training:
+  max_words: 16

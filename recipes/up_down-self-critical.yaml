@@ -2,4 +2,5 @@
 preset: up_down
 data: ../data/coco.h5
 training:
+  max_words: 16
   self_critical: {epochs: 20, learning_rate: 5e-5, baseline: greedy}

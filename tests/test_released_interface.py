@@ -19,6 +19,7 @@ FOR_NEW_RUNS = {
     "space.search.sampler is tpe",
     "space.search.match_parameters is None",
     "space.training.output_dropout is paper",
+    "space.training.max_words is 16",
     "space.final.training.output_dropout is paper",
 }
 

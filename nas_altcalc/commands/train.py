@@ -64,7 +64,7 @@ def train(
         folder.refuse_foreign()
     with process_group(device) if under_torchrun() else nullcontext(choose_device(device)) as chosen:
         trainer_class = ParallelTrainer if under_torchrun() else Trainer
-        trainer = trainer_class(settings, open_task(settings.data), chosen, stops_early=True)
+        trainer = trainer_class(folder.resumed(settings), open_task(settings.data), chosen, stops_early=True)
         if isinstance(trainer, ParallelTrainer) and not is_leader():
             trainer.follow_leader()
             while not trainer.finished:

@@ -198,6 +198,10 @@ class Routing(Section):
         return rules
 
 
+FIRST_MAX_WORDS = 16  # what trainings had before there was `auto`
+MAX_WORDS = 1000
+
+
 class OutputRates(Section):
     rates: tuple[Rate, ...] = Field(min_length=1)
 
@@ -286,8 +290,13 @@ class Training(Section):
     ] = 0.0
     """The probability that the decoder is fed a word of its own in place of the true one. `on`, or the keys below, make
     it rise as training goes on."""
-    max_words: Annotated[Count, Field(le=1000)] = 16
-    """Training captions are cut to this many words."""
+    max_words: Annotated[
+        Annotated[Literal["auto"], Tag("<name>")] | Annotated[Count, Field(le=MAX_WORDS), Tag("<scalar>")],
+        Discriminator(lambda value: "<name>" if _is_word(value) else "<scalar>"),
+        Word,
+    ] = "auto"
+    """Training captions are cut to this many tokens. `auto` is the length that 99% of them stay within, or 16 if that
+    is more."""
     scale_features: bool = True
     """Scales the features to unit variance, by one factor that is taken from the training split."""
     precision: Annotated[Literal["float32", "bfloat16"], Word] = "float32"

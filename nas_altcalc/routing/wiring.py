@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from nas_altcalc.routing.config import SIZES, Config, OutputRates, Routing
+from nas_altcalc.routing.config import FIRST_MAX_WORDS, SIZES, Config, OutputRates, Routing
 from nas_altcalc.routing.growth import CellBound, Node
 from nas_altcalc.routing.parts import DataSizes, Parts, linear, lstm, parts_of
 from nas_altcalc.routing.registry import Kind, lookup, source_hashes
@@ -246,7 +246,9 @@ def candidate_key(config: Config) -> str:
     """The identity of a model together with its training settings."""
     # Only `train` stops early, and without weight decay AdamW is Adam.
     idle = {"patience"} if config.training.weight_decay else {"patience", "optimizer"}
-    training = config.training.model_dump(exclude=idle, exclude_defaults=True)
+    training = config.training.model_dump(exclude=idle | {"max_words"}, exclude_defaults=True)
+    if config.training.max_words != FIRST_MAX_WORDS:  # which stored keys leave out
+        training["max_words"] = config.training.max_words
     training["output_dropout"] = output_rates(config)
     return _digest({"model": fingerprint(config), "training": training})
 

@@ -31,7 +31,7 @@ def _up_down_family(channels: int, joint_lstm: bool, attention: str, language: s
 
 def _grounded_family(channels: int, joint_lstm: bool, language: str) -> dict[str, Any]:
     architecture = {"channels": channels, "joint_lstm": joint_lstm, "feedback": False, "head": "grounded"}
-    training = {"epochs": 50, "clip_norm": 0.1, "clip_value": None, "scheduled_sampling": 0, "max_words": 20}
+    training = {"epochs": 50, "clip_norm": 0.1, "clip_value": None, "scheduled_sampling": 0}
     return {
         "architecture": architecture | _sizes(1024, 512),
         "routing": {"attention": "per_channel", "language": language},

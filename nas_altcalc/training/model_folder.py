@@ -15,7 +15,9 @@ from pydantic import BaseModel, ValidationError
 from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import read_json, replacing, write_json, write_text
 from nas_altcalc.routing import Config
+from nas_altcalc.routing.config import FIRST_MAX_WORDS
 from nas_altcalc.space import config_yaml, load_config
+from nas_altcalc.space.document import read_document
 from nas_altcalc.training.checkpoints import (
     cooled_too_soon,
     load_weights,
@@ -36,7 +38,7 @@ Record = TypeVar("Record", bound=BaseModel)
 
 
 class _Task(BaseModel):
-    """A captioner's record names neither, and is of format 1, which earlier releases read."""
+    """A captioner's record names no task, and is of format 1, which earlier releases read."""
 
     task: str = "captioning"
     metric: str = "CIDEr"
@@ -148,6 +150,13 @@ class ModelFolder:
     @property
     def metric_name(self) -> str:
         return self.record(_Task).metric
+
+    def resumed(self, config: Config) -> Config:
+        """A training that began with the first `max_words`, which configs could leave out, keeps it."""
+        may_keep = config.training.max_words == "auto" and self._checkpoint.exists() and self._config.exists()
+        if may_keep and read_document(self._config).tree.get("training", {}).get("max_words") == FIRST_MAX_WORDS:
+            return load_config(config, {"training.max_words": FIRST_MAX_WORDS})
+        return config
 
     def config(self) -> Config:
         return load_config(self._config)

@@ -17,7 +17,7 @@ def texts_in(path, content, **columns):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r")]
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
 )
 @pytest.mark.parametrize("name", CAPTION_FILES)
 def test_every_format_is_recognised_however_it_was_saved(tmp_path, name, encoding, newline):

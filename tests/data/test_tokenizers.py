@@ -15,13 +15,12 @@ UNSPACED = {
 
 
 @pytest.mark.parametrize("language", UNSPACED)
-def test_text_without_spaces_is_warned_of_and_scored_by_characters(caplog, language):
+def test_text_without_spaces_is_scored_by_characters_alone(language):
     references = dict(enumerate(UNSPACED[language]))
     predicted = {id_: text[1:] for id_, text in references.items()}
     assert score(predicted, references, tokenizer="characters")["CIDEr"] > 7
-    assert "--tokenizer" not in caplog.text
-    assert score(predicted, references)["CIDEr"] < 1
-    assert "Use --tokenizer characters" in caplog.text
+    with pytest.raises(InputError, match="Use --tokenizer characters"):
+        score(predicted, references)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +51,7 @@ def test_none_keeps_case_and_punctuation():
         ("builtin", "A sign that says 停", None),
     ],
 )
-def test_only_a_tokeniser_that_plainly_does_not_fit_is_warned_of(tokenizer, text, advice):
+def test_only_a_tokeniser_that_plainly_does_not_fit_is_named(tokenizer, text, advice):
     warning = misfit(tokenizer, [text])
     assert warning.endswith(f"Use --tokenizer {advice}.") if advice else warning is None
 
@@ -60,16 +59,21 @@ def test_only_a_tokeniser_that_plainly_does_not_fit_is_warned_of(tokenizer, text
 def test_a_data_file_remembers_its_tokeniser(inputs):
     first, second = UNSPACED["chinese"]
     inputs.captions.write_text(json.dumps({"a": first, "b": second, "c": first, "d": second}))
-    assert "Use --tokenizer characters" in inputs.prepare().notes[0]
-    by_words = inputs.dataset().digest
+    with pytest.raises(InputError, match="Use --tokenizer characters"):
+        inputs.prepare()
     dataset = inputs.dataset(tokenizer="characters")
-    assert dataset.digest != by_words
     assert dataset.vocabulary.decode(dataset.split("test").captions([0], 16)[0, 0]) == second
     predicted = {"a": first[1:], "b": second[1:]}
     scores = score(predicted, inputs.out, split="train")
     assert scores["tokenizer"] == "characters"
     assert scores["CIDEr"] > 7
-    assert score(predicted, inputs.out, split="train", tokenizer="builtin")["CIDEr"] == 0
+    with pytest.raises(InputError, match="Use --tokenizer characters"):
+        score(predicted, inputs.out, split="train", tokenizer="builtin")
+
+
+def test_some_tokeniser_fits_a_mixture_of_scripts():
+    texts = ["A dog runs."] * 3 + [UNSPACED["chinese"][0]]
+    assert [name for name in ("builtin", "characters", "none") if not misfit(name, texts)] == ["characters"]
 
 
 def test_segmented_tokens_are_scored_in_place_of_unsegmented_text(inputs):
@@ -88,21 +92,23 @@ def test_prepare_takes_no_tokeniser_that_needs_java(inputs):
         inputs.prepare(tokenizer="ptb")
 
 
-def test_a_model_learns_writes_and_is_scored_by_characters(inputs, caplog):
+def test_a_model_learns_writes_and_is_scored_by_characters(inputs, monkeypatch):
     texts = ["两个孩子在公园里踢足球旁边有一只黑色小狗看着他们", "红车停于路上"]  # the first is over the usual 20 steps
     inputs.captions.write_text("image,caption,split\n", "utf-8")
     for n, split in enumerate(["train", "train", "val", "val"]):
         inputs.add_captions(f"{inputs.names[n]},{texts[n % 2]},{split}\n")
     inputs.save_features(features=np.eye(2)[[0, 1, 0, 1]] + np.arange(4)[:, None] / 1000)
     inputs.lists = {}
-    training = {"epochs": 1, "steps_per_epoch": 120, "learning_rate": 0.03, "dropout": 0, "max_words": 30}
+    training = {"epochs": 1, "steps_per_epoch": 120, "learning_rate": 0.03, "dropout": 0, "max_words": "auto"}
     settings = tiny(data=str(inputs.out), architecture={"hidden_size": 24, "embedding_size": 24}, training=training)
 
-    inputs.prepare()
-    train(settings, inputs.folder / "words", overrides={"training.steps_per_epoch": 1})
-    assert caplog.text.count("Use --tokenizer characters. That is an option of `prepare`.") == 1
+    with monkeypatch.context() as unchecked:
+        unchecked.setattr("nas_altcalc.tasks.captioning.data.tokenizing.misfit", lambda *_: None)
+        inputs.prepare()
+    with pytest.raises(InputError, match=r"Use --tokenizer characters\. That is an option of `prepare`"):
+        train(settings, inputs.folder / "words")
 
-    assert any("Raise `training.max_words`" in note for note in inputs.prepare(tokenizer="characters").notes)
+    inputs.prepare(tokenizer="characters")
     assert train(settings, model := inputs.folder / "characters").best.score == pytest.approx(10)
     assert evaluate(model, split="val", beam=1)["CIDEr"] == pytest.approx(10)
     assert [result["caption"] for result in caption(model, features=inputs.features)] == texts * 2

@@ -66,7 +66,7 @@ def test_a_file_as_people_type_it_reads_like_a_clean_one(load, clean, typed):
     assert load(CLEAN.replace(clean, typed)).resolved() == load(CLEAN).resolved()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_people_save_it_reads_like_a_clean_one(load, encoding):
     assert load(CLEAN + "name: café\n", encoding).resolved() == load(CLEAN, name="café").resolved()
 

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from nas_altcalc import InputError, caption, describe, evaluate, prepare, score, search, train
+from nas_altcalc.tasks import open_task
+from nas_altcalc.training.model_folder import ModelFolder
 from tests.scenes import write_scenes
 from tests.support import run_command, tiny
 
@@ -28,6 +30,9 @@ def folder(tmp_path_factory):
 def test_it_learns_to_point_and_to_name_objects_that_no_caption_taught(folder):
     scores = evaluate(folder / "model", out=folder / "results.json")
     assert (scores["Pointing_precision"], scores["Pointing_recall"], scores["F1_zebra"]) == (1, 1, 1)
+    assert scores.pop("boxes") == "ground truth"
+    assert open_task(folder / "data.h5").metric.name == ModelFolder(folder / "model").metric_name
+    assert ModelFolder(folder / "model").metric_name == "CIDEr (with ground-truth boxes)"
     rescored = score(folder / "results.json", folder / "data.h5", split="test")
     assert rescored == {name: value for name, value in scores.items() if not name.startswith("Pointing")}
     scenes = {scene["id"]: scene for scene in map(json.loads, (folder / "scenes.jsonl").read_text().splitlines())}

@@ -14,6 +14,7 @@ from optuna.study import StudyDirection
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import write_json
 from nas_altcalc.notes import note
+from nas_altcalc.routing.config import FIRST_MAX_WORDS
 from nas_altcalc.searching.candidates import SpaceCandidates
 from nas_altcalc.searching.run import format_1
 from nas_altcalc.searching.run.database import public_url
@@ -71,6 +72,9 @@ def _record(space: Space, task: Task, earlier: Run | None) -> dict[str, Any]:
         name += f"-{secrets.token_hex(4)}"  # other runs of this name may share the database
     if earlier and "sampler" not in space.search.model_fields_set:  # a run keeps the sampler that it began with
         resolved["search"]["sampler"] = earlier.space.search.sampler
+    began_with = earlier.record["space"]["training"]["max_words"] if earlier else None
+    if (began_with, resolved["training"]["max_words"]) == (FIRST_MAX_WORDS, "auto"):  # its file could leave that out
+        resolved["training"]["max_words"] = began_with
     record: dict[str, Any] = (
         earlier.record if earlier else {"study": name, "pick": "estimate", "defaults": "fair", "starts": []}
     )

@@ -73,7 +73,7 @@ class PaddedBatch(NamedTuple):
 
 
 def batches(split: Split, indices: Iterable[np.ndarray], model: Captioner) -> Iterator[CaptionBatch]:
-    device, max_words = model.head.bias.device, model.config.training.max_words
+    device, max_words = model.head.bias.device, model.most_words
     grounded = split.grounded if model.grounding else None
     # float16 crosses to a GPU as it is, in half the time, and is widened there.
     narrow = device.type != "cpu" and split.regions.rows.dtype == np.float16

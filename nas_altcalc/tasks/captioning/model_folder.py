@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from pydantic import PositiveInt
 
+from nas_altcalc.routing.config import FIRST_MAX_WORDS
 from nas_altcalc.tasks.captioning.data import Dataset, Vocabulary
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.copies import digest_of_features
@@ -25,6 +26,8 @@ class TrainedOn(DataRecord):
     tokenizer: str = "builtin"
     classes: Classes | None = None  # where the head or the features need them
     boxes_as_features: bool = False
+    usual_words: PositiveInt = FIRST_MAX_WORDS
+    metric: str = "CIDEr"
     drops_padding: bool = False  # whether it was trained without rows of zeros, so that it must be shown none
 
     @classmethod
@@ -40,6 +43,8 @@ class TrainedOn(DataRecord):
             tokenizer=dataset.vocabulary.tokenizer.name,
             classes=dataset.classes if model.grounding or dataset.boxes_as_features else None,
             boxes_as_features=dataset.boxes_as_features,
+            usual_words=dataset.usual_words,
+            metric=dataset.score_name,
             drops_padding=all(len(rows) == 1 or rows.any(1).all() for rows in regions),
             seen=seen_in(marked(dataset)),
         )
@@ -67,4 +72,4 @@ class CaptionerFolder(ModelFolder):
     def load(self, device: torch.device) -> Captioner:
         data = self.trained_on
         sizes = len(Vocabulary(data.vocabulary)), data.feature_size
-        return self.best_model(lambda config: Captioner(config, *sizes, data.classes), device)
+        return self.best_model(lambda config: Captioner(config, *sizes, data.classes, data.usual_words), device)

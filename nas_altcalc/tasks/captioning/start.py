@@ -13,8 +13,8 @@ def new_model(config: Config, dataset: Dataset) -> Captioner:
     training = config.training
     lexicon = dataset.require_boxes() if config.architecture.head == "grounded" else None
     with seeded(torch.device("cpu"), training.seed, 0):
-        model = Captioner(config, len(dataset.vocabulary), dataset.feature_size, dataset.classes)
-    counts = dataset.split("train").token_counts(training.max_words, grounded=lexicon is not None)
+        model = Captioner(config, len(dataset.vocabulary), dataset.feature_size, dataset.classes, dataset.usual_words)
+    counts = dataset.split("train").token_counts(model.most_words, grounded=lexicon is not None)
     counts = np.maximum(counts, 0.5)  # some are never targets
     with torch.no_grad():
         model.head.bias.copy_(torch.from_numpy(np.log(counts / counts.sum())))

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.notes import note
 from nas_altcalc.routing import Config
+from nas_altcalc.routing.config import MAX_WORDS
 from nas_altcalc.tasks.captioning.batches import CaptionBatch, batches
 from nas_altcalc.tasks.captioning.data import Dataset
 from nas_altcalc.tasks.captioning.data.tokenizers import misfit
@@ -25,32 +25,33 @@ from nas_altcalc.training.task import Example, Metric
 
 
 class Captioning:
-    metric = Metric("CIDEr", higher_is_better=True, examples="images")
-
     def __init__(self, dataset: Dataset) -> None:
-        self.dataset = dataset
+        self.dataset, self.metric = dataset, Metric(dataset.score_name, higher_is_better=True, examples="images")
         self.source = "demo" if dataset.name == "demo" else str(Path(dataset.name).absolute())
         self.digest, self.dimensions, self.sizes = dataset.digest, dataset.dimensions, dataset.sizes
         self.stacking = CaptionStacking(dataset)
         self._scorers: dict[tuple[str, bytes], CiderD] = {}  # a worker's trainings share the references' vectors
-        self._tokenizer_checked = False
 
     def check(self, configs: Iterable[Config]) -> None:
         if len(self.dataset.split("val")) < 2:
             raise InputError(f"{self.dataset.name} has one validation image, on which CIDEr is always 0. Give it more.")
-        if any(config.architecture.head == "grounded" for config in configs):
-            self.dataset.require_boxes()
-        if not self._tokenizer_checked:
-            self._tokenizer_checked = True
-            references = [texts[0] for texts in self.dataset.split("val").references]
-            if warning := misfit(self.dataset.vocabulary.tokenizer.name, references):
-                note(f"{self.dataset.name}: {warning} That is an option of `prepare`.")
+        for config in configs:
+            if config.architecture.head == "grounded":
+                self.dataset.require_boxes()
+            if config.training.max_words == "auto" and self.dataset.usual_words > MAX_WORDS:
+                raise InputError(
+                    f"The captions of {self.dataset.name} run to {self.dataset.usual_words:,} tokens, and the limit "
+                    f"is {MAX_WORDS:,}. To train on their beginnings, set `training.max_words`."
+                )
+        if self._misfit:
+            raise InputError(f"{self.dataset.name}: {self._misfit} That is an option of `prepare`.")
 
     def new_model(self, config: Config) -> Captioner:
         return new_model(config, self.dataset)
 
     def empty_model(self, config: Config) -> Captioner:
-        return Captioner(config, len(self.dataset.vocabulary), self.dataset.feature_size, self.dataset.classes)
+        data = self.dataset
+        return Captioner(config, len(data.vocabulary), data.feature_size, data.classes, data.usual_words)
 
     def model_record(self, model: Captioner) -> dict[str, Any]:
         return TrainedOn.of(self.dataset, model).model_dump(exclude_defaults=True)
@@ -82,6 +83,16 @@ class Captioning:
     def examples(self, split: str, examples: np.ndarray) -> list[Example]:
         images = self.dataset.split(split)
         return [Example(images.ids[image], images.references[image]) for image in examples]
+
+    @cached_property
+    def _misfit(self) -> str | None:
+        """A small validation split alone could look unlike the whole, which `prepare` accepted."""
+
+        def of(split: str) -> str | None:
+            references = [text for texts in self.dataset.split(split).references for text in texts]
+            return misfit(self.dataset.vocabulary.tokenizer.name, references)
+
+        return of("val") and of("train")
 
     @cached_property
     def _reward(self) -> Reward:

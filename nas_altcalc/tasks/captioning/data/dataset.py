@@ -8,6 +8,7 @@ import numpy as np
 
 from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.routing import DataSizes
+from nas_altcalc.routing.config import FIRST_MAX_WORDS
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.boxes.grounded import Grounded, Lexicon
 from nas_altcalc.tasks.captioning.data.boxes.held_out import HeldOut
@@ -79,7 +80,14 @@ class Dataset:
     lexicon: Lexicon | None = field(default=None, repr=False)  # with boxes
     boxes_as_features: bool = False  # whether each region is a box's class and geometry
     held_out: HeldOut | None = field(default=None, repr=False)  # of a Robust or a Novel split
+    usual_words: int = FIRST_MAX_WORDS  # the value of `max_words: auto`
+    true_boxes: bool = False  # whether the proposals are ground truth, and not a detector's
     _loaded: dict[str, Split] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def score_name(self) -> str:
+        """Published scores used a detector, and ground truth gives away what an image shows."""
+        return "CIDEr (with ground-truth boxes)" if self.true_boxes else "CIDEr"
 
     @property
     def classes(self) -> Classes | None:

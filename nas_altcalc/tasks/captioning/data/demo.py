@@ -12,6 +12,7 @@ from random import Random
 import numpy as np
 
 from nas_altcalc.tasks.captioning.data.dataset import Dataset, Split
+from nas_altcalc.tasks.captioning.data.encoded import usual_words
 from nas_altcalc.tasks.captioning.data.images import Caption, CaptionedImage
 from nas_altcalc.tasks.captioning.data.ragged import offsets_of
 from nas_altcalc.tasks.captioning.data.regions import Regions
@@ -101,6 +102,7 @@ def demo_dataset() -> Dataset:
         digest=content_digest(vocabulary, splits),
         sizes=dict(_SIZES),
         load=splits.__getitem__,
+        usual_words=usual_words(splits["train"].encoded.word_offsets),
     )
 
 

@@ -7,8 +7,14 @@ from typing import Self
 
 import numpy as np
 
+from nas_altcalc.routing.config import FIRST_MAX_WORDS
 from nas_altcalc.tasks.captioning.data.ragged import Indices, offsets_of, padded_positions, spans
 from nas_altcalc.tasks.captioning.data.vocabulary import END, Vocabulary
+
+
+def usual_words(word_offsets: np.ndarray) -> int:
+    """The length that nearly all captions stay within. The longest may be a stray page of text."""
+    return max(int(np.quantile(np.diff(word_offsets), 0.99, method="higher")), FIRST_MAX_WORDS)
 
 
 @dataclass(frozen=True, eq=False)

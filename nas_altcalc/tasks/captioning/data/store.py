@@ -19,10 +19,10 @@ from nas_altcalc.tasks.captioning.data import integrity
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.boxes.grounded import Grounded, Lexicon, grounded_steps
 from nas_altcalc.tasks.captioning.data.boxes.held_out import HeldOut
-from nas_altcalc.tasks.captioning.data.boxes.objects import COLUMNS, Objects, region_cells
+from nas_altcalc.tasks.captioning.data.boxes.objects import COLUMNS, CONFIDENCE, Objects, region_cells
 from nas_altcalc.tasks.captioning.data.boxes.proposals import ImageObjects
 from nas_altcalc.tasks.captioning.data.dataset import SPLITS, Dataset, Split
-from nas_altcalc.tasks.captioning.data.encoded import EncodedCaptions
+from nas_altcalc.tasks.captioning.data.encoded import EncodedCaptions, usual_words
 from nas_altcalc.tasks.captioning.data.features import FeatureSet
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage
 from nas_altcalc.tasks.captioning.data.photos.recipe import Recipe
@@ -183,6 +183,8 @@ def read_dataset(path: Path) -> Dataset:
             lexicon=_read_lexicon(file) if "classes" in file else None,
             boxes_as_features=bool(file.attrs.get("boxes_as_features")),
             held_out=HeldOut.model_validate_json(file["held_out"][()]) if "held_out" in file else None,
+            usual_words=usual_words(file["train/word_offsets"][:]),
+            true_boxes="classes" in file and bool((file["train/proposals"][:, CONFIDENCE] == 1).all()),
         )
         integrity.require_whole(path, file, dataset)
         return dataset

@@ -68,17 +68,19 @@ def lacks_spaces(text: str) -> bool:
 
 
 def misfit(name: str, texts: Sequence[str], what: str = "captions") -> str | None:
-    """A warning if the tokeniser of this name plainly does not suit `texts`."""
+    """Why the tokeniser of this name plainly does not suit `texts`, and which one does."""
     sample = texts[:: len(texts) // _SAMPLE + 1]
 
     def example(test: Callable[[str], object], share: float) -> str:
         found = list(filter(test, sample))
         return f"`{found[0][:30]}`" if len(found) > share * len(sample) else ""
 
-    if name != CHARACTERS.name and (found := example(lacks_spaces, 0.1)):
+    if found := example(lacks_spaces, 0.1):
+        if name == CHARACTERS.name:  # whatever else there is, since no other would do
+            return None
         return (
             f"The {what} have no spaces between words, as in {found}, so the tokeniser `{name}` takes whole phrases "
-            "for words, and scores are near 0. Use --tokenizer characters."
+            "for words, and scores would be near 0. Use --tokenizer characters."
         )
     if name == CHARACTERS.name and (found := example(lambda text: text.isascii() and " " in text, 0.5)):
         return f"The {what} have words, as in {found}, but are cut into letters. Use --tokenizer builtin."

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nas_altcalc.errors import InputError
 from nas_altcalc.notes import note
-from nas_altcalc.routing import Config
 from nas_altcalc.tasks.captioning.data.images import Caption, CaptionedImage
 from nas_altcalc.tasks.captioning.data.names import counted, examples
 from nas_altcalc.tasks.captioning.data.tokenizers import CHARACTERS, NONE, UNSPACED, Tokenizer, misfit
-
-_DEFAULT_MAX_WORDS = Config().training.max_words
 
 
 def as_scored(images: Sequence[CaptionedImage], tokenizer: str) -> list[CaptionedImage]:
@@ -42,13 +40,6 @@ def with_words(images: Sequence[CaptionedImage], tokenizer: Tokenizer) -> list[C
     images = [replace(image, captions=[c for c in image.captions if c.words]) for image in images]
     if bare := [image.name for image in images if not image.captions]:
         note(f"Images left out because they have no caption: {counted(bare)}.")
-    captions = [caption for image in images for caption in image.captions]
-    if warning := misfit(tokenizer.name, [caption.text for caption in captions]):
-        note(warning)
-    long = sum(len(caption.words) > _DEFAULT_MAX_WORDS for caption in captions)
-    if tokenizer == CHARACTERS and long > len(captions) / 10:
-        note(
-            f"{long / len(captions):.0%} of the captions have more than {_DEFAULT_MAX_WORDS} characters, where "
-            "training cuts them by default. Raise `training.max_words`."
-        )
+    if unfit := misfit(tokenizer.name, [caption.text for image in images for caption in image.captions]):
+        raise InputError(unfit)
     return [image for image in images if image.captions]

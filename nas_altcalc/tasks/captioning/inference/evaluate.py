@@ -69,7 +69,9 @@ def evaluate_captions(
     if models.grounded and dataset.classes:
         pointed = [{token.label for token in tokens if token.label} for tokens in written]
         of_objects = pointing_scores(pointed, images.references, dataset.classes) | of_objects
-    return with_more(scorer(captions, images.references), of_objects)
+    reads_true_boxes = dataset.true_boxes and (models.grounded or dataset.boxes_as_features)
+    scores = with_more(scorer(captions, images.references), of_objects)
+    return scores | ({"boxes": "ground truth"} if reads_true_boxes else {})
 
 
 def _data_for(models: Loaded, data: PathLike | None) -> Dataset:

@@ -6,7 +6,7 @@ from typing import Any
 
 from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.notes import note
-from nas_altcalc.tasks.captioning.data.tokenizers import BUILTIN, TOKENIZERS, misfit
+from nas_altcalc.tasks.captioning.data.tokenizers import BUILTIN, CHARACTERS, TOKENIZERS, misfit
 from nas_altcalc.tasks.captioning.data.vocabulary import Vocabulary
 from nas_altcalc.tasks.captioning.metrics import java
 from nas_altcalc.tasks.captioning.metrics.cider import CiderD
@@ -64,10 +64,12 @@ class Scorer:
             raise InputError(f"There is no tokeniser `{tokenizer}`. {suggest(tokenizer, [*TOKENIZERS, _PTB])}")
         self._asked_for, self.tokenizer = tokenizer, tokenizer or BUILTIN.name
         self._metrics = _runnable(metrics)
+        self._of_data: str | None = None  # its fit was judged on all the captions, and not on one split
 
     def default_to(self, vocabulary: Vocabulary) -> None:
         """Score with a data file's tokeniser, unless the user has named one."""
-        self.tokenizer = self._asked_for or vocabulary.tokenizer.name
+        self._of_data = vocabulary.tokenizer.name
+        self.tokenizer = self._asked_for or self._of_data
 
     def __call__(self, candidates: Candidates, references: References, *, quietly: bool = False) -> Scores:
         if len(candidates) != len(references) or not references or not all(references):
@@ -76,9 +78,13 @@ class Scorer:
                 "Give each image one caption and at least one reference."
             )
         flat = list(chain.from_iterable(references))
-        unfit = misfit(self.tokenizer, flat, "references") or misfit(self.tokenizer, candidates, "predictions")
-        if unfit and not quietly:
-            note(unfit)
+        if not (quietly or self.tokenizer == self._of_data):
+            unfit = misfit(self.tokenizer, flat, "references")
+            # Predictions in words beside references in characters are fine, since `characters` ignores spaces.
+            if not unfit and self.tokenizer != CHARACTERS.name:
+                unfit = misfit(self.tokenizer, candidates, "predictions")
+            if unfit:
+                raise InputError(unfit)
         tokenized = iter(self._split(flat))
         references = [list(islice(tokenized, len(texts))) for texts in references]
         candidates = self._split(candidates)

@@ -12,6 +12,7 @@ from nas_altcalc.nn.core import RoutedCore
 from nas_altcalc.nn.dropout import dropout
 from nas_altcalc.nn.step import PlainBackend, States, Step, Top, map_states
 from nas_altcalc.routing import Config
+from nas_altcalc.routing.config import FIRST_MAX_WORDS
 from nas_altcalc.routing.parts import COCO_CLASSES, parts_of
 from nas_altcalc.space import ConfigSource, load_config
 from nas_altcalc.tasks.captioning.data import PAD, START
@@ -36,10 +37,21 @@ class Encoded(NamedTuple):
 class Captioner(nn.Module):
     encoder_class: ClassVar[Any] = RegionEncoder
 
-    def __init__(self, config: Config, vocab_size: int, feature_size: int, classes: Classes | None = None) -> None:
-        """`classes` are read by the grounded head alone, which without them has 80 nameless ones."""
+    def __init__(
+        self,
+        config: Config,
+        vocab_size: int,
+        feature_size: int,
+        classes: Classes | None = None,
+        usual_words: int = FIRST_MAX_WORDS,
+    ) -> None:
+        """`classes` are read by the grounded head alone, which without them has 80 nameless ones.
+
+        `usual_words` is the data's value for `max_words: auto`.
+        """
         super().__init__()
-        self.config, self.vocab_size, self.most_words = config, vocab_size, config.training.max_words
+        self.config, self.vocab_size = config, vocab_size
+        self.most_words = usual_words if config.training.max_words == "auto" else config.training.max_words
         sizes, parts, self.dropout_rate = config.architecture, parts_of(config.architecture), config.training.dropout
         classes = (classes or Classes.numbered(COCO_CLASSES)) if parts.grounded else None
         self.encoder = self.encoder_class(feature_size, sizes.hidden_size, self.dropout_rate, parts)
