@@ -7,7 +7,6 @@ from typing import Annotated, NamedTuple
 from pydantic import BaseModel, Field
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.notes import note
 from nas_altcalc.tasks.captioning.data.names import examples
 from nas_altcalc.training.model_folder import ModelFolder
 
@@ -63,9 +62,11 @@ def require_unseen(
     if seen is None:
         try:
             trained_on = reopen(source)
-        except InputError:
-            note(f"{folder.path} has no record of its examples and {source} cannot be read, so it may have seen these.")
-            return
+        except InputError as error:
+            raise InputError(
+                f"{folder.path} has no record of its examples and {source} cannot be read, so it may have seen these. "
+                f"Put that data file back, or write where it is now under `data` in {folder.path / 'config.yaml'}."
+            ) from error
         if trained_on.digest != digest:
             raise InputError(
                 f"{source} has changed since {folder.path} was trained on it, so the model may have seen these "

@@ -1,12 +1,14 @@
 """Saving and restoring a trainer or a model's weights, each as one safetensors file."""
 
 import json
+import zlib
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -31,6 +33,10 @@ def save_weights(model: Model, path: Path) -> None:
 def load_weights(model: Model, path: Path) -> None:
     """Takes a file of weights or a checkpoint."""
     _load_into(model, path, *_read(path))
+
+
+def require_whole(path: Path) -> None:
+    _read(path)
 
 
 def save_checkpoint(trainer: Trainer, path: Path, *, with_optimizer: bool = True) -> None:
@@ -128,7 +134,8 @@ def _load_into(model: Model, path: Path, tensors: dict[str, Tensor], record: dic
 
 
 def _write(path: Path, tensors: dict[str, Tensor], record: dict[str, Any]) -> None:
-    contiguous = {key: tensor.contiguous() for key, tensor in tensors.items()}
+    contiguous = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
+    record = record | {"checksum": _checksum(contiguous)}
     with replacing(path) as temporary:
         temporary.touch()
         mode = temporary.stat().st_mode  # as the umask has it. safetensors puts a file of mode 0600 in its place.
@@ -141,5 +148,15 @@ def _write(path: Path, tensors: dict[str, Tensor], record: dict[str, Any]) -> No
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    record = read_record(path)
-    return load_file(path), record
+    record, tensors = read_record(path), load_file(path)
+    if "checksum" in record and record["checksum"] != _checksum(tensors):
+        raise Damaged(f"{path} is damaged: its numbers do not match their checksum.")
+    return tensors, record
+
+
+def _checksum(tensors: dict[str, Tensor]) -> int:
+    """An interrupted copy can leave a file of the right length that ends in zeros."""
+    checksum = 0
+    for key in sorted(tensors):
+        checksum = zlib.crc32(tensors[key].flatten().view(torch.uint8).numpy().data, checksum)
+    return checksum

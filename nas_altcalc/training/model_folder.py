@@ -4,7 +4,8 @@ import csv
 import filecmp
 import io
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -17,15 +18,16 @@ from nas_altcalc.files import read_json, replacing, write_json, write_text
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.config import FIRST_MAX_WORDS
 from nas_altcalc.space import config_yaml, load_config
-from nas_altcalc.space.document import read_document
 from nas_altcalc.training.checkpoints import (
     cooled_too_soon,
     load_weights,
+    require_whole,
     restore_checkpoint,
     save_checkpoint,
     save_weights,
 )
 from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.training.provenance import Damaged, read_record
 from nas_altcalc.training.schedules import shared_epochs
 from nas_altcalc.training.task import Model
 from nas_altcalc.training.trainer import Trainer
@@ -33,6 +35,8 @@ from nas_altcalc.training.trainer import Trainer
 FORMAT_VERSION = 2  # adds `task` and `metric`
 _FIRST_STAGE = "before-self-critical"
 _UNCOOLED = "before-cooldown"
+_NO_RESUMING = "Training goes on from it. Put it back, or train again into another folder."
+_WRITTEN_AGAIN = "Put the file back, or run the same `train` again, which rewrites it."
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -79,13 +83,18 @@ class ModelFolder:
 
     def begin(self, trainer: Trainer) -> None:
         """Start the folder, or bring `trainer` to where it left off."""
-        if self._checkpoint.exists() and (epochs := cooled_too_soon(trainer, self._checkpoint)):
-            self._undo_cooldown(epochs)
+        with _advising(_NO_RESUMING):
+            if self._checkpoint.exists() and (epochs := cooled_too_soon(trainer, self._checkpoint)):
+                self._undo_cooldown(epochs)
+            if self._checkpoint.exists():
+                restore_checkpoint(trainer, self._checkpoint)
         if self._checkpoint.exists():
-            restore_checkpoint(trainer, self._checkpoint)
-            if not self._weights.exists():
+            try:
+                with _advising(self._without_weights):
+                    require_whole(self._weights)
+            except Damaged:
                 if trainer.best is not trainer.history[-1]:
-                    raise self._weights_lost()
+                    raise
                 save_weights(trainer.model, self._weights)
             self._write_log(trainer.history)
         elif self._record.exists() and self._log.exists():
@@ -112,11 +121,8 @@ class ModelFolder:
     def _undo_cooldown(self, epochs: int) -> None:
         """The cooled model stays usable, as a model folder of its own. The checkpoint changes last."""
         cooled, uncooled = ModelFolder(self.path / f"after-{epochs}-epochs"), ModelFolder(self.path / _UNCOOLED)
-        if epochs > 1 and not uncooled._checkpoint.exists():
-            raise InputError(
-                f"{uncooled._checkpoint} is missing, and a longer training would go on from it. "
-                "Put it back, or choose another folder."
-            )
+        for file in (uncooled._weights, uncooled._checkpoint) if epochs > 1 else ():
+            require_whole(file)  # before it replaces a whole one
         if not cooled._log.exists():
             self._copy([self._record, self._config, self._weights, self._log], cooled)
         if epochs > 1:
@@ -137,7 +143,8 @@ class ModelFolder:
         # After a crash, the weights here may already be the next stage's. The log is copied last.
         if not (first._log.exists() and filecmp.cmp(first._log, self._log, shallow=False)):
             self._copy([self._record, self._config, self._weights, self._log], first)
-        load_weights(trainer.model, first._weights)
+        with _advising(_NO_RESUMING):
+            load_weights(trainer.model, first._weights)
 
     @property
     def exists(self) -> bool:
@@ -153,9 +160,11 @@ class ModelFolder:
 
     def resumed(self, config: Config) -> Config:
         """A training that began with the first `max_words`, which configs could leave out, keeps it."""
-        may_keep = config.training.max_words == "auto" and self._checkpoint.exists() and self._config.exists()
-        if may_keep and read_document(self._config).tree.get("training", {}).get("max_words") == FIRST_MAX_WORDS:
-            return load_config(config, {"training.max_words": FIRST_MAX_WORDS})
+        if config.training.max_words == "auto" and self._checkpoint.exists():
+            with _advising(_NO_RESUMING):
+                began_with = read_record(self._checkpoint).get("config", {}).get("training", {}).get("max_words")
+            if began_with == FIRST_MAX_WORDS:
+                return load_config(config, {"training.max_words": FIRST_MAX_WORDS})
         return config
 
     def config(self) -> Config:
@@ -165,30 +174,28 @@ class ModelFolder:
         """What the task wrote of its data."""
         if not self.exists:
             raise InputError(f"{self.path} is not a model folder. Give the folder that `train --out` wrote.")
-        record = read_json(self._record)
+        with _advising(_WRITTEN_AGAIN, InputError):
+            record = read_json(self._record)
         require_format(record.get("format_version") if isinstance(record, dict) else None, FORMAT_VERSION, self._record)
         try:
             return schema.model_validate(record)
         except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(f"{self._record} is damaged: {first['loc'][0]}: {first['msg']}. Copy it again.") from None
+            key, cause = error.errors()[0]["loc"][0], error.errors()[0]["msg"]
+            raise InputError(f"{self._record} is damaged: {key}: {cause}. {_WRITTEN_AGAIN}") from None
 
     def best_model(self, build: Callable[[Config], Model], device: torch.device) -> Model:
         """The model at its best epoch, ready to decode."""
-        if not self._weights.exists():
-            if self._checkpoint.exists() or self._log.exists():
-                raise self._weights_lost()
+        if not any(file.exists() for file in (self._weights, self._checkpoint, self._log)):
             raise InputError(f"{self.path} has no weights yet: no epoch has ended. Run `train` again to go on.")
         model = build(self.config())
-        load_weights(model, self._weights)
+        with _advising(self._without_weights):
+            load_weights(model, self._weights)
         return model.to(device).eval()
 
-    def _weights_lost(self) -> InputError:
+    @property
+    def _without_weights(self) -> str:
         last_epoch = f"copy {self._checkpoint.name} to that name for the last epoch's weights, "
-        return InputError(
-            f"{self._weights} is missing, with the best epoch's weights. Put it back, "
-            f"{last_epoch if self._checkpoint.exists() else ''}or train again into another folder."
-        )
+        return f"Put it back, {last_epoch if self._checkpoint.exists() else ''}or train again into another folder."
 
     def _write_log(self, history: list[Epoch]) -> None:
         text = io.StringIO()
@@ -196,3 +203,11 @@ class ModelFolder:
         writer.writeheader()
         writer.writerows(epoch.row() for epoch in history)
         write_text(self._log, text.getvalue())
+
+
+@contextmanager
+def _advising(way_on: str, kind: type[InputError] = Damaged) -> Iterator[None]:
+    try:
+        yield
+    except kind as error:
+        raise kind(f"{error} {way_on}") from error

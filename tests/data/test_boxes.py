@@ -110,6 +110,14 @@ def test_a_box_pools_the_cells_of_a_grid_that_it_covers(prepared, tmp_path, summ
     assert shares[1, 0].tolist() == [0] * summary + [0, 0, 1, 0]
 
 
+def test_a_detectors_regions_are_not_taken_for_a_grid(prepared, tmp_path):
+    np.savez(tmp_path / "regions.npz", ids=[1, 2, 3], features=np.ones((3, 36, 8), np.float32))
+    with pytest.raises(InputError, match="36 regions an image, as a detector gives"):
+        prepared(lines(), features=tmp_path / "regions.npz")
+    np.savez(tmp_path / "grid.npz", ids=[1, 2, 3], features=np.ones((3, 6, 6, 8), np.float32))
+    assert prepared(lines(), features=tmp_path / "grid.npz").regions_per_image == 36
+
+
 def test_names_take_the_mean_of_their_glove_vectors_even_if_no_caption_has_them(prepared, tmp_path):
     (tmp_path / "glove.txt").write_text("hot 1 3\ndog 3 5\nski 7 7\n")
     dataset = prepared(lines(), glove=tmp_path / "glove.txt")

@@ -174,3 +174,8 @@ def test_two_images_never_share_one_set_of_features(inputs):
 def test_published_files_are_read_whole(real_data, name, images, captions):
     read = read_captions([real_data / name])
     assert (len(read), sum(len(image.captions) for image in read)) == (images, captions)
+
+
+def test_captions_in_two_languages_are_not_mixed(tmp_path):
+    with pytest.raises(InputError, match="mixes captions tagged #dec and #enc"):
+        texts_in(tmp_path / "tokens.txt", "a.jpg#enc#0 A dog\na.jpg#dec#0 Ein Hund\n")

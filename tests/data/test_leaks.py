@@ -98,6 +98,14 @@ def test_a_model_refuses_to_be_tested_on_what_it_has_seen(model, tmp_path, has_r
     assert evaluate(model, split="train")["images"] == len(numbers_in(tmp_path / "data.h5", "train"))
 
 
+def test_a_model_whose_examples_are_unknown_is_not_scored_on_other_data(model, tmp_path):
+    forget_examples(model)
+    moved, other = (tmp_path / "data.h5").rename(tmp_path / "moved.h5"), prepared(tmp_path / "other.h5", seed=1)
+    with pytest.raises(InputError, match="may have seen these"):
+        evaluate(model, data=other)
+    assert evaluate(model, data=moved)["images"]
+
+
 def test_a_data_file_that_was_split_again_is_refused(model, tmp_path):
     prepared(tmp_path / "data.h5", seed=1)
     with pytest.raises(InputError, match="was trained on"):

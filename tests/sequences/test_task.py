@@ -12,6 +12,7 @@ import nas_altcalc
 from nas_altcalc import InputError, describe, evaluate, load_config, predict, prepare_pairs, train
 from nas_altcalc.cli import app
 from nas_altcalc.tasks import open_task
+from nas_altcalc.tasks.sequences.coding import _batches
 from nas_altcalc.tasks.sequences.inference import symbol_error_rate
 from tests.sequences.toy import settings, spelled, table
 from tests.test_stored_formats import STORED
@@ -55,6 +56,13 @@ def test_a_model_reads_other_data_with_its_own_symbols(trained, data, tmp_path):
     assert evaluate(trained.folder, data=other) == evaluate(trained.folder)
     with pytest.raises(InputError, match="their symbols differ"):
         evaluate([trained.folder, train(settings(other), tmp_path / "model").folder])
+
+
+def test_a_long_input_is_decoded_in_a_small_batch_or_refused():
+    inputs = ["ab"] * 100 + ["a" * 5000] + ["ab"] * 100
+    assert [len(batch) for batch in _batches(inputs, beam=3)] == [83, 17, 3, 83, 15]
+    with pytest.raises(InputError, match="Input 2 has over 5,000 characters"):
+        predict("any model", ["ab", "a" * 5001])
 
 
 def test_the_command_predicts_without_the_data(data, tmp_path):

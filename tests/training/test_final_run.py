@@ -91,9 +91,39 @@ def test_evaluate_scores_the_captions_that_it_writes(tmp_path):
     assert scores["Bleu_1"] > 0
 
 
-def test_a_damaged_model_is_named(tmp_path):
-    train(tiny(), tmp_path)
-    weights = tmp_path / "weights.safetensors"
-    weights.write_bytes(weights.read_bytes()[:-50])
-    with pytest.raises(InputError, match=r"weights\.safetensors is missing or damaged"):
+def cut(path):
+    path.write_bytes(path.read_bytes()[:-50])
+
+
+def end_in_zeros(path):
+    path.write_bytes(path.read_bytes()[:-4000] + bytes(4000))
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("weights.safetensors", cut),
+        ("weights.safetensors", end_in_zeros),
+        ("model.json", cut),
+        ("config.yaml", lambda path: path.write_text("architecture: {hidden")),
+    ],
+)
+def test_a_damaged_model_is_named_and_training_again_mends_it(tmp_path, name, damage):
+    train(config := tiny(training={"epochs": 1}), tmp_path)
+    whole = (tmp_path / name).read_bytes()
+    damage(tmp_path / name)
+    with pytest.raises(InputError, match=name):
         evaluate(tmp_path)
+    train(config, tmp_path)
+    assert (tmp_path / name).read_bytes() == whole
+
+
+@pytest.mark.parametrize("damage", [cut, end_in_zeros])
+@pytest.mark.parametrize("name", ["checkpoint.safetensors", "before-cooldown/checkpoint.safetensors"])
+def test_a_damaged_checkpoint_is_named_and_costs_no_weights(tmp_path, name, damage):
+    train(config := tiny(training={"epochs": 2, "schedule": "cooldown"}), tmp_path)
+    weights = (tmp_path / "weights.safetensors").read_bytes()
+    damage(tmp_path / name)
+    with pytest.raises(InputError, match=f"{name} is .*damaged.*train again into another folder"):
+        train(config, tmp_path, overrides={"training.epochs": 3})
+    assert (tmp_path / "weights.safetensors").read_bytes() == weights

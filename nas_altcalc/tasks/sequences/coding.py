@@ -1,6 +1,6 @@
 """How a task's inputs and outputs become tensors, and back. A model folder keeps this, and so needs no data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -19,6 +19,8 @@ from nas_altcalc.tasks.captioning.model.packing import to_device
 from nas_altcalc.tasks.sequences.model import Transducer
 from nas_altcalc.tasks.sequences.pairs import Input, Pair
 from nas_altcalc.tasks.sequences.symbols import Alphabet, Tokenizer
+
+_POSITIONS_PER_BATCH = 200 * ROWS_PER_BATCH
 
 
 class Coding(BaseModel):
@@ -66,8 +68,8 @@ class Coding(BaseModel):
         return torch.from_numpy(targets)
 
     def write(self, writer: Writer, inputs: Sequence[Input], beam: int) -> list[str]:
-        device, size = first_of(writer).eval().head.bias.device, max(ROWS_PER_BATCH // beam, 1)
-        batches = (self.shown(inputs[start : start + size], device) for start in range(0, len(inputs), size))
+        device = first_of(writer).eval().head.bias.device
+        batches = (self.shown(batch, device) for batch in _batches(inputs, beam))
         written = (beam_search(writer, shown, beam, most_steps(writer)) for shown in batches)
         return [self.outputs.decode(ids) for batch in written for ids in batch.tolist()]
 
@@ -76,3 +78,17 @@ class Coding(BaseModel):
         if isinstance(self.inputs, Alphabet) and isinstance(input_, str):
             return torch.from_numpy(np.array([*self.inputs.encode(input_), END])[:, None])
         return torch.tensor(input_)
+
+
+def _batches(inputs: Sequence[Input], beam: int) -> Iterator[list[Input]]:
+    """All of a batch is padded to its longest input, so a long one gets few companions."""
+    batch: list[Input] = []
+    longest = 0
+    for input_ in inputs:
+        rows, longest = (len(batch) + 1) * beam, max(longest, len(input_))
+        if batch and (rows > ROWS_PER_BATCH or rows * longest > _POSITIONS_PER_BATCH):
+            yield batch
+            batch, longest = [], len(input_)
+        batch.append(input_)
+    if batch:
+        yield batch

@@ -18,7 +18,7 @@ from nas_altcalc.tasks.captioning.inference.ensembles import check_beam, weighte
 from nas_altcalc.tasks.seen import Marked, require_unseen
 from nas_altcalc.tasks.sequences.coding import Coding
 from nas_altcalc.tasks.sequences.pairs import Input
-from nas_altcalc.tasks.sequences.symbols import Alphabet, Tokenizer, normalised, symbols_of
+from nas_altcalc.tasks.sequences.symbols import MAX_LENGTH, Alphabet, Tokenizer, normalised, symbols_of
 from nas_altcalc.tasks.sequences.task import SequenceRecord, SequenceTask
 from nas_altcalc.training.runtime import choose_device, flushing_denormals
 
@@ -84,8 +84,11 @@ def predict(
     device: str | None = None,
 ) -> list[str]:
     """A sequence model's output for each text. Several model folders are an ensemble. It needs no data file."""
-    models = Models(model, weights, device)
-    texts = [normalised(text) for text in ([inputs] if isinstance(inputs, str) else inputs)]
+    texts = [inputs] if isinstance(inputs, str) else list(inputs)
+    for number, text in enumerate(texts, start=1):
+        if len(text) > MAX_LENGTH:
+            raise InputError(f"Input {number:,} has over {MAX_LENGTH:,} characters. Shorten or remove it.")
+    models, texts = Models(model, weights, device), [normalised(text) for text in texts]
     if not isinstance(alphabet := models.trained_on.coding.inputs, Alphabet):
         raise InputError(f"{models.folders[0].path} reads vectors, not texts. Use `evaluate --out` on a split of them.")
     if unread := [text for text in texts if UNKNOWN in alphabet.encode(text)]:

@@ -7,9 +7,8 @@ from nas_altcalc.errors import InputError
 from nas_altcalc.files.tabular import MOST_TITLE_LINES, Row, split_rows
 from nas_altcalc.files.text import numbered_lines, read_text
 from nas_altcalc.notes import note
-from nas_altcalc.tasks.sequences.symbols import normalised
+from nas_altcalc.tasks.sequences.symbols import MAX_LENGTH, normalised
 
-MAX_LENGTH = 5000  # characters; a longer cell is some other kind of file
 _INPUT = re.compile(r"(?i)(input|source|src|word|grapheme|spelling|orthography|lemma|text|entry|headword)s?")
 _OUTPUT = re.compile(r"(?i)(output|target|tgt|trg|phone|phoneme|pronunciation|pron|ipa|transcription|translation)s?")
 _HALF, _MOST = 0.5, 0.8

@@ -14,6 +14,8 @@ from nas_altcalc.tasks.captioning.data.vocabulary import PAD, UNKNOWN
 
 Tokenizer = Literal["characters", "words"]
 
+MAX_LENGTH = 5000  # characters of a text; a longer one is some other kind of file
+
 _FIRST_ID = UNKNOWN + 1
 # Byte-order and direction marks come with copying and saving. The joiners are spelling in Persian and Hindi, and stay.
 _INVISIBLE = re.compile("[\ufeff\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")

@@ -115,7 +115,7 @@ def prepare(
             feature_set, recipe = FeatureSet([box_features], progress), None
         feature_names = _match_features(captioned, feature_set, "features" if images is None else "photograph")
         if named and not box_features:
-            require_grid(feature_set, feature_names.values())
+            require_grid(feature_set, feature_names.values(), recipe is not None)
         # A cell of a grid keeps its place even if it is empty.
         feature_set.drops_padding = recipe is None and (feature_set.has_boxes or not named)
 

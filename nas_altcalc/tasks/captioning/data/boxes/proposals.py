@@ -18,6 +18,7 @@ from nas_altcalc.tasks.captioning.data.readers.boxes import Box, BoxedImage, Box
 
 MAX_PROPOSALS = 200
 _SURE, _ON_TARGET = 0.5, 0.5  # the confidence and the overlap of a positive
+_DETECTED = (36, 100)  # the usual numbers of bottom-up regions, which happen to be squares
 _GEOMETRY = 8  # corners, confidence, width, height and area
 # COCO numbers its 80 classes from 1 to 90.
 _COCO_IDS = [id_ for id_ in range(1, 91) if id_ not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
@@ -130,7 +131,7 @@ class BoxFeatures:
             yield ImageFeatures(name, np.hstack([looks[:, None] == np.arange(count), *geometry]), corners)
 
 
-def require_grid(features: FeatureSet, names: Collection[str]) -> None:
+def require_grid(features: FeatureSet, names: Collection[str], of_encoder: bool) -> None:
     """Regions without boxes must lie on a grid, for proposals to be given features."""
     if features.has_boxes:
         return
@@ -139,5 +140,11 @@ def require_grid(features: FeatureSet, names: Collection[str]) -> None:
         raise InputError(
             f"The regions of {features.label} have no boxes and are no square grid, so --boxes cannot be matched to "
             "them. Store the regions' boxes beside them, or leave out --features."
+        )
+    is_flat = any(len(features.layouts[name].stored) < 3 for name in names)
+    if min(counts) in _DETECTED and is_flat and not of_encoder:
+        raise InputError(
+            f"{features.label} has {min(counts)} regions an image, as a detector gives, and not their boxes. Store "
+            "those beside them or, if the regions are a grid, store each image as [height, width, size]."
         )
     note(f"The {min(counts)} regions of an image are taken as a square grid, row by row, to pool boxes from.")

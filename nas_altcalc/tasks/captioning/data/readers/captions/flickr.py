@@ -39,7 +39,10 @@ def read(text: str, path: Path, choice: ColumnChoice) -> list[CaptionedImage] | 
         images.setdefault(name, CaptionedImage(name)).captions.append(Caption(caption))
         languages.add(match["language"] or "no tag")
     if len(languages) > 1:
-        note(f"{path} mixes captions of the kinds {', '.join(sorted(languages))}. All were read.")
+        raise InputError(
+            f"{path} mixes captions tagged {' and '.join(sorted(languages))}, which a model would learn as one "
+            "language. Keep the lines of one tag, or give all the same tag."
+        )
     if choice.names_any:
         note(f"{path} has no columns, so --image-column and --caption-column do not apply to it.")
     return list(images.values())
