@@ -1,4 +1,4 @@
-"""The one exception that callers are meant to catch."""
+"""The one exception that callers are meant to catch, and what words its messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """A mistake that the user can mend. The message names the cause and the mend; commands exit with 2."""
+
+
+class Halt(InputError):
+    """A fault that is met during a training and is not its own. The command stops, and no training counts as failed."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

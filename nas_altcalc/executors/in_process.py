@@ -9,10 +9,10 @@ from functools import cache, partial
 
 import torch
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.errors import Halt, InputError
 from nas_altcalc.executors.faults import NOTHING_IS_SPENT, Failure, Fault, diagnose
 from nas_altcalc.executors.hardware import explain_unusable_gpus
-from nas_altcalc.executors.job import Job, Unsaved, step_together
+from nas_altcalc.executors.job import Job, step_together
 from nas_altcalc.executors.signals import uninterrupted
 from nas_altcalc.executors.stacks import Stacks
 from nas_altcalc.searching.ledger import Details
@@ -53,7 +53,7 @@ class InProcessExecutor:
         while True:
             try:
                 reports = step_together(jobs, partial(Details, socket.gethostname(), os.getpid(), ""))
-            except Unsaved:
+            except Halt:
                 raise
             except Exception as error:
                 return Failure.of(error)

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import torch
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.errors import Halt, InputError
 from nas_altcalc.executors.faults import Failure
 from nas_altcalc.searching.ledger import Details
 from nas_altcalc.searching.loop import Request
 from nas_altcalc.training.checkpoints import restore_checkpoint, save_checkpoint
 from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.training.stacked import predict_together, run_stacked_epoch
-from nas_altcalc.training.task import Task, fixed_subset
+from nas_altcalc.training.task import Task, fixed_subset, require_unchanged
 from nas_altcalc.training.trainer import Diverged, Trainer
 
 SAMPLES = 4
@@ -21,16 +21,12 @@ SAMPLES = 4
 Report = tuple[list[Epoch], Details] | Failure  # of one job after a step: all its epochs, or why it ends
 
 
-class Unsaved(InputError):
-    """Weights that were asked for cannot be kept. That is no failure of the training, so the command stops."""
-
-
 class Job:
     def __init__(
         self, request: Request, task: Task, device: torch.device, checkpoint: Path | None, notify: Callable[[str], None]
     ) -> None:
         """`checkpoint` is None on a node that cannot keep one."""
-        self._request, self._task, self._device = request, task, device
+        self._request, self.task, self._device = request, task, device
         self._checkpoint, self._notify, self._reported = checkpoint, notify, False
 
     @property
@@ -55,32 +51,41 @@ class Job:
         are_needed = self._request.again and len(self.trainer.history) == self._request.until
         if self._checkpoint is None:
             if are_needed:
-                raise Unsaved("A worker cannot write to the run folder. Keep it on storage that all nodes share.")
+                raise Halt("A worker cannot write to the run folder. Keep it on storage that all nodes share.")
             return
         try:
             save_checkpoint(self.trainer, self._checkpoint, with_optimizer=not self.trainer.finished)
         except OSError as error:
             cause = error.strerror or error
             if are_needed:
-                raise Unsaved(
-                    f"Cannot save {self._checkpoint}: {cause}. Free some space, and run this again."
-                ) from error
+                raise Halt(f"Cannot save {self._checkpoint}: {cause}. Free some space, and run this again.") from error
             self._notify(f"Cannot save a checkpoint, and training goes on without: {cause}.")
 
     @cached_property
     def trainer(self) -> Trainer:
-        trainer = Trainer(self._request.config, self._task, self._device)
+        trainer = Trainer(self._request.config, self.task, self._device)
         if self._checkpoint and self._checkpoint.exists():
             try:
                 restore_checkpoint(trainer, self._checkpoint)
             except InputError:
+                usable = False
+            else:
+                usable = len(trainer.history) <= self._request.until  # or the policy would see epochs out of turn
+            if not usable:
                 self._notify(f"{self._checkpoint} cannot be used, so its training starts from scratch.")
-                return Trainer(self._request.config, self._task, self._device)
+                return Trainer(self._request.config, self.task, self._device)
         return trainer
 
 
 def step_together(jobs: Sequence[Job], details: Callable[[list[dict[str, str]], int], Details]) -> list[Report]:
     """A step of one job, or of several as a stack. `details` completes a job's samples and its GPU memory."""
+    try:
+        return _step_together(jobs, details)
+    finally:
+        require_unchanged(jobs[0].task)  # also after a failure, which changed data may have caused
+
+
+def _step_together(jobs: Sequence[Job], details: Callable[[list[dict[str, str]], int], Details]) -> list[Report]:
     task, device = jobs[0].trainer.task, jobs[0].trainer.device
     places = fixed_subset(task, "val", SAMPLES)
 

@@ -3,14 +3,12 @@
 import json
 import zlib
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from nas_altcalc.errors import InputError
@@ -62,7 +60,7 @@ def save_checkpoint(trainer: Trainer, path: Path, *, with_optimizer: bool = True
 def restore_checkpoint(trainer: Trainer, path: Path) -> None:
     tensors, record = _read(path)
     if "history" not in record:
-        raise Damaged(f"{path} holds weights alone, from which no training can go on.")
+        raise InputError(f"{path} holds weights alone, from which no training can go on.")
     history = [Epoch(**epoch) for epoch in record["history"]]
     _refuse_changes(trainer, path, record, history)
     _load_into(trainer.model, path, tensors, record)
@@ -136,15 +134,9 @@ def _load_into(model: Model, path: Path, tensors: dict[str, Tensor], record: dic
 def _write(path: Path, tensors: dict[str, Tensor], record: dict[str, Any]) -> None:
     contiguous = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
     record = record | {"checksum": _checksum(contiguous)}
-    with replacing(path) as temporary:
-        temporary.touch()
-        mode = temporary.stat().st_mode  # as the umask has it. safetensors puts a file of mode 0600 in its place.
-        try:
-            save_file(contiguous, temporary, {HEADER_KEY: json.dumps({"format_version": FORMAT_VERSION} | record)})
-        except SafetensorError as error:
-            raise OSError(f"Cannot write {path}: {error}") from error
-        with suppress(PermissionError):  # some file systems have no modes
-            temporary.chmod(mode)
+    content = save(contiguous, {HEADER_KEY: json.dumps({"format_version": FORMAT_VERSION} | record)})
+    with replacing(path) as temporary:  # `save_file` ignores the umask, and a kill leaves its own temporary file
+        temporary.write_bytes(content)
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

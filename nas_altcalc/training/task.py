@@ -132,6 +132,12 @@ def stacking_of(task: Task) -> Stacking | None:
     return getattr(task, "stacking", None)
 
 
+def require_unchanged(task: Task) -> None:
+    """Raises `Halt` if the data has changed. A task that reads its file as it trains has a `watch` on that."""
+    if watch := getattr(task, "watch", None):
+        watch.require_unchanged()
+
+
 def fixed_subset(task: Task, split: str, size: int | None) -> np.ndarray:
     """The same examples for every model and seed. They are drawn blind, so they flatter none."""
     return np.sort(np.random.RandomState(0).permutation(task.sizes[split])[:size])

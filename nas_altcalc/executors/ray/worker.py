@@ -12,10 +12,10 @@ import ray
 import torch
 from ray import tune
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.errors import Halt, InputError
 from nas_altcalc.executors.faults import Failure, Fault, control_training, diagnose, release_gpu_memory
 from nas_altcalc.executors.hardware import cuda_problem
-from nas_altcalc.executors.job import Job, Report, Unsaved, step_together
+from nas_altcalc.executors.job import Job, Report, step_together
 from nas_altcalc.executors.ray.access import Access, node_name, unfit
 from nas_altcalc.executors.ray.embedded import restore_home
 from nas_altcalc.notes import collecting_notes, note
@@ -94,11 +94,11 @@ class Worker(tune.Trainable):
         self.spent = isinstance(outcome, Fault) or (isinstance(outcome, Failure) and outcome.poisons)
         return outcome
 
-    def _train(self) -> list[Report] | Failure | Unsaved:
+    def _train(self) -> list[Report] | Failure | Halt:
         self.jobs = self.jobs or list(map(self._job, self.assignment.requests))
         try:
             return step_together(self.jobs, partial(Details, self.node, os.getpid(), self.gpus))
-        except Unsaved as error:
+        except Halt as error:
             return error
         except Exception as error:
             return Failure.of(error)

@@ -21,12 +21,13 @@ from nas_altcalc.tasks.captioning.model_folder import TrainedOn
 from nas_altcalc.tasks.captioning.self_critical import Reward, self_critical_loss
 from nas_altcalc.tasks.captioning.stacking import CaptionStacking
 from nas_altcalc.tasks.captioning.start import new_model
-from nas_altcalc.training.task import Example, Metric
+from nas_altcalc.training.task import Example, Metric, require_unchanged
 
 
 class Captioning:
     def __init__(self, dataset: Dataset) -> None:
         self.dataset, self.metric = dataset, Metric(dataset.score_name, higher_is_better=True, examples="images")
+        self.watch = dataset.watch
         self.source = "demo" if dataset.name == "demo" else str(Path(dataset.name).absolute())
         self.digest, self.dimensions, self.sizes = dataset.digest, dataset.dimensions, dataset.sizes
         self.stacking = CaptionStacking(dataset)
@@ -74,6 +75,7 @@ class Captioning:
         return caption_images(model, self.dataset.split(split), examples, beam_size=1)
 
     def scores(self, split: str, examples: np.ndarray, predictions: Sequence[str]) -> np.ndarray:
+        require_unchanged(self)
         tokenize = self.dataset.vocabulary.tokenizer.tokens
         if (key := (split, examples.tobytes())) not in self._scorers:
             references = [each.references for each in self.examples(split, examples)]

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from nas_altcalc.errors import InputError, suggest
+from nas_altcalc.files.watching import Watch
 from nas_altcalc.routing import DataSizes
 from nas_altcalc.routing.config import FIRST_MAX_WORDS
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
@@ -82,6 +83,7 @@ class Dataset:
     held_out: HeldOut | None = field(default=None, repr=False)  # of a Robust or a Novel split
     usual_words: int = FIRST_MAX_WORDS  # the value of `max_words: auto`
     true_boxes: bool = False  # whether the proposals are ground truth, and not a detector's
+    watch: Watch | None = field(default=None, repr=False)  # on the file that the features are read from
     _loaded: dict[str, Split] = field(default_factory=dict, init=False, repr=False)
 
     @property

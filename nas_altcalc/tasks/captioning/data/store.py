@@ -12,9 +12,10 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from nas_altcalc.errors import InputError, require_format
+from nas_altcalc.errors import Halt, InputError, require_format
 from nas_altcalc.files import replacing
 from nas_altcalc.files.hdf5 import new_hdf5
+from nas_altcalc.files.watching import Watch
 from nas_altcalc.tasks.captioning.data import integrity
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.boxes.grounded import Grounded, Lexicon, grounded_steps
@@ -36,6 +37,7 @@ FORMAT_VERSION = 2  # adds `tokenizer`; a file that needs none is written as ver
 PAIRS_VERSION = 3  # adds `task`, and is written for the pairs of a sequence task alone
 KIND = "nas-altcalc data"
 _DAMAGE = (OSError, LookupError, RuntimeError, ValueError, TypeError, AttributeError, OverflowError)
+_MOVED = "If it has moved, name its new place with --data or with --set data=FILE."
 _MEND = "Make one with `nas-altcalc prepare`."
 
 
@@ -165,6 +167,7 @@ def _has_our_kind(path: Path, file: h5py.File) -> bool:
 def read_dataset(path: Path) -> Dataset:
     """A damaged file is refused here, before anything is trained on it."""
     with reading(path) as file:
+        watch = Watch(path)
         vocabulary = Vocabulary(json.loads(file["vocabulary"][()]), str(file.attrs.get("tokenizer", BUILTIN.name)))
         digest = str(file.attrs["digest"])
         counts = np.unique(np.concatenate([np.diff(file[name]["region_offsets"][:]) for name in SPLITS]))
@@ -185,6 +188,7 @@ def read_dataset(path: Path) -> Dataset:
             held_out=HeldOut.model_validate_json(file["held_out"][()]) if "held_out" in file else None,
             usual_words=usual_words(file["train/word_offsets"][:]),
             true_boxes="classes" in file and bool((file["train/proposals"][:, CONFIDENCE] == 1).all()),
+            watch=watch,
         )
         integrity.require_whole(path, file, dataset)
         return dataset
@@ -197,7 +201,7 @@ def _read_lexicon(file: h5py.File) -> Lexicon:
 def _read_split(path: Path, vocabulary: Vocabulary, digest: str, name: str) -> Split:
     with reading(path) as file:
         if file.attrs["digest"] != digest:
-            raise InputError(f"{path} was replaced while it was in use. Run the command again.")
+            raise Halt(f"{path} was replaced while it was in use. Run the command again.")
         group = file[name]
         offsets = group["region_offsets"][:]
         split = Split(
@@ -232,7 +236,7 @@ def reading(path: Path, task: str | None = "captioning") -> Iterator[h5py.File]:
     try:
         path.open("rb").close()
     except OSError as error:
-        raise InputError(f"Cannot read the data file {path}: {error.strerror}. {_MEND}") from error
+        raise InputError(f"Cannot read the data file {path}: {error.strerror}. {_MEND} {_MOVED}") from error
     if not h5py.is_hdf5(path):
         raise InputError(f"{path} is not an HDF5 data file. {_MEND}")
     try:

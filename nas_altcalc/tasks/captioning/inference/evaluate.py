@@ -53,6 +53,8 @@ def evaluate_captions(
         require_unseen(folder, folder.trained_on, marked(dataset), split, lambda path: marked(open_dataset(path)))
     with flushing_denormals():
         written = list(write_captions(models.writer, images, np.arange(len(images)), beam, constraints))
+    if dataset.watch:
+        dataset.watch.require_unchanged()
     captions = list(map(text_of, written))
     if output:
         results: list[dict[str, Any]] = [
