@@ -11,9 +11,11 @@ import typer
 from nas_altcalc.cli import data, machine, model, run, searching, space, templates
 from nas_altcalc.cli.examples import EXAMPLES
 from nas_altcalc.cli.imports import import_file
+from nas_altcalc.cli.parsing import Command, Commands
 from nas_altcalc.errors import InputError, is_out_of_memory
 
 app = typer.Typer(
+    cls=Commands,
     no_args_is_help=True,
     add_completion=False,
     epilog=f"Example: nas-altcalc {EXAMPLES['init']}",
@@ -25,7 +27,9 @@ _PANELS = {"Before a search": (templates, data, space, machine), "Search": (sear
 for panel, modules in _PANELS.items():
     for module in modules:
         for command in module.COMMANDS:
-            app.command(rich_help_panel=panel, epilog=f"Example: nas-altcalc {EXAMPLES[command.__name__]}")(command)
+            app.command(
+                cls=Command, rich_help_panel=panel, epilog=f"Example: nas-altcalc {EXAMPLES[command.__name__]}"
+            )(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -11,6 +11,7 @@ from rich.table import Column, Table
 
 from nas_altcalc.cli.imports import imported
 from nas_altcalc.display.tables import PrintedTable
+from nas_altcalc.errors import InputError
 
 # Markup is off because users' text may hold brackets.
 out = Console(markup=False, highlight=False, emoji=False)
@@ -26,10 +27,22 @@ Assignments = Annotated[
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default CUDA where there is one.")]
 
 
-def overrides(assignments: list[str] | None) -> dict[str, Any]:
+def overrides(assignments: list[str] | None, **options: object) -> dict[str, Any]:
+    """`options` are the command's own that set a key too, by its last word: `trials` sets `search.trials`."""
+    from nas_altcalc.routing.fields import plain_word
     from nas_altcalc.space.document import parse_assignment
 
-    return dict(map(parse_assignment, assignments or []))
+    changes: dict[str, Any] = {}
+    for written, value in map(parse_assignment, assignments or []):
+        key = ".".join(map(plain_word, written.split(".")))
+        if key in changes:
+            raise InputError(f"--set gives `{key}` twice. Keep one.")
+        if part := next((other for other in changes if other.startswith(f"{key}.")), None):
+            raise InputError(f"--set {key} would undo --set {part}. Give it first.")
+        if options.get(name := key.removeprefix("search.")) is not None:
+            raise InputError(f"--{name} and --set {key} say the same thing. Keep one.")
+        changes[key] = value
+    return changes
 
 
 def print_json(content: Any) -> None:

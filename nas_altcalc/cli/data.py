@@ -140,7 +140,7 @@ def prepare(
             boxes=boxes,
             classes=classes,
             split=split,
-            hold_out=dict(map(_object_and_stand_in, hold_out or [])),
+            hold_out=_stand_ins(hold_out or []),
             train_list=train_list,
             val_list=val_list,
             test_list=test_list,
@@ -182,6 +182,12 @@ def _print_pairs(prepared: "PreparedPairs", out: Path, as_json: bool) -> None:
         print_json({key: value for key, value in asdict(prepared).items() if key != "notes"})
         return
     print(f"Wrote {out}: {prepared.in_brief}.")
+
+
+def _stand_ins(texts: list[str]) -> dict[str, str]:
+    if len(stand_ins := dict(map(_object_and_stand_in, texts))) < len(texts):
+        raise nas_altcalc.InputError("--hold-out names an object twice. Keep one.")
+    return stand_ins
 
 
 def _object_and_stand_in(text: str) -> tuple[str, str]:

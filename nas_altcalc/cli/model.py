@@ -54,7 +54,7 @@ def train(
 
     with bar:
         trained = nas_altcalc.train(
-            config, out, data=data, overrides=overrides(assignments), device=device, progress=show
+            config, out, data=data, overrides=overrides(assignments, data=data), device=device, progress=show
         )
     if not is_leader():
         return

@@ -31,7 +31,7 @@ def search(
     assignments: Assignments = None,
 ) -> None:
     """Search a space, or resume a run."""
-    changes = overrides(assignments) | ({} if time is None else {"search.time": time})
+    changes = overrides(assignments, trials=trials, time=time) | ({} if time is None else {"search.time": time})
     loaded = nas_altcalc.load_space(space, changes)  # a mistake shows before torch has loaded
     from nas_altcalc.cli.board import LiveBoard
 

@@ -76,7 +76,13 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Say whether the first config is really better than the others, with no search."""
-    options = {"out": out, "seeds": seeds, "tuning": tuning, "overrides": overrides(assignments), "dry_run": dry_run}
+    options = {
+        "out": out,
+        "seeds": seeds,
+        "tuning": tuning,
+        "overrides": overrides(assignments, data=data),
+        "dry_run": dry_run,
+    }
     _examine(nas_altcalc.compare, configs, as_json, **options, data=data, address=address, wait=wait)
 
 

@@ -1,0 +1,61 @@
+import pytest
+import typer.main
+from typer.testing import CliRunner
+
+from nas_altcalc import InputError
+from nas_altcalc.cli import app
+
+
+def run(*words):
+    return CliRunner().invoke(app, words, catch_exceptions=False)
+
+
+@pytest.mark.parametrize(("name", "command"), typer.main.get_command(app).commands.items())
+def test_no_command_drops_a_repeated_option(name, command):
+    for option in command.params:
+        if option.param_type_name == "option" and not (option.is_flag or option.multiple):
+            with pytest.raises(InputError, match=f"^{option.opts[0]} is given 2 times"):
+                run(name, option.opts[-1], "1", f"{option.opts[0]}=2")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "search space.yaml --set training.batch_size=1 --set Training.batch-size=2",
+        "search space.yaml --set training.epochs=1 --set training={}",
+        "search space.yaml --trials 1 --set search.trials=2",
+        "search space.yaml --time 1h --set search.time=2h",
+        "plan space.yaml --trials 1 --set search.trials=2",
+        "train up_down -o model --data a.h5 --set data=b.h5",
+        "compare up_down ntt --data a.h5 --set data=b.h5",
+        "prepare --captions a.json -o a.h5 --hold-out zebra=horse --hold-out zebra=cow",
+    ],
+)
+def test_a_setting_is_given_once(line):
+    with pytest.raises(InputError, match=r"Keep one|Give it first"):
+        run(*line.split())
+
+
+@pytest.mark.parametrize("url", ["postgresql://me:s3cret@127.0.0.1/db", "postgresql://me@127.0.0.1/db?password=s3cret"])
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "--set search.storage:{}",
+        "--set search.storage {}",
+        "--set search.storge={}",
+        "--set data={}",
+        "--set {}",
+        "--trials {}",
+        "--storage={}",
+        "search.storage={}",
+    ],
+)
+def test_a_misplaced_password_is_not_repeated(typed, url):
+    with pytest.raises(InputError, match="holds a password") as refusal:
+        run("search", "space.yaml", *typed.format(url).split())
+    assert "s3cret" not in str(refusal.value)
+
+
+def test_a_password_in_its_place_is_taken():
+    with pytest.raises(InputError, match=r"Cannot read missing\.yaml"):
+        run("search", "missing.yaml", "--set", "search.storage=postgresql://me:s3cret@127.0.0.1/db")
