@@ -1,8 +1,9 @@
-"""All that a program may rely on, as a set of facts. Run in a release's checkout, it prints that release's."""
+"""What a program may rely on, as a set of facts. Run in a release's checkout, it prints those that its manual shows."""
 
 import dataclasses
 import inspect
 import json
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -112,5 +113,13 @@ def surface():
         return {*signatures(), *flags(), *space_keys(), *outputs(Path(work))}
 
 
+def documented(facts):
+    """Arguments, flags and keys are all in the references. A field counts if the manual's code has each of its names."""
+    pages = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.name != "architecture.md")]
+    code = re.findall(r"```.*?```|`[^`]+`", "".join(page.read_text() for page in pages), re.DOTALL)
+    words = set(re.findall(r"\w+", " ".join(code)))
+    return {fact for fact in facts if words >= set(re.findall(r"\w+", fact.partition(": ")[2]))}
+
+
 if __name__ == "__main__":
-    print(*sorted(surface()), sep="\n")
+    print(*sorted(documented(surface())), sep="\n")

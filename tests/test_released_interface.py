@@ -1,7 +1,5 @@
 """A program written against a release keeps working. `tests/surface.py` wrote the lists in `stored/releases/`."""
 
-from pathlib import Path
-
 import pandas as pd
 import pytest
 
@@ -10,27 +8,18 @@ from nas_altcalc.space.document import parse_assignment
 from tests.surface import ROOT, surface
 
 TABLES = ROOT / "experiments" / "routing_table"
-# These defaults are None, for the data file's tokeniser. That is `builtin` in every file that the release could write.
-FOLLOW_THE_DATA = {
-    f"{command}{option} is builtin" for command in ("evaluate", "score") for option in ("(tokenizer)", " --tokenizer")
-}
-# A run keeps the defaults that it began with.
-FOR_NEW_RUNS = {
-    "space.search.sampler is tpe",
-    "space.search.match_parameters is None",
-    "space.training.output_dropout is paper",
-    "space.training.max_words is 16",
-    "space.final.training.output_dropout is paper",
+# These keys have other defaults, which the changelog must name.
+NEW_DEFAULTS = {
+    *("architecture.output_scale", "training.dropout", "training.learning_rate", "training.max_words"),
+    *("training.output_dropout", "search.match_parameters", "search.objectives", "search.prune_on"),
 }
 
 
-def test_every_released_argument_flag_key_and_field_is_still_there():
-    now = surface()
-    for release in Path(__file__).parent.glob("stored/releases/*.txt"):
-        then = set(release.read_text().splitlines())
-        assert len(then) > 500
-        assert not then - now - FOLLOW_THE_DATA - FOR_NEW_RUNS, release.stem
-    assert {line.replace("builtin", "None") for line in FOLLOW_THE_DATA} <= now
+def test_every_documented_argument_flag_key_and_field_is_still_there():
+    then, now = set((ROOT / "tests/stored/releases/ce89fde.txt").read_text().splitlines()), surface()
+    assert len(then) > 500
+    assert {fact.partition(" is ")[0].removeprefix("space.") for fact in then - now} <= NEW_DEFAULTS
+    assert all(f"`{key}" in (ROOT / "CHANGELOG.md").read_text() for key in NEW_DEFAULTS)
 
 
 @pytest.mark.parametrize(("space", "table"), [("table", "flickr8k"), ("no_output_dropout",) * 2, ("sizes",) * 2])

@@ -28,6 +28,7 @@ def restore(space_file: SpaceSource, data: str, folder: PathLike, table: PathLik
     done: dict[tuple[int | None, str, int], list[Epoch]] = defaultdict(list)  # by trial, fingerprint and seed
     for row in csv.DictReader(Path(table).read_text().splitlines()):
         if row["state"] == "COMPLETE":
+            row["score"] = row[row.get("metric", "cider")]
             measured: dict[str, Any] = {
                 field.name: float(row[field.name]) for field in fields(Epoch) if field.type is float
             }

@@ -26,14 +26,14 @@ def _trial(row: Row) -> tuple[object, ...]:
     estimate = Estimate(*(row[name] for name in Estimate._fields))
     told = (None, None) if estimate.estimate is None else (estimate_text(estimate), chance_text(estimate.chance_best))
     notes = row["baseline"], row.get("pareto") and "on the Pareto front", settings_text(row["params"]), row["failure"]
-    measures = row["cider"], row["epochs"], row["parameters"]
+    measures = row[row["metric"]], row["epochs"], row["parameters"]
     return row["number"], row["state"], *told, *measures, row["routing"], "; ".join(filter(None, notes))
 
 
 def epochs(metric: Metric, rows: list[Row]) -> list[Block]:
     columns = {"trial": _NUMBER, "seed": _NUMBER, "epoch": COUNT, "training loss": SCORE, "validation loss": SCORE}
     columns |= {metric.name: SCORE, "routing": TEXT}
-    keys = "number", "seed", "epoch", "train_loss", "val_loss", "cider", "routing"
+    keys = "number", "seed", "epoch", "train_loss", "val_loss", metric.key, "routing"
     return [PrintedTable.of(columns, ([row[key] for key in keys] for row in rows))]
 
 

@@ -74,15 +74,19 @@ def _identity(trial: Trial) -> Row:
 
 def _trial_row(trial: Trial) -> Row:
     outcome = {
-        "cider": trial.score,
+        trial.metric.key: trial.score,
         "seconds": trial.seconds,
         "decoding_ms": trial.decoding_ms,
         "epochs": len(trial.epochs),
         "failure": trial.failure,
         "seeds": trial.seeds,
     }
-    return _identity(trial) | outcome
+    return _identity(trial) | outcome | trial.metric.columns
 
 
 def _epoch_rows(trial: Trial) -> list[Row]:
-    return [_identity(trial) | {"seed": seed} | epoch.row() for seed, own in trial.histories.items() for epoch in own]
+    return [
+        _identity(trial) | {"seed": seed} | epoch.row(trial.metric.key) | trial.metric.columns
+        for seed, history in trial.histories.items()
+        for epoch in history
+    ]

@@ -78,7 +78,7 @@ def print_front(run: Run) -> None:
         for trial in front:
             measures = f"{trial.score:.3f}", f"{trial.parameters:,}", f"{trial.decoding_ms:.3g} ms"
             rows.add_row(str(trial.number), *measures, trial.routing)
-        print(f"\nThe Pareto front of {', '.join(run.space.search.objectives)}:")
+        print(f"\nThe Pareto front of {', '.join([run.metric.key, *run.space.search.objectives[1:]])}:")
         print_table(rows)
 
 

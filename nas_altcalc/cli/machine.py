@@ -47,9 +47,8 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Time a few steps, and forecast a search's duration and memory."""
-    loaded = nas_altcalc.load_space(
-        space, overrides(assignments, trials=trials)
-    )  # a mistake shows before torch has loaded
+    changes = overrides(assignments, trials=trials)
+    loaded = nas_altcalc.load_space(space, changes)  # a mistake shows before torch has loaded
     say("Timing a few steps of some of the models.")
     forecast = nas_altcalc.plan(loaded, trials=trials, workers=workers)
     if as_json:

@@ -50,7 +50,8 @@ def results(
     elif effects:
         print_effects(nas_altcalc.results(run, epochs=epochs, effects=True), open_run(run).metric)
     elif epochs:
-        columns = ("number", "seed", "epoch", "train_loss", "val_loss", "cider", "learning_rate", "clamped")
+        score = open_run(run).metric.key
+        columns = ("number", "seed", "epoch", "train_loss", "val_loss", score, "learning_rate", "clamped")
         rows = table("trial", *columns[1:])
         for row in nas_altcalc.results(run, epochs=True):
             rows.add_row(*(f"{row[name]:.4g}" if isinstance(row[name], float) else str(row[name]) for name in columns))

@@ -22,7 +22,7 @@ from nas_altcalc.searching.policies import search_policy
 from nas_altcalc.searching.policies.search import Listener, Progress
 from nas_altcalc.searching.run import Run
 from nas_altcalc.searching.run.beginning import begin_run, refuse_foreign
-from nas_altcalc.searching.run.database import DATABASE_ERRORS, explained
+from nas_altcalc.searching.run.database import Mirror, open_database
 from nas_altcalc.searching.run.folder import quiet_optuna
 from nas_altcalc.searching.run.retention import BEST_KEPT, tidy
 from nas_altcalc.space import Options, Overrides, Space, SpaceSource, load_space
@@ -58,17 +58,21 @@ def search(
     folder = default_folder(space) if out is None else Path(out)
     refuse_foreign(folder)
     refuse_job_copy(folder)
+    database = open_database(space.search.storage) if space.search.storage else None
     with claiming(folder, "search"), quiet_optuna(), _explaining_lost_writes(folder), exiting_on_termination():
         run = begin_run(folder, space, task)
+        if mirror := Mirror(run, database) if database else None:
+            note(f"The study's name in the database is `{mirror.name}`.")
         try:
-            listener = _noting_zeros(_tidying(run, progress))
+            listener = _noting_zeros(_tidying(run, mirror, progress))
             policy = search_policy(run.study, SpaceCandidates(run.space), run.space.search, listener, run.sources)
             Loop(policy, run.ledger).run(choose_executor(run, task, address, wait))
         finally:
             with uninterrupted():
                 run.study.pause_all()
                 tidy(run, run.trials())
-                run.copy_database()
+                if mirror:
+                    mirror.update(last=True)
     return RunPath(folder)
 
 
@@ -84,13 +88,15 @@ def _each_choice(space: Space) -> list[Config]:
     return [*map(space.baseline, space.search.baselines), *map(space.written, [{}, *points])]
 
 
-def _tidying(run: Run, listener: Listener | None) -> Listener:
+def _tidying(run: Run, mirror: Mirror | None, listener: Listener | None) -> Listener:
     finished = 0
 
     def listen(progress: Progress) -> None:
         nonlocal finished
         if finished != (finished := sum(trial.finished for trial in progress.trials)):
             tidy(run, progress.trials, spare=BEST_KEPT)
+        if mirror:
+            mirror.update()
         if listener:
             listener(replace(progress, ranking=run.ranking(progress.trials)))
 
@@ -121,8 +127,6 @@ def _explaining_lost_writes(folder: Path) -> Iterator[None]:
     mend = "Finished trials are kept. Once that is mended, the same command goes on."
     try:
         yield
-    except DATABASE_ERRORS as error:
-        raise InputError(f"The search has lost its database: {explained(error)}. {mend}") from None
     except OSError as error:
         if error.errno not in _STORAGE_FAULTS:
             raise

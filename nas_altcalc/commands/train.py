@@ -31,6 +31,7 @@ class Trained:
     epochs: list[Epoch]
     best: Epoch  # on validation: the one whose weights were kept
     metric: str = "score"  # its name
+    key: str = "score"  # its column
 
     @property
     def sentence(self) -> str:
@@ -38,7 +39,7 @@ class Trained:
 
     def to_dataframe(self) -> "DataFrame":
         """A row for each epoch, with the columns of `results(epochs=True)`."""
-        return dataframe([epoch.row() for epoch in self.epochs])
+        return dataframe([epoch.row(self.key) for epoch in self.epochs])
 
     def _repr_html_(self) -> str:
         columns = {"epoch": COUNT, "training loss": SCORE, "validation loss": SCORE, f"validation {self.metric}": SCORE}
@@ -72,7 +73,7 @@ def train(
         else:
             with claiming(folder.path, "training"):
                 _train_into(folder, trainer, progress)
-    return Trained(folder.path, trainer.history, trainer.best, trainer.task.metric.name)
+    return Trained(folder.path, trainer.history, trainer.best, trainer.task.metric.name, trainer.task.metric.key)
 
 
 def _train_into(folder: ModelFolder, trainer: Trainer, progress: TrainingProgress | None) -> None:

@@ -1,6 +1,8 @@
 """Reading the CSV that `results` writes, also after a spreadsheet has saved it."""
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,13 +18,59 @@ Row = dict[str, str]
 Cells = tuple[tuple[str, str], ...]  # a candidate's choices, by dotted key
 
 _CHOICE_COLUMNS = tuple(f"{section}." for section in SEARCHED_SECTIONS)  # a bare `routing` is the description
+_SCORE = re.compile(r"score|cider|\w*error_rate")  # the column's name in a table that has no `metric`
+_SIGNS = {"higher": 1, "lower": -1}
+_FEWEST_CURVES, _AGREEMENT = 4, 0.9
 
 
-def rows_of(text: str, path: Path, columns: Sequence[str], mend: str) -> Iterator[tuple[str, Row]]:
-    """Each with its place, from the header on, whichever separator they were saved with."""
-    rows = find_table(text, path, lambda cells: set(map(plain_word, cells)) >= set(columns))
+def scored_rows(text: str, path: Path, columns: Sequence[str], mend: str) -> tuple[list[tuple[str, Row]], int]:
+    """The rows, each with its place and with its score under `score`, and the sign that makes more of that better."""
+    rows = list(_rows(text, path, columns, mend))
+    metrics, directions = ({plain_word(row.get(name, "")) for _, row in rows} - {""} for name in ("metric", "better"))
+    if len(metrics) > 1 or len(directions) > 1 or directions - _SIGNS.keys():
+        raise InputError(f"{path}: all rows need the same `metric`, and `better` must be `higher` or `lower` in all.")
     if not rows:
-        raise InputError(f"{path} is not a table with the columns {', '.join(columns)}. {mend}")
+        return [], 1
+    key = metrics.pop() if metrics else next(filter(_SCORE.fullmatch, rows[0][1]), "score")
+    if key not in rows[0][1]:
+        raise InputError(f"{path} has no column `{key}`. {mend}")
+    rows = [(place, row | {"score": row[key]}) for place, row in rows]
+    if directions:
+        return rows, _SIGNS[directions.pop()]
+    if sign := -1 if key.endswith("error_rate") else _trained_towards(rows):
+        return rows, sign
+    raise InputError(
+        f"{path} does not say which way `{key}` is better, and its learning curves do not show it. Write it again with "
+        "`results --csv`, or add a column `better` that holds `higher` or `lower`."
+    )
+
+
+def _trained_towards(rows: list[tuple[str, Row]]) -> int:
+    """Earlier releases called every score `cider`, an error rate too, and their tables are read by their curves.
+
+    Nearly every training must score better at its lowest validation loss than at its highest. Otherwise this is 0.
+    """
+    curves = defaultdict(list)
+    for place, row in rows:
+        if all(row.get(name) for name in ("epoch", "val_loss", "score")) and row.get("state", "").upper() != "FAIL":
+            point = number_in(row, "val_loss", place), number_in(row, "score", place)
+            curves[row.get("number"), row.get("seed"), choices_in(row)].append(point)
+    gains = [min(curve)[1] - max(curve)[1] for curve in curves.values() if min(curve)[0] < max(curve)[0]]
+    up, down = sum(gain > 0 for gain in gains), sum(gain < 0 for gain in gains)
+    if max(up, down) < max(_FEWEST_CURVES, _AGREEMENT * (up + down)):
+        return 0
+    return 1 if up > down else -1
+
+
+def _rows(text: str, path: Path, columns: Sequence[str], mend: str) -> Iterator[tuple[str, Row]]:
+    """Each with its place, from the header on, whichever separator they were saved with."""
+
+    def is_header(cells: Sequence[str]) -> bool:
+        names = set(map(plain_word, cells))
+        return names >= set(columns) and ("metric" in names or any(map(_SCORE.fullmatch, names)))
+
+    if not (rows := find_table(text, path, is_header)):
+        raise InputError(f"{path} is not a table with the columns {', '.join([*columns, 'score'])}. {mend}")
     header = list(map(plain_word, rows[0].cells))
     for number, cells in rows:
         if list(map(plain_word, cells)) != header:
@@ -34,7 +82,9 @@ def number_in(row: Row, name: str, place: str) -> float:
         number = float(row[name].replace(",", "."))
     except ValueError:
         number = math.nan
-    if not 0 <= number < math.inf:
+    if name == "score" and not math.isfinite(number):
+        raise InputError(f"{place}: the score is `{row[name][:40]}`, where a number belongs.")
+    if name != "score" and not 0 <= number < math.inf:
         raise InputError(f"{place}: `{name}` is `{row[name][:40]}`, where a number of at least 0 belongs.")
     return number
 

@@ -17,11 +17,13 @@ from nas_altcalc.errors import InputError
 from nas_altcalc.files.locking import file_lock
 
 Content = TypeVar("Content")
+_DAMAGE = (ValueError, LookupError, TypeError, AssertionError)  # the last three where Optuna replays a line
 
 
 class Journal:
     def __init__(self, path: Path) -> None:
         self._path, self._lock, self._lines_read = path, _MendingLock(path), 0
+        _require_whole(path)
 
     def as_storage(self) -> JournalStorage:
         return self._read(lambda: JournalStorage(self._file))
@@ -39,18 +41,21 @@ class Journal:
         return JournalFileBackend(str(self._path), cast(Any, self._lock))  # Optuna keeps its locks' base class private
 
     def _read(self, read: Callable[[], Content]) -> Content:
-        with suppress(ValueError):
+        with suppress(*_DAMAGE):
             return read()
         try:
             self._lock.acquire()  # a power cut can leave a last line of zeros, which readers do not pass over
             self._lock.release()
             del self._file  # it remembers where each line began
             return read()
-        except ValueError as error:
-            raise InputError(
-                f"{self._path} is damaged before its last line ({error}). Restore it from a backup, "
-                "or delete the damaged line and all after it."
-            ) from error
+        except _DAMAGE as error:
+            raise self.damaged(error) from error
+
+    def damaged(self, cause: Exception) -> InputError:
+        return InputError(
+            f"{self._path} is damaged before its last line ({cause}). Restore it from a backup, "
+            f"or delete {length_file(self._path).name} beside it, the damaged line and all after that."
+        )
 
 
 class _MendingLock:
@@ -70,15 +75,46 @@ class _MendingLock:
     def acquire(self) -> bool:
         self._lock.acquire()
         try:
-            with self._journal.open("r+b") as file:
-                _cut_torn_line(file)
-        except OSError:
-            self.release()
+            _require_whole(self._journal)
+            self._mend()
+        except (OSError, InputError):
+            self._lock.release()
             raise
         return True
 
     def release(self) -> None:
+        with suppress(OSError):  # a length that lags behind only notices less
+            _note_length(self._journal, self._mend())
         self._lock.release()
+
+    def _mend(self) -> int:
+        with self._journal.open("r+b") as file:
+            _cut_torn_line(file)
+            return file.seek(0, os.SEEK_END)
+
+
+def length_file(journal: Path) -> Path:
+    """It holds the journal's length, and is written after it. So no crash can leave the journal shorter than that."""
+    return journal.with_name(f".{journal.name}.length")
+
+
+def _note_length(journal: Path, length: int) -> None:
+    with os.fdopen(os.open(length_file(journal), os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        file.write(b"%20d\n" % length)  # in place and at one width, so that a full disk allows it
+
+
+def _require_whole(journal: Path) -> None:
+    known = found = 0
+    with suppress(FileNotFoundError, ValueError):
+        known = int(length_file(journal).read_bytes())
+        with journal.open("rb") as file:  # unlike `stat`, this makes network storage look again
+            found = file.seek(0, os.SEEK_END)
+    if found < known:
+        raise InputError(
+            f"{journal} has lost its later lines: it has {found:,} bytes, and once had {known:,}. Restore it from a "
+            f"backup. Or delete {length_file(journal)} and run `search` again, which redoes what was lost and may "
+            "choose other trials."
+        )
 
 
 def _cut_torn_line(file: BinaryIO) -> None:

@@ -83,7 +83,11 @@ class Ledger:
     def refresh(self) -> None:
         """Reads what other processes have added."""
         for entry in self._journal.unread() if self._journal else ():
-            self._apply(entry)
+            try:
+                self._apply(entry)
+            except (LookupError, TypeError) as error:
+                assert self._journal
+                raise self._journal.damaged(error) from error
 
     def _add(self, entry: Entry) -> None:
         if self._journal:
@@ -95,7 +99,10 @@ class Ledger:
     def _apply(self, entry: Entry) -> None:
         training = entry["training"]
         known = self.epochs(training)
-        self._epochs[training] = known + tuple(Epoch(**e) for e in entry.get("epochs", ()) if e["epoch"] > len(known))
+        new = tuple(Epoch.stored(epoch) for epoch in entry.get("epochs", ()) if epoch["epoch"] > len(known))
+        if new and new[0].epoch != len(known) + 1:
+            raise LookupError(f"epoch {len(known) + 1} of {training} is missing")
+        self._epochs[training] = known + new
         if "details" in entry:
             self.details[training] = Details(**entry["details"])
         if "test" in entry:

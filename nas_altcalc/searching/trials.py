@@ -48,7 +48,7 @@ class Trial:
 
     @property
     def cider(self) -> float | None:
-        """The name by which users' programs know the score."""
+        """The score of a captioner."""
         return self.score
 
     @property

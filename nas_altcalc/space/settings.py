@@ -106,7 +106,16 @@ def _name_or_number(value: Any) -> str:
 SizeToMatch = Annotated[
     Annotated[Parameters, Tag("<scalar>")] | Annotated[PresetName, Tag("<name>")], Discriminator(_name_or_number)
 ]
-Objective = Literal["cider", "parameters", "decoding_time"]
+Objective = Literal["score", "parameters", "decoding_time"]
+
+
+def _score_for_its_name(word: Any) -> Any:
+    """A task has one score, which may also go by the key of its metric."""
+    return "score" if as_word(word) in ("cider", "word_error_rate") else as_word(word)
+
+
+def _objectives(words: Any) -> Any:
+    return _distinct_words(["score", *map(_score_for_its_name, listed(words))])
 
 
 class Search(Section):
@@ -118,7 +127,7 @@ class Search(Section):
     """What chooses the trials: the [pooled model](sampler.md), Optuna's TPE, chance, or each candidate in turn."""
     pruner: Annotated[Literal["asha", "none"], WordOrNone] = "asha"
     """`asha` [stops weak trials early](search.md#trials), and `none` trains all to the end."""
-    prune_on: Annotated[Literal["cider", "val_loss"], Word] = "cider"
+    prune_on: Annotated[Literal["score", "val_loss"], BeforeValidator(_score_for_its_name)] = "score"
     """What `asha` compares. The `pooled` sampler ignores it."""
     prune_after: Count = 1
     """The epochs that a trial trains before it can be stopped."""
@@ -132,10 +141,9 @@ class Search(Section):
     """A trial trains with this many seeds, counted up from `training.seed`, and scores their mean."""
     seed: Seed = 0
     """The sampler's seed."""
-    objectives: Annotated[
-        tuple[Objective, ...], BeforeValidator(lambda value: _distinct_words(["cider", *_distinct_words(value)]))
-    ] = ("cider",)
-    """Add `parameters` or `decoding_time` to seek a [Pareto front](search.md#several-objectives)."""
+    objectives: Annotated[tuple[Objective, ...], BeforeValidator(_objectives)] = ("score",)
+    """Add `parameters` or `decoding_time` to seek a [Pareto front](search.md#several-objectives). Here and in
+    `prune_on`, the score may also be written as `cider` or `word_error_rate`."""
     constraints: Constraints = Constraints()
     tune: Annotated[tuple[str, ...], BeforeValidator(_tuned_keys)] = TUNABLE
     """The keys of the [recipe](search.md#comparing-like-with-like) that get a built-in range, or `off`. By default,
@@ -145,7 +153,7 @@ class Search(Section):
     candidate and baseline gets the hidden size that comes nearest to it. It is off by default where a size is a choice,
     `parameters` is an objective or `max_parameters` is set."""
     storage: str | None = Field(None, repr=False)  # a database URL, which may hold a password
-    """The URL of a [database](cluster.md#the-study-in-a-database) that holds the study in place of the run folder."""
+    """The URL of a [database](cluster.md#the-study-in-a-database) into which a search copies its study as it goes."""
 
     @property
     def most_trials(self) -> int:

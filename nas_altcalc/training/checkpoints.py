@@ -16,7 +16,7 @@ from nas_altcalc.files import replacing
 from nas_altcalc.routing import Config, fingerprint
 from nas_altcalc.space import changed_settings
 from nas_altcalc.training.epoch import Epoch
-from nas_altcalc.training.provenance import FORMAT_VERSION, HEADER_KEY, Damaged, read_record
+from nas_altcalc.training.provenance import FORMAT_VERSION, HEADER_KEY, read_record
 from nas_altcalc.training.schedules import shared_epochs, stopping_epoch
 from nas_altcalc.training.task import Model
 from nas_altcalc.training.trainer import Trainer
@@ -25,7 +25,7 @@ _ADAM = "adam/"
 
 
 def save_weights(model: Model, path: Path) -> None:
-    _write(path, model.state_dict(), {"fingerprint": fingerprint(model.config)})
+    _write(path, model.state_dict(), {"format_version": 1, "fingerprint": fingerprint(model.config)})
 
 
 def load_weights(model: Model, path: Path) -> None:
@@ -49,6 +49,7 @@ def save_checkpoint(trainer: Trainer, path: Path, *, with_optimizer: bool = True
         if with_optimizer
     }
     record = {
+        "format_version": FORMAT_VERSION,
         "fingerprint": fingerprint(trainer.config),
         "config": trainer.config.model_dump(mode="json"),
         "data": trainer.task.digest,
@@ -61,7 +62,7 @@ def restore_checkpoint(trainer: Trainer, path: Path) -> None:
     tensors, record = _read(path)
     if "history" not in record:
         raise InputError(f"{path} holds weights alone, from which no training can go on.")
-    history = [Epoch(**epoch) for epoch in record["history"]]
+    history = [Epoch.stored(epoch) for epoch in record["history"]]
     _refuse_changes(trainer, path, record, history)
     _load_into(trainer.model, path, tensors, record)
     moments: dict[str, dict[str, Tensor]] = defaultdict(dict)
@@ -79,7 +80,7 @@ def restore_checkpoint(trainer: Trainer, path: Path) -> None:
 def cooled_too_soon(trainer: Trainer, path: Path) -> int | None:
     """The number of epochs in a checkpoint that has begun the cool-down of a shorter training than `trainer`'s."""
     record = read_record(path)
-    old, history = Config.model_validate(record["config"]).training, [Epoch(**epoch) for epoch in record["history"]]
+    old, history = Config.model_validate(record["config"]).training, list(map(Epoch.stored, record["history"]))
     is_cooling = old.schedule == "cooldown" and len(history) > shared_epochs(old) and history[-1].reward is None
     if not (is_cooling and trainer.config.training.epochs > old.epochs):
         return None
@@ -134,7 +135,7 @@ def _load_into(model: Model, path: Path, tensors: dict[str, Tensor], record: dic
 def _write(path: Path, tensors: dict[str, Tensor], record: dict[str, Any]) -> None:
     contiguous = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
     record = record | {"checksum": _checksum(contiguous)}
-    content = save(contiguous, {HEADER_KEY: json.dumps({"format_version": FORMAT_VERSION} | record)})
+    content = save(contiguous, {HEADER_KEY: json.dumps(record)})
     with replacing(path) as temporary:  # `save_file` ignores the umask, and a kill leaves its own temporary file
         temporary.write_bytes(content)
 

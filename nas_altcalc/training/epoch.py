@@ -1,7 +1,7 @@
 """What is logged of an epoch. It stands apart so that reading a run needs no torch."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -9,7 +9,7 @@ class Epoch:
     epoch: int  # from 1
     train_loss: float
     val_loss: float
-    cider: float  # the task's score on validation, under the name that stored files and users' programs know
+    score: float  # on validation, by the task's metric
     learning_rate: float  # the mean over the epoch's updates
     clamped: float  # the share of entering cells that the clamp cut, on the validation examples
     seconds: float
@@ -18,12 +18,18 @@ class Epoch:
     learned: dict[str, str] | None = None  # what each `learned` row has become, as a named rule
     reward: float | None = None  # the mean score of a self-critical epoch's samples
 
-    @property
-    def score(self) -> float:
-        return self.cider
+    @classmethod
+    def stored(cls, fields: dict[str, Any]) -> Self:
+        """From a ledger or a checkpoint, whose earlier formats called every score `cider`."""
+        return cls(**{"score" if name == "cider" else name: value for name, value in fields.items()})
 
-    def row(self) -> dict[str, Any]:
-        """Plain values for a table, with a column for each learned rule."""
-        columns = asdict(self)
+    @property
+    def cider(self) -> float:
+        """The score of a captioner."""
+        return self.score
+
+    def row(self, key: str) -> dict[str, Any]:
+        """Plain values for a table, with the score under its metric's `key` and a column for each learned rule."""
+        columns = {key if name == "score" else name: value for name, value in asdict(self).items()}
         learned, reward = columns.pop("learned"), columns.pop("reward")
         return columns | (learned or {}) | ({} if reward is None else {"reward": reward})

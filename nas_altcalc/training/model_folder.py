@@ -26,7 +26,6 @@ from nas_altcalc.training.checkpoints import (
     save_checkpoint,
     save_weights,
 )
-from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.training.provenance import Damaged, read_record
 from nas_altcalc.training.schedules import shared_epochs
 from nas_altcalc.training.task import Model
@@ -96,7 +95,7 @@ class ModelFolder:
                 if trainer.best is not trainer.history[-1]:
                     raise
                 save_weights(trainer.model, self._weights)
-            self._write_log(trainer.history)
+            self._write_log(trainer)
         elif self._record.exists() and self._log.exists():
             raise InputError(f"{self.path} holds a model but no checkpoint to go on from. Choose another folder.")
         record = trainer.task.model_record(trainer.model)
@@ -116,7 +115,7 @@ class ModelFolder:
         if trainer.best is trainer.history[-1]:
             save_weights(trainer.model, self._weights)
         save_checkpoint(trainer, self._checkpoint)
-        self._write_log(trainer.history)
+        self._write_log(trainer)
 
     def _undo_cooldown(self, epochs: int) -> None:
         """The cooled model stays usable, as a model folder of its own. The checkpoint changes last."""
@@ -197,11 +196,12 @@ class ModelFolder:
         last_epoch = f"copy {self._checkpoint.name} to that name for the last epoch's weights, "
         return f"Put it back, {last_epoch if self._checkpoint.exists() else ''}or train again into another folder."
 
-    def _write_log(self, history: list[Epoch]) -> None:
+    def _write_log(self, trainer: Trainer) -> None:
+        rows = [epoch.row(trainer.task.metric.key) for epoch in trainer.history]
         text = io.StringIO()
-        writer = csv.DictWriter(text, list(history[-1].row()), lineterminator="\n")
+        writer = csv.DictWriter(text, list(rows[-1]), lineterminator="\n")
         writer.writeheader()
-        writer.writerows(epoch.row() for epoch in history)
+        writer.writerows(rows)
         write_text(self._log, text.getvalue())
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from nas_altcalc.routing import Config, DataSizes
+from nas_altcalc.training.epoch import Epoch
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -17,6 +19,11 @@ if TYPE_CHECKING:
 
 # A `torch.nn.Module` of the task's own class, with its settings in `config` and a `RoutedCore` in `core`.
 Model = Any
+# A score stands beside these in the rows of `results`.
+_OTHER_COLUMNS = {field.name for field in fields(Epoch) if field.name != "score"} | {
+    *("number", "state", "fingerprint", "params", "parameters", "baseline", "routing", "seed", "seeds", "epochs"),
+    *("failure", "estimate", "low", "high", "chance_best", "pareto", "metric", "better"),
+}
 
 
 class Metric(NamedTuple):
@@ -29,7 +36,13 @@ class Metric(NamedTuple):
         """The score's name in JSON, CSV and keys, such as `word_error_rate`. A remark on the name is left out."""
         if re.match(r"CIDEr\b", self.name):
             return "cider"
-        return "_".join(re.findall(r"[^\W_]+", re.split(r"[(,]", self.name)[0].lower())) or "score"
+        key = "_".join(re.findall(r"[^\W_]+", re.split(r"[(,]", self.name)[0].lower())) or "score"
+        return f"{key}_score" if key in _OTHER_COLUMNS else key
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """What a row of results says of its score, so that a table keeps the direction."""
+        return {"metric": self.key, "better": "higher" if self.higher_is_better else "lower"}
 
     @property
     def sign(self) -> int:

@@ -110,7 +110,7 @@ class Trainer:
                 epoch=epoch + 1,
                 train_loss=self._finite(losses.item() / len(steps)),
                 val_loss=self._finite(val_loss),
-                cider=score,
+                score=score,
                 learning_rate=rates / len(steps),
                 clamped=tally.share,
                 seconds=time.perf_counter() - started,

@@ -85,10 +85,13 @@ def test_earlier_results_steer_the_first_trial_and_are_not_counted(form, earlier
     ("content", "message"),
     [
         (None, "Cannot read"),
-        ("model,score\na,1\n", "not a table with the columns cider"),
-        ("training.dropout,cider\n0.1,good\n", "line 2: `cider` is `good`"),
-        ("training.dropout,cider,state\n0.1,1,done\n", "line 2: `state` is `DONE`"),
-        ("routing.merge,training.dropout,cider\nsum,0.1,1\nmean,0.1,2\n", "nothing to learn"),
+        ("model,bleu\na,1\n", "not a table with the columns score"),
+        ("training.dropout,cider,better\n0.1,good,higher\n", "line 2: the score is `good`"),
+        ("training.dropout,error_rate,state\n0.1,1,done\n", "line 2: `state` is `DONE`"),
+        ("routing.merge,training.dropout,error_rate\nsum,0.1,1\nmean,0.1,2\n", "nothing to learn"),
+        ("training.dropout,cider\n0.1,1\n0.2,2\n", "does not say which way `cider` is better"),
+        ("training.dropout,score,better\n0.1,1,higher\n0.2,2,lower\n", "`higher` or `lower` in all"),
+        ("training.dropout,cider,metric\n0.1,1,accuracy\n", "has no column `accuracy`"),
     ],
 )
 def test_a_source_that_teaches_nothing_is_refused_before_a_run_begins(content, message, tmp_path):

@@ -1,4 +1,6 @@
 import json
+import shutil
+from functools import partial
 from types import SimpleNamespace
 
 import optuna
@@ -7,9 +9,11 @@ import pytest
 from nas_altcalc import InputError, export, results, search
 from nas_altcalc.commands import search as command
 from nas_altcalc.searching.pooled.estimates import Estimate
-from nas_altcalc.searching.run.database import public_url
-from tests.pretend import epochs_of, run_through
-from tests.support import run_command, tiny
+from nas_altcalc.searching.run import open_run
+from nas_altcalc.searching.run.database import open_database, public_url
+from nas_altcalc.space.overlay import overlay
+from tests.pretend import run_through
+from tests.support import tiny
 
 SPACE = tiny(training={"dropout": {"low": 0, "high": 0.5}}, search={"trials": 5, "sampler": "tpe"})
 
@@ -41,49 +45,82 @@ def test_a_malformed_url_is_not_repeated(url):
     assert "s3cret" not in str(refusal.value)
 
 
-def test_a_database_may_move_but_another_is_refused(searched, tmp_path):
+def figures(trials):
+    return [(t.number, t.state, t.values, t.params, t.intermediate_values, t.user_attrs) for t in trials]
+
+
+def studies(url):
+    names = optuna.get_all_study_names(url)
+    return sorted((figures(optuna.load_study(study_name=name, storage=url).trials) for name in names), key=len)
+
+
+def in_folder(run):
+    return figures(open_run(run).stored_trials())
+
+
+def test_the_database_follows_the_search_and_a_changed_space(searched, tmp_path):
+    url, run, seen = f"sqlite:///{tmp_path}/a.db", tmp_path / "run", []
+
+    def watched(loop):
+        run_through(loop)
+        seen.append(studies(url) == [in_folder(run)])
+
+    searched(None, run, space=tiny(architecture={"channels": [1, 2]}), trials=1)
+    for channels in ([1, 2], [3, 1]):
+        searched(url, run, watched, space=tiny(architecture={"channels": channels}))
+    assert seen == [True, True]
+
+
+@pytest.mark.parametrize("dropout", [0.5, 0.6])
+def test_a_copy_is_its_own_run(searched, tmp_path, dropout):
+    url, run, copy = f"sqlite:///{tmp_path}/a.db", tmp_path / "run", tmp_path / "copy"
+    first = searched(url, run, trials=2)
+    shutil.copytree(run, copy)
+    assert len(searched(url, copy, space=overlay(SPACE, {"training": {"dropout": {"low": 0, "high": dropout}}}))) == 5
+    assert own_figures(results(run)) == first
+    assert studies(url) == [in_folder(run), in_folder(copy)]
+
+
+def test_reading_a_run_opens_no_database(searched, tmp_path):
     first = searched(f"sqlite:///{tmp_path}/a.db", tmp_path / "run", trials=2)
-    with pytest.raises(InputError, match=r"b\.db does not hold"):
-        searched(f"sqlite:///{tmp_path}/b.db", tmp_path / "run")
-    with pytest.raises(InputError, match=r"search\.storage was"):
-        searched(None, tmp_path / "run")
-    (tmp_path / "a.db").rename(tmp_path / "c.db")
-    assert searched(f"sqlite:///{tmp_path}/c.db", tmp_path / "run")[:2] == first
+    (tmp_path / "a.db").unlink()
+    assert own_figures(results(tmp_path / "run")) == first
+    assert not (tmp_path / "a.db").exists()
 
 
-def test_a_study_in_a_database_follows_a_changed_space(searched, tmp_path):
+def test_a_study_that_only_the_database_holds_moves_into_the_folder(searched, tmp_path):
     url, run = f"sqlite:///{tmp_path}/a.db", tmp_path / "run"
-    first = searched(url, run, space=(space := tiny(architecture={"channels": [1, 2]})))
-    assert len(searched(url, run, space=tiny(architecture={"channels": [3, 1]}))) == 2
-    assert searched(url, run, space=space) == first
-    assert len(optuna.get_all_study_names(url)) == 1
-    (tmp_path / "a.db").write_bytes(b"not a database")
-    assert own_figures(results(run)) == first  # from the folder's copy
+    first = searched(url, run, trials=2)
+    (name,), then = optuna.get_all_study_names(url), studies(url)
+    record = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(record | {"format_version": 2, "study": name + "-old"}))
+    optuna.copy_study(from_study_name=name, from_storage=url, to_storage=url, to_study_name=name + "-old")
+    for file in run.glob("*study.journal*"):
+        file.unlink()
+    for use in (results, partial(searched, f"sqlite:///{tmp_path}/b.db")):
+        with pytest.raises(InputError, match="has no copy of them"):
+            use(run)
+    assert searched(url, run)[:2] == first
+    assert studies(url) == [*then, in_folder(run)]
 
 
 @pytest.mark.slow
-def test_postgresql_holds_a_search_through_an_outage(searched, postgres, tmp_path):
+def test_a_search_goes_on_through_an_outage_of_postgresql(searched, postgres, tmp_path, caplog):
     run = tmp_path / "run"
     with pytest.raises(InputError, match="password authentication failed") as refusal:
         searched(postgres.url.replace("s3cret", "s3cret-not"), run)
     assert "s3cret" not in str(refusal.value)
-    first = searched(postgres.url, run, trials=2)
+    assert not run.exists()
+    searched(postgres.url, run, trials=2)
 
-    def lose_the_server(driver):
-        job = driver.next_request()
+    def without_the_server(loop):
         postgres.stop()
-        driver.on_epochs(job.training, epochs_of(job, lambda *_: 0.5, 1))
+        run_through(loop)
+        postgres.start()
 
-    with pytest.raises(InputError, match="lost its database"):
-        searched(postgres.url, run, lose_the_server)
-    postgres.start()
-    rows = searched(postgres.url, run)
-    assert rows[:2] == first
-    assert [row["state"] for row in rows] == ["COMPLETE"] * 5
+    rows = searched(postgres.url, run, without_the_server)
+    assert "lags behind until the end of the search" in caplog.text
     assert searched(None, tmp_path / "journal") == rows
-    assert len(searched(postgres.url, tmp_path / "same name", trials=1)) == 1
-
-    without_password = run_command("results", run, "--json")
-    assert own_figures(json.loads(without_password.stdout)) == rows
-    assert "Reading the copy" in without_password.stderr
-    assert "s3cret" not in export(run).yaml + "".join(path.read_text() for path in run.iterdir() if path.is_file())
+    assert studies(open_database(postgres.url)) == [in_folder(run)]
+    files = "".join(path.read_text() for path in run.iterdir() if path.is_file())
+    assert "s3cret" not in export(run).yaml + files + caplog.text

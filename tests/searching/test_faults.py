@@ -16,6 +16,7 @@ from nas_altcalc.executors.job import Job
 from nas_altcalc.executors.ray.access import Access
 from nas_altcalc.executors.ray.joining import cluster_address
 from nas_altcalc.executors.signals import exiting_on_termination, uninterrupted
+from nas_altcalc.searching.journal import length_file
 from nas_altcalc.searching.ledger import Candidate
 from nas_altcalc.searching.loop import Request
 from nas_altcalc.searching.run import open_run
@@ -64,6 +65,8 @@ def test_a_journal_cut_at_any_line_or_within_it_resumes(name, tmp_path):
         torn = [b"", line[:-1], line[:20], b"\0" * 20 + line[20:]][count % 4]
         study.write_bytes(begun)  # the study never runs ahead of the ledger
         journal.write_bytes(b"".join(lines[:count]) + torn)
+        for file in {study, journal}:
+            length_file(file).unlink()  # a crash would have left these no further than the cut
         run_through(Search(SPACE, tmp_path, **settings))
         assert results(tmp_path) == expected
 
@@ -76,6 +79,24 @@ def test_a_journal_damaged_in_the_middle_is_named(name, tmp_path):
         results(tmp_path)
 
 
+@pytest.mark.parametrize("name", ["study.journal", "ledger.jsonl"])
+@pytest.mark.parametrize("kept", [0, 3, -1])
+def test_a_journal_that_has_lost_lines_is_refused_until_that_is_accepted(name, kept, tmp_path):
+    settings = {"search.trials": 2, "search.sampler": "random", "search.seeds": 2}
+    run_through(Search(SPACE, tmp_path, **settings))
+    expected, journal = results(tmp_path), tmp_path / name
+    journal.write_bytes(b"".join(journal.read_bytes().splitlines(keepends=True)[:kept]))
+    for use in (results, lambda run: Search(SPACE, run, **settings)):
+        with pytest.raises(InputError, match=f"{name} has lost its later lines"):
+            use(tmp_path)
+    length_file(journal).unlink()
+    if name == "ledger.jsonl":
+        with pytest.raises(InputError, match="lacks epochs of complete trials"):
+            results(tmp_path)
+    run_through(Search(SPACE, tmp_path, **settings))
+    assert results(tmp_path) == expected
+
+
 def test_other_data_is_refused_on_a_resume_and_on_a_node_but_moved_data_is_not(tmp_path):
     data = small_data(tmp_path / "data.h5")
     Search(SPACE | {"data": str(data)}, tmp_path / "run")
@@ -83,7 +104,7 @@ def test_other_data_is_refused_on_a_resume_and_on_a_node_but_moved_data_is_not(t
     assert Search(SPACE | {"data": str(moved)}, tmp_path / "run").next_request().config.data == str(moved)
 
     access = Access.to(open_task(moved), open_run(tmp_path / "run").checkpoints)
-    small_data(moved, seed=1)
+    small_data(tmp_path / "other.h5", seed=1).replace(moved)
     with pytest.raises(InputError, match=r"moved\.h5 is not the data that was searched"):
         Search(SPACE | {"data": str(moved)}, tmp_path / "run")
     with pytest.raises(InputError, match="holds other data"):
@@ -162,6 +183,11 @@ class TestJob:
         [again] = self.job(2).step()
         assert again.val_loss == first.val_loss
         assert "starts from scratch" in self.notices[0]
+
+    def test_a_checkpoint_beyond_the_request_gives_no_later_epoch(self):
+        job = self.job(2)
+        job.step(), job.step()
+        assert len(self.job(1).step()) == 1
 
     def test_a_full_disk_costs_the_files_and_not_the_scores(self):
         job = self.job(2)

@@ -67,4 +67,4 @@ def test_the_documented_command_runs_on_ray(tmp_path):
     (tmp_path / "melodies.yaml").write_text(TASK_SPACE)
     run_command("--import", "melodies.py", "search", "melodies.yaml", "--trials", 1, cwd=tmp_path)
     (row,) = results(tmp_path / "runs" / "melodies")
-    assert row["cider"] > 0.7
+    assert row["accuracy"] > 0.7

@@ -13,14 +13,14 @@ from nas_altcalc.analysis.tables import results, to_csv
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.text import read_text
 from nas_altcalc.searching.candidates import Candidates, Proposal, SpaceCandidates
-from nas_altcalc.searching.csv_tables import Cells, choices_in, number_in, point_in, rows_of
+from nas_altcalc.searching.csv_tables import Cells, choices_in, number_in, point_in, scored_rows
 from nas_altcalc.searching.ledger import Candidate
 from nas_altcalc.searching.run import open_run
 from nas_altcalc.space import Overrides, Point, SpaceSource, load_space
 from nas_altcalc.space.settings import Search
 from nas_altcalc.training.epoch import Epoch
 
-_MEASURES = ("cider", "val_loss", "cpu_seconds")
+_MEASURES = ("score", "val_loss", "cpu_seconds")
 _COLUMNS = ("seed", "epoch", *_MEASURES)
 _MEND = "Search with `pruner: none` and `seeds` of 2 or more, and give that run or its `results --epochs --csv`."
 
@@ -77,7 +77,8 @@ def read_table(path: Path, space: SpaceSource | None, overrides: Overrides) -> T
     text = to_csv(results(path, epochs=True)) if path.is_dir() else read_text(path)
     space = space or (open_run(path).space if path.is_dir() else None)
     trained: dict[Cells, _Curves] = defaultdict(dict)
-    for place, row in rows_of(text, path, _COLUMNS, _MEND):
+    rows, sign = scored_rows(text, path, [name for name in _COLUMNS if name != "score"], _MEND)
+    for place, row in rows:
         if (choices := choices_in(row)) and row.get("state", "COMPLETE").upper() == "COMPLETE":
             seed, epoch, *measures = (number_in(row, name, place) for name in _COLUMNS)
             if trained[choices].setdefault((seed, epoch), measures) != measures:
@@ -109,7 +110,6 @@ def read_table(path: Path, space: SpaceSource | None, overrides: Overrides) -> T
     if len(keys) < len(points) or loaded.choices.keys() - points[0].keys():
         raise InputError(f"The choices in {path} do not tell its trials apart. {mend}")
     loaded, (score, val_loss, cpu_seconds) = load_space(loaded, overrides), np.moveaxis(np.array(measured), 3, 0)
-    sign = open_run(path).metric.sign if path.is_dir() else 1
     return Table(loaded.search, SpaceCandidates(loaded), keys, sign * score, val_loss, cpu_seconds)
 
 

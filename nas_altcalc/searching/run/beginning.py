@@ -2,23 +2,25 @@
 
 import os
 import platform
-import secrets
+import shutil
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import optuna
 from optuna.study import StudyDirection
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.files import write_json
+from nas_altcalc.files import replacing, write_json
 from nas_altcalc.notes import note
 from nas_altcalc.routing.config import FIRST_MAX_WORDS
 from nas_altcalc.searching.candidates import SpaceCandidates
+from nas_altcalc.searching.journal import Journal, length_file
 from nas_altcalc.searching.run import format_1
-from nas_altcalc.searching.run.database import public_url
-from nas_altcalc.searching.run.folder import FORMAT_VERSION, RECORD, SOURCES, Run, open_run
+from nas_altcalc.searching.run.database import open_database, public_url
+from nas_altcalc.searching.run.folder import FORMAT_VERSION, JOURNAL, RECORD, SOURCES, Run, open_run
 from nas_altcalc.searching.run.revision import needs_revision, revised_trials
 from nas_altcalc.searching.run.sources import EarlierResults, results_in_table, results_of_trials
 from nas_altcalc.searching.run.study import HIDDEN
@@ -41,7 +43,7 @@ def begin_run(path: Path, space: Space, task: Task) -> Run:
     earlier = open_run(path) if (path / RECORD).exists() else None
     if earlier and not earlier.is_fair:
         space = load_space(space, {key: value for key, value in _FIRST_DEFAULTS.items() if key in space.left_out})
-    run = Run(path.resolve(), _record(space, task, earlier), searching=True)
+    run = Run(path.resolve(), _record(space, task, earlier))
     if earlier and earlier.record["data"]["digest"] != task.digest:
         raise InputError(
             f"{run.path} holds another search: the data in {task.source} is not the data that was searched. "
@@ -50,14 +52,15 @@ def begin_run(path: Path, space: Space, task: Task) -> Run:
     revised = earlier is not None and needs_revision(earlier.space, run.space, run.path)
     _copy_sources(run, earlier.earlier_results if earlier else {})
 
-    # A database's study comes before the record, so that a wrong URL leaves no run, and a record proves a study.
-    # A journal comes after it, since a folder that has files and no record is someone else's.
-    if run.database:
-        _ensure_study(run, may_create=earlier is None)
-    if earlier and revised and run.has_study:
-        run = _revise(earlier, run)
-    write_json(path / RECORD, run.record)
-    _ensure_study(run, may_create=True)
+    if earlier and earlier.began_in_a_database:
+        _fetch_study(earlier, space.search.storage)
+    if earlier and run.has_study:
+        lacking = earlier.lacks_epochs(earlier.study.trials())
+        if revised or lacking:
+            run = _revise(earlier, run, reopen=lacking or earlier.space.search.seeds != run.space.search.seeds)
+            note(_going_on(run, "The space has changed." if revised else "The ledger has lost epochs."))
+    write_json(path / RECORD, run.record)  # first, since a folder that has files and no record is someone else's
+    _ensure_study(run)
     if earlier and earlier.record["study"] != run.record["study"]:
         optuna.delete_study(study_name=earlier.record["study"], storage=run.storage)
     run.checkpoints.take_in(format_1.trial_checkpoints(run.path, run.trials()))
@@ -69,7 +72,6 @@ def _record(space: Space, task: Task, earlier: Run | None) -> dict[str, Any]:
     resolved["search"]["trials"] = space.search.most_trials
     if space.search.storage:
         resolved["search"]["storage"] = public_url(space.search.storage)
-        name += f"-{secrets.token_hex(4)}"  # other runs of this name may share the database
     if earlier and "sampler" not in space.search.model_fields_set:  # a run keeps the sampler that it began with
         resolved["search"]["sampler"] = earlier.space.search.sampler
     began_with = earlier.record["space"]["training"]["max_words"] if earlier else None
@@ -88,9 +90,14 @@ def _record(space: Space, task: Task, earlier: Run | None) -> dict[str, Any]:
 
 
 def _copy_sources(run: Run, copies: dict[str, EarlierResults]) -> None:
-    new = {name: _read_source(Path(name), run) for name in run.space.search.start_from if name not in copies}
+    """A source whose path is gone has moved with the project, if the space now names one of the same name."""
+    names = run.space.search.start_from
+    moved = {Path(name).name: copy for name, copy in copies.items() if name not in names and not Path(name).exists()}
+    new = {
+        name: moved.pop(Path(name).name, None) or _read_source(Path(name), run) for name in names if name not in copies
+    }
     if new:
-        write_json(run.path / SOURCES, {name: each.model_dump() for name, each in (copies | new).items()})
+        write_json(run.path / SOURCES, {name: copy.model_dump() for name, copy in (copies | new).items()})
 
 
 def _read_source(path: Path, run: Run) -> EarlierResults:
@@ -100,7 +107,7 @@ def _read_source(path: Path, run: Run) -> EarlierResults:
         other = open_run(path)
         results = results_of_trials(other.trials(), other.metric.sign)
     else:
-        results = results_in_table(path, run.space, run.metric.sign)
+        results = results_in_table(path, run.space)
     if not results.compares_a_choice_of(run.space):
         raise InputError(
             f"{path} has no scores for two values of any choice in this space ({', '.join(run.space.choices)}), "
@@ -109,35 +116,45 @@ def _read_source(path: Path, run: Run) -> EarlierResults:
     return results
 
 
-def _revise(earlier: Run, run: Run) -> Run:
+def _revise(earlier: Run, run: Run, *, reopen: bool) -> Run:
     """Writes the new study beside the old one. Until the record names it, a crash leaves the run as it was."""
     name = f"{run.record['study'].partition(' #')[0]} #{len(run.record['starts'])}"
-    stored, run = run.stored_trials(), Run(run.path, run.record | {"study": name}, searching=True)
+    stored, run = run.stored_trials(), Run(run.path, run.record | {"study": name})
     if run.has_study:
         optuna.delete_study(study_name=name, storage=run.storage)
-    _ensure_study(run, may_create=True)
-    other_seeds, study = earlier.space.search.seeds != run.space.search.seeds, run.storage.get_study_id_from_name(name)
-    for trial in revised_trials(stored, earlier.candidate_of, run.space, other_seeds):
+    _ensure_study(run)
+    study = run.storage.get_study_id_from_name(name)
+    for trial in revised_trials(stored, earlier.candidate_of, run.space, reopen):
         run.storage.create_new_trial(study, trial)
 
     candidates, tried = SpaceCandidates(run.space), {trial.proposal.identity for trial in run.trials()}
     for identity, baseline in reversed({each.identity: each for each in reversed(candidates.baselines)}.items()):
         if identity not in tried:  # it runs even if the budget is spent
             run.study.add(baseline, candidates)
-    hidden = sum(HIDDEN in trial.system_attrs for trial in run.stored_trials())
-    outside = f" {hidden} that it no longer holds {'is' if hidden == 1 else 'are'} hidden." if hidden else ""
-    note(f"The space has changed. The run goes on with {len(tried)} of its trials.{outside}")
     return run
 
 
-def _ensure_study(run: Run, *, may_create: bool) -> None:
+def _going_on(run: Run, cause: str) -> str:
+    hidden = sum(HIDDEN in trial.system_attrs for trial in run.stored_trials())
+    outside = f" {hidden} that it no longer holds {'is' if hidden == 1 else 'are'} hidden." if hidden else ""
+    return f"{cause} The run goes on with {len(run.trials())} of its trials.{outside}"
+
+
+def _fetch_study(earlier: Run, url: str | None) -> None:
+    """The database's study is only read, since copies of the folder may name it too."""
+    name, journal = earlier.record["study"], earlier.path / JOURNAL
+    if url and name in optuna.get_all_study_names(database := open_database(url)):
+        with TemporaryDirectory() as scratch, replacing(journal) as replacement:
+            fetched = Path(scratch, JOURNAL)
+            optuna.copy_study(from_study_name=name, from_storage=database, to_storage=Journal(fetched).as_storage())
+            shutil.copyfile(fetched, replacement)
+            length_file(journal).unlink(missing_ok=True)
+    earlier.trials()  # which refuses if neither has the study
+
+
+def _ensure_study(run: Run) -> None:
     if run.has_study:
         return
-    if not may_create:
-        raise InputError(
-            f"{run.database} does not hold `{run.record['study']}`, the study of {run.path}. "
-            "Point `search.storage` at the database that does, or choose another folder with --out."
-        )
     costs = [StudyDirection.MINIMIZE] * (len(run.space.search.objectives) - 1)  # the score comes first
     directions = [StudyDirection.MAXIMIZE if run.metric.higher_is_better else StudyDirection.MINIMIZE, *costs]
     optuna.create_study(study_name=run.record["study"], storage=run.storage, directions=directions)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial
 
 from nas_altcalc.errors import InputError, require_format
-from nas_altcalc.files import PathLike, read_json, replacing
+from nas_altcalc.files import PathLike, read_json
 from nas_altcalc.files.outputs import Content, Output, check_output
 from nas_altcalc.routing import DataSizes
 from nas_altcalc.searching.candidates import SpaceCandidates
@@ -24,7 +24,6 @@ from nas_altcalc.searching.pooled.assessment import RunModel
 from nas_altcalc.searching.pooled.model import Source
 from nas_altcalc.searching.run import format_1
 from nas_altcalc.searching.run.checkpoint_store import CheckpointStore
-from nas_altcalc.searching.run.database import open_database
 from nas_altcalc.searching.run.ranking import Ranking
 from nas_altcalc.searching.run.sources import EarlierResults
 from nas_altcalc.searching.run.study import CONFIG, Study, stored_candidate
@@ -33,19 +32,17 @@ from nas_altcalc.space import Space, load_space
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.task import Metric, Task
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD = "run.json"
-_JOURNAL = "study.journal"
+JOURNAL = "study.journal"
 _LEDGER = "ledger.jsonl"
 SOURCES = "start_from.json"
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Run:
     path: Path
     record: dict[str, Any]
-    searching: bool = False  # opened by the driver, for which a copy of the study will not do
 
     @cached_property
     def space(self) -> Space:
@@ -71,32 +68,14 @@ class Run:
     def checkpoints(self) -> CheckpointStore:
         return CheckpointStore(self.path / "checkpoints", self.record["data"]["digest"])
 
-    @property
-    def database(self) -> str | None:
-        """The URL, without its password, of the database that holds the study in the journal's place."""
-        return self.record["space"]["search"].get("storage")
-
     @cached_property
     def storage(self) -> BaseStorage:
-        journal = self.path / _JOURNAL
-        if self.database:
-            try:
-                return open_database(self.database)
-            except InputError as error:
-                if self.searching or not journal.exists():
-                    raise
-                _log.warning("%s Reading the copy from when the search last stopped.", error)
-        return Journal(journal).as_storage()
+        return Journal(self.path / JOURNAL).as_storage()
 
-    def copy_database(self) -> None:
-        """With a copy of the study, the folder can be read without the database or its password."""
-        if self.database:
-            with replacing(self.path / _JOURNAL) as copy:
-                optuna.copy_study(
-                    from_study_name=self.record["study"],
-                    from_storage=self.storage,
-                    to_storage=Journal(copy).as_storage(),
-                )
+    @property
+    def began_in_a_database(self) -> bool:
+        """Up to format 2, a database held the study, and the journal was a copy from when the search last stopped."""
+        return self.record["format_version"] < 3 and bool(self.record["space"]["search"].get("storage"))
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -112,14 +91,35 @@ class Run:
     @property
     def has_study(self) -> bool:
         """It is made a moment after the folder."""
-        return self.record["study"] in optuna.get_all_study_names(self.storage)
+        found = self.record["study"] in optuna.get_all_study_names(self.storage)
+        if self.began_in_a_database and not found:
+            raise InputError(
+                f"{self.path} keeps its trials in a database, and has no copy of them. "
+                "Run its `search` again, with the `search.storage` that holds them, which brings them into the folder."
+            )
+        return found
 
     def stored_trials(self) -> list[FrozenTrial]:
         return self.storage.get_all_trials(self.storage.get_study_id_from_name(self.record["study"]), deepcopy=False)
 
     def trials(self) -> list[Trial]:
         """Complete trials first, and those in one state by their own scores. `ranking` goes by estimates."""
-        return ranked(self.study.trials()) if self.has_study else []
+        trials = self.study.trials() if self.has_study else []
+        if self.lacks_epochs(trials):
+            raise InputError(
+                f"{self.path / _LEDGER} lacks epochs of complete trials. Restore it from a backup, "
+                "or run `search` again, which trains them anew."
+            )
+        return ranked(trials)
+
+    def lacks_epochs(self, trials: Iterable[Trial]) -> bool:
+        """Whether the ledger is older than the study, as in a copy that was made during a search."""
+        return any(
+            len(history) < trial.candidate.epochs
+            for trial in trials
+            if trial.state == "COMPLETE"
+            for history in islice(trial.histories.values(), self.space.search.seeds)
+        )
 
     def ranking(self, trials: Iterable[Trial] | None = None) -> Ranking:
         """Of `trials`, or else of all."""
@@ -144,7 +144,7 @@ class Run:
     @property
     def files(self) -> list[Path]:
         """The files and folders that reading the run may take, its data among them."""
-        records = [file for file in self.path.glob("*") if file.name in (RECORD, _JOURNAL, _LEDGER, SOURCES)]
+        records = [file for file in self.path.glob("*") if file.name in (RECORD, JOURNAL, _LEDGER, SOURCES)]
         folders = [self.path / name for name in ("checkpoints", "trials", "confirm")]
         return [*records, *folders, Path(self.record["space"]["data"])]
 

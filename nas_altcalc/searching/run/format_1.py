@@ -54,7 +54,7 @@ def trial_entries(trial: FrozenTrial, candidate: Candidate) -> Iterator[Entry]:
 def confirm_entries(run: Path) -> Iterator[Entry]:
     for path in run.glob("confirm/trainings/*.json"):
         result = _Confirmed.read(path)
-        epochs = [_UNRECORDED | {"epoch": n, "cider": score} for n, score in enumerate(result.validation, start=1)]
+        epochs = [_UNRECORDED | {"epoch": n, "score": score} for n, score in enumerate(result.validation, start=1)]
         test = {"test": {"scores": result.test, "samples": result.captions}} if result.test else {}
         yield {"training": path.stem, "epochs": epochs} | test
 

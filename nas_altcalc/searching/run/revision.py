@@ -20,7 +20,7 @@ from nas_altcalc.space import Space, changed_settings
 from nas_altcalc.space.overlay import value_at
 
 # No trial depends on these. The data is known by its hash.
-_FREE = ("name", "data", "search.trials", "search.time", "search.start_from", "resources", "final")
+_FREE = ("name", "data", "search.trials", "search.time", "search.start_from", "search.storage", "resources", "final")
 # These say which trainings belong to the run, and not what any of them is.
 _REVISABLE = ("search.seeds", "search.baselines", "search.constraints", "search.tune", "own_baselines")
 _EXTENSIBLE = ("routing.rules", "source_hashes")  # an entry may come or go, but not change
@@ -30,14 +30,9 @@ _WRITTEN_BY_THE_PRUNER = "completed_rung_"
 def needs_revision(old: Space, new: Space, run: object) -> bool:
     """Refuses a change that would make it another search, such as a new value for a setting that is no choice."""
     before, after = old.resolved(), new.resolved()
-    moved_database = ["search.storage"] if old.search.storage and new.search.storage else []
     for tree in (before, after):
         tree.setdefault("source_hashes", {})
-    changes = {
-        key: phrase
-        for key, phrase in changed_settings(before, after).items()
-        if not _is_under(key, [*_FREE, *moved_database])
-    }
+    changes = {key: phrase for key, phrase in changed_settings(before, after).items() if not _is_under(key, _FREE)}
     choices = [*old.choices, *new.choices]
     refused = [
         phrase

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.text import read_text
-from nas_altcalc.searching.csv_tables import Cells, choices_in, number_in, point_in, rows_of
+from nas_altcalc.searching.csv_tables import Cells, choices_in, number_in, point_in, scored_rows
 from nas_altcalc.searching.distributions import params_of
 from nas_altcalc.searching.pooled.encoding import CandidateParams
 from nas_altcalc.searching.pooled.model import Source
@@ -73,22 +73,22 @@ def results_of_trials(trials: Iterable[Trial], sign: int) -> EarlierResults:
     return EarlierResults(sign=sign, candidates=candidates)
 
 
-def results_in_table(path: Path, space: Space, sign: int) -> EarlierResults:
-    """A table does not say which way its score is better, so that is taken to be as in this run."""
+def results_in_table(path: Path, space: Space) -> EarlierResults:
+    rows, sign = scored_rows(read_text(path), path, [], _MEND)
     measures: dict[Cells, dict[str, dict[float, list[float]]]] = defaultdict(lambda: defaultdict(dict))
     complete = set()
-    for place, row in rows_of(read_text(path), path, ["cider"], _MEND):
+    for place, row in rows:
         if (state := row.get("state", "COMPLETE").upper()) not in STATES:
             raise InputError(f"{place}: `state` is `{state[:40]}`, which is none of {', '.join(STATES)}.")
         # Without --epochs, a stopped trial's score cannot be told from a poor one.
         if (
             (cells := choices_in(row))
-            and row["cider"]
+            and row["score"]
             and (state == "COMPLETE" or ("epoch" in row and state != "FAIL"))
         ):
             epoch = number_in(row, "epoch", place) if "epoch" in row else 1
             training = f"{row.get('number')} {row.get('seed')}" if "epoch" in row else place
-            names = ["cider", "val_loss"] if row.get("val_loss") else ["cider"]
+            names = ["score", "val_loss"] if row.get("val_loss") else ["score"]
             measures[cells][training][epoch] = [number_in(row, name, place) for name in names]
             complete |= {cells} if state == "COMPLETE" else set()
 

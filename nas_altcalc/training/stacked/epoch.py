@@ -53,7 +53,7 @@ def run_stacked_epoch(trainers: Sequence[Trainer]) -> list[Epoch | Diverged]:
             epoch=len(trainer.history) + 1,
             train_loss=train_losses[index],
             val_loss=val_losses[index],
-            cider=scores[index],
+            score=scores[index],
             learning_rate=fmean(rates[index]),
             clamped=clamped[index],
             seconds=seconds,
