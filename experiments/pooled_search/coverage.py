@@ -11,9 +11,9 @@ import numpy as np
 import optuna
 from optuna.storages import InMemoryStorage
 
-from experiments.pooled_search.made_up import KINDS, Kind, made_up
+from experiments.pooled_search.made_up import KINDS, Kind
 from experiments.pooled_search.records import Records
-from experiments.pooled_search.tables import table_of
+from experiments.pooled_search.tables import made_up_table
 from nas_altcalc.executors.table import TableExecutor
 from nas_altcalc.searching.ledger import Ledger
 from nas_altcalc.searching.loop import Loop
@@ -25,25 +25,17 @@ from nas_altcalc.training.task import Metric
 
 METRIC = Metric("score", higher_is_better=True, examples="examples")
 FIRST_SEED, SEARCHES = 2000, 60
-CASES = [
-    ("typical", "pooled"),
-    ("no choice matters", "pooled"),
-    ("pairs only", "pooled"),
-    ("misleading loss", "pooled"),
-    ("typical", "tpe"),
-    ("little noise", "pooled"),
-]
+CASES = [(kind, "pooled") for kind in KINDS if kind != "late bloomers"] + [("typical", "tpe")]
 
 
-def one_search(kind: Kind, sampler: str, seed: int) -> dict[str, float]:
-    drawn = made_up(kind, seed, seeds=8)
-    table, storage, ledger = table_of(drawn.points, drawn.score, drawn.loss, seed), InMemoryStorage(), Ledger()
+def one_search(kind: Kind, sampler: str, seed: int, trials: int = 20) -> dict[str, float]:
+    (table, drawn), storage, ledger = made_up_table(kind, seed, seeds=8), InMemoryStorage(), Ledger()
     study = Study(storage, optuna.create_study(storage=storage, direction="maximize").study_name, ledger, 1, METRIC)
-    policy = search_policy(study, table, table.search.model_copy(update={"sampler": sampler}))
+    policy = search_policy(study, table, table.search.model_copy(update={"sampler": sampler, "trials": trials}))
     Loop(policy, ledger).run(TableExecutor(lambda request: table.epochs(request.candidate, request.seed), lambda: True))
 
-    assessment = RunModel(table, METRIC).assess(trials := study.trials())
-    places = [table.place(trial.candidate) for trial in trials]  # by number
+    assessment = RunModel(table, METRIC).assess(tried := study.trials())
+    places = [table.place(trial.candidate) for trial in tried]  # by number
     truth, estimates, pick = drawn.truth[places], assessment.estimates, assessment.pick.number
     held = [estimates[number].low <= true <= estimates[number].high for number, true in enumerate(truth)]
     effects_held = [
@@ -51,15 +43,17 @@ def one_search(kind: Kind, sampler: str, seed: int) -> dict[str, float]:
         for choice, effects in enumerate(assessment.effects.values())
         for effect, true in zip(effects, true_effects(drawn.truth, kind, drawn.points[places], choice), strict=True)
     ]
-    luckiest = max((trial for trial in trials if trial.state == "COMPLETE"), key=lambda trial: trial.score)
+    luckiest = max((trial for trial in tried if trial.state == "COMPLETE"), key=lambda trial: trial.score)
+    best = [tried[number].model for number in np.flatnonzero(truth == truth.max())]
     return {
         "candidates": np.mean(held),
         "pick": held[pick],
+        "first": held[0],
         "effects": np.mean(effects_held),
         "pick_bias": estimates[pick].estimate - truth[pick],
         "luckiest_bias": luckiest.score - truth[luckiest.number],
         "said_chance_best": estimates[pick].chance_best,
-        "was_best": (truth[pick] == truth.max()) / (truth == truth.max()).sum(),
+        "was_best": best.count(tried[pick].model) / len(best),
     }
 
 

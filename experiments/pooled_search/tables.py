@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
+from experiments.pooled_search.made_up import RECIPE, Kind, MadeUp, made_up
 from nas_altcalc import load_config
 from nas_altcalc.commands.replay.table import Table
 from nas_altcalc.searching.candidates import Proposal
@@ -16,18 +17,21 @@ from nas_altcalc.space.settings import Search
 
 
 class Grid:
-    """Candidates that are mere combinations of named values. A search reads only the epochs of their config."""
+    """Candidates that are mere combinations of values. Their configs serve only to tell epochs and models."""
 
-    def __init__(self, points: np.ndarray, epochs: int) -> None:
-        config = load_config({"data": "demo", "training": {"epochs": epochs}})
-        named = [{f"choice {choice}": f"value {value}" for choice, value in enumerate(point)} for point in points]
+    def __init__(self, choices: Mapping[str, list[Any]], points: np.ndarray, epochs: int) -> None:
         self.distributions: dict[str, BaseDistribution] = {
-            name: CategoricalDistribution(sorted({params[name] for params in named})) for name in named[0]
+            name: CategoricalDistribution(values) for name, values in choices.items()
         }
-        self._proposals = {
-            frozenset(params.items()): Proposal(Candidate(str(place), config), params)
-            for place, params in enumerate(named)
-        }
+        studied = [column for column, name in enumerate(choices) if name not in RECIPE]
+        models = np.unique(points[:, studied], axis=0, return_inverse=True)[1].tolist()
+        config = load_config({"data": "demo", "training": {"epochs": epochs}})
+        sized = {model: config.architecture.model_copy(update={"hidden_size": model + 1}) for model in set(models)}
+        configs = {model: config.model_copy(update={"architecture": size}) for model, size in sized.items()}
+        self._proposals = {}
+        for place, (point, model) in enumerate(zip(points.tolist(), models, strict=True)):
+            params = {name: values[value] for (name, values), value in zip(choices.items(), point, strict=True)}
+            self._proposals[frozenset(params.items())] = Proposal(Candidate(str(place), configs[model]), params)
 
     def at(self, params: Mapping[str, Any]) -> Proposal | None:
         return self._proposals.get(frozenset(params.items()))
@@ -36,11 +40,23 @@ class Grid:
         return iter(self._proposals.values())
 
 
-def table_of(points: np.ndarray, score: np.ndarray, loss: np.ndarray, seed: int = 0) -> Table:
-    """Every epoch costs the same. `seed` is that of the first repeat's sampler."""
-    grid = Grid(points, epochs=score.shape[2])
+def table_of(
+    points: np.ndarray, score: np.ndarray, loss: np.ndarray, seed: int = 0, recipe: Mapping[str, list[Any]] = {}
+) -> Table:
+    """Every epoch costs the same. `seed` is that of the first repeat's sampler, and `recipe` names the last choices."""
+    counts = points.max(0)[: points.shape[1] - len(recipe)] + 1
+    choices = {f"choice {choice}": [f"value {n}" for n in range(count)] for choice, count in enumerate(counts)}
+    grid = Grid(choices | dict(recipe), points, epochs=score.shape[2])
     keys = {proposal.identity: place for place, proposal in enumerate(grid.in_order())}
     return Table(Search(seed=seed), grid, keys, score, loss, np.ones_like(score))
+
+
+def made_up_table(kind: Kind, seed: int, seeds: int = 3) -> tuple[Table, MadeUp]:
+    drawn = made_up(kind, seed, seeds)
+    table = table_of(drawn.points, drawn.score, drawn.loss, seed, RECIPE if kind.recipes else {})
+    if kind.odd or kind.recipes:
+        table.baselines = [next(table.in_order())._replace(baseline="first")]
+    return table, drawn
 
 
 def nas_bench_macro(path: Path, identities: bool) -> Table:
@@ -48,4 +64,4 @@ def nas_bench_macro(path: Path, identities: bool) -> Table:
     models = {key: each["test_acc"] for key, each in sorted(json.loads(path.read_text()).items())}
     models = {key: accuracies for key, accuracies in models.items() if identities or "0" not in key}
     score = np.array(list(models.values()))[..., None]
-    return table_of(np.array([list(key) for key in models]), score, np.zeros_like(score))
+    return table_of(np.array([list(map(int, key)) for key in models]) - (not identities), score, np.zeros_like(score))

@@ -68,7 +68,7 @@ def _inert(value: Any) -> Any:
 
 
 def _identity(trial: Trial) -> Row:
-    names = ("number", "state", "fingerprint", "params", "parameters", "baseline", "routing")
+    names = ("number", "state", "fingerprint", "params", "parameters", "baseline", "in_space", "routing")
     return {name: getattr(trial, name) for name in names}
 
 

@@ -92,7 +92,7 @@ def number_in(row: Row, name: str, place: str) -> float:
 def choices_in(row: Row) -> Cells:
     """Empty for a baseline outside the space, which no sampler could propose."""
     cells = tuple((key, cell) for key, cell in row.items() if key.startswith(_CHOICE_COLUMNS))
-    return cells if any(cell for _, cell in cells) else ()
+    return cells if any(cell for _, cell in cells) and row.get("in_space", "").lower() != "false" else ()
 
 
 def point_in(cells: Cells, space: Space | None) -> Point:

@@ -20,7 +20,7 @@ def params_of(point: Point) -> dict[str, Any]:
 
 
 def point_of(space: Space, params: Mapping[str, Any]) -> Point:
-    return {key: _value(choice, params[key]) for key, choice in space.choices.items()}
+    return {key: _value(choice, params[key]) for key, choice in space.choices.items() if key in params}
 
 
 def _label(value: Any) -> Any:

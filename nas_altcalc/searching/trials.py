@@ -20,7 +20,7 @@ class Trial:
     state: str  # Optuna's name for it
     fingerprint: str
     model: str  # the same for every recipe
-    params: dict[str, Any]  # by dotted key; empty for a baseline outside the space
+    params: dict[str, Any]  # by dotted key; only the recipe for a baseline outside the space
     parameters: int
     routing: str  # in one line
     baseline: str | None

@@ -81,7 +81,7 @@ def test_a_pick_is_judged_by_the_seeds_that_the_search_did_not_see(tmp_path):
     final = read_table(table, None, None).score[:, 0, -1]
     unpruned = replay(table, trials=19, repeats=2).outcomes[1]
     assert unpruned.regret[-1] == pytest.approx(final.max() - final.min())
-    assert unpruned.at_the_end.low < 0 < unpruned.at_the_end.high  # seeds this far apart allow no claim
+    assert unpruned.at_a_third.low < 0 < unpruned.at_a_third.high  # seeds this far apart allow no claim
 
 
 def test_a_further_seed_that_the_search_saw_does_not_judge_its_pick():
@@ -97,11 +97,14 @@ def test_a_further_seed_that_the_search_saw_does_not_judge_its_pick():
 
 
 def test_the_pooled_search_leaves_a_seed_unseen_and_beats_chance():
-    drawn = made_up(KINDS["little noise"], seed=1, seeds=2)
-    table = table_of_arrays(drawn.points, drawn.score, drawn.loss)
-    own_search(table, 0, 0, searched := Searched(np.array([np.inf])), trials=12)
-    assert searched.picks()[0].seeds == 1
-    assert drawn.truth[searched.picks()[0].place] > np.quantile(drawn.truth, 0.95)
+    gains = []  # over a blind pick, in deviations of the true scores
+    for seed in range(4):
+        drawn = made_up(KINDS["little noise"], seed, seeds=2)
+        table = table_of_arrays(drawn.points, drawn.score, drawn.loss)
+        own_search(table, 0, 0, searched := Searched(np.array([np.inf])), trials=12)
+        assert searched.picks()[0].seeds == 1
+        gains.append(drawn.truth[searched.picks()[0].place] - drawn.truth.mean())
+    assert np.mean(gains) > 1.2
 
 
 def test_a_setting_of_successive_halving_is_tried_under_tpe(table):

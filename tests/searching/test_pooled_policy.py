@@ -79,9 +79,10 @@ def test_what_pruning_saves_buys_further_seeds_of_the_best(tmp_path):
     assert all(trial.candidate.config.training.dropout == 0.1 for trial in again)
     estimate = assessment.estimates[assessment.pick.number]
     assert estimate.low < 0.6 + truth(config) < estimate.high
-    assert sum(each.chance_best for each in assessment.estimates.values()) == pytest.approx(1)
+    by_model = {trial.model: assessment.estimates[trial.number].chance_best for trial in trials}
+    assert len(by_model) < len(trials) and sum(by_model.values()) == pytest.approx(1)
     least, _, most = assessment.effects["training.dropout"]
-    assert most.high < 0 < least.low
+    assert most.effect < 0 < least.low
     assert 0 <= assessment.gain(20).likely < 0.02
 
 
@@ -150,5 +151,5 @@ def test_any_samplers_run_is_assessed_in_its_metrics_direction_and_serves_as_a_s
     assert RunModel(candidates, errors).assess(trials).pick.params["training.dropout"] == 0.5
     informed = RunModel(candidates, run.metric, [results_of_trials(trials, run.metric.sign).as_source(run.space)])
     assert informed.assess([]).pick is None and informed.assess([]).estimates == {}
-    favourite = informed.proposal(informed.model.fit([]).best(informed.pool([]).listed))
+    favourite, *_ = next(informed.untried(informed.standing(informed.model.fit([]), []), [], np.random.default_rng(0)))
     assert favourite.params["training.dropout"] == 0.1

@@ -4,7 +4,7 @@ import pytest
 from threadpoolctl import ThreadpoolController
 
 from nas_altcalc import report
-from nas_altcalc.searching.pooled.posterior import Posterior
+from nas_altcalc.searching.pooled.model import Posterior
 from tests.analysis import runs
 from tests.searching.test_pooled_sampler import best, searched, switches
 

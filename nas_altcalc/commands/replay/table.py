@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 from nas_altcalc.analysis.tables import results, to_csv
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.text import read_text
-from nas_altcalc.searching.candidates import Candidates, Proposal, SpaceCandidates
+from nas_altcalc.routing import model_key
+from nas_altcalc.searching.candidates import Candidates, Params, Proposal, SpaceCandidates
 from nas_altcalc.searching.csv_tables import Cells, choices_in, number_in, point_in, scored_rows
 from nas_altcalc.searching.ledger import Candidate
 from nas_altcalc.searching.run import open_run
@@ -53,10 +55,18 @@ class Table:
         return self._proposals[text]
 
     def in_order(self) -> Iterator[Proposal]:
-        return (proposal for proposal in self.candidates.in_order() if proposal.identity in self.keys)
+        return iter(self._in_order)
+
+    def retuned(self, baseline: Proposal, recipe: Params) -> Proposal | None:
+        proposal = self.at(baseline.params | recipe)
+        return proposal and proposal._replace(baseline=baseline.baseline)
+
+    @cached_property
+    def _in_order(self) -> list[Proposal]:
+        return [proposal for proposal in self.candidates.in_order() if proposal.identity in self.keys]
 
     def attributes(self, candidate: Candidate) -> dict[str, Any]:
-        return {"routing": "", "fingerprint": candidate.key, "parameters": 0}
+        return {"routing": "", "fingerprint": candidate.key, "model": model_key(candidate.config), "parameters": 0}
 
     def place(self, candidate: Candidate) -> int:
         return self.keys[Proposal(candidate, {}).identity]

@@ -1,11 +1,12 @@
 """A search in which TPE, chance or a grid proposes candidates, and successive halving stops those that are behind."""
 
+from collections.abc import Iterator
 from itertools import chain, count
 
 from optuna.pruners import SuccessiveHalvingPruner
 
-from nas_altcalc.searching.candidates import Candidates, Proposal
-from nas_altcalc.searching.policies.samplers import draws
+from nas_altcalc.searching.candidates import Candidates, Params, Proposal, recipe_in
+from nas_altcalc.searching.policies.samplers import best_guess, draws
 from nas_altcalc.searching.policies.search import Listener, SearchPolicy
 from nas_altcalc.searching.run.study import Study
 from nas_altcalc.searching.trials import Trial
@@ -43,8 +44,23 @@ class HalvingPolicy(SearchPolicy):
             self._train_to_next_rung(trial)
 
     def _propose(self) -> Proposal | None:
-        drawn = filter(None, map(self.candidates.at, draws(self.study, self.candidates.distributions, self.search)))
-        return next(filter(self.is_new, chain(drawn, self._in_order)), None)
+        if self.search.sampler == "grid":
+            return next(filter(self.is_new, self._in_order), None)
+        if self.awaits_leader():
+            return None
+        leader = self.pick(list(self.trials.values()))
+        points = draws(self.study, self.candidates.distributions, self.search)
+        drawn = map(self.candidates.at, chain.from_iterable(self._on_equal_terms(point, leader) for point in points))
+        proposals = chain([self.retuned_baseline(leader)], drawn, self._in_order)
+        return next(filter(self.is_new, filter(None, proposals)), None)
+
+    def _on_equal_terms(self, drawn: Params, leader: Trial | None) -> Iterator[Params]:
+        """A drawn model takes the leader's recipe if it can, and every third recipe goes to the leader's model."""
+        if leader and len(self.trials) % 3 == 2:
+            yield leader.params | recipe_in(drawn)
+        if drawn != recipe_in(drawn):
+            yield drawn | recipe_in(leader.params if leader else best_guess(self.candidates.distributions))
+        yield drawn
 
     def _train_to_next_rung(self, trial: Trial) -> None:
         until = trial.candidate.epochs

@@ -1,6 +1,5 @@
-"""A search in which the pooled model chooses between a new candidate, more epochs and another seed."""
+"""A search in which the pooled model chooses between a new candidate, the rest of a training and another seed."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,13 +9,17 @@ from nas_altcalc.searching.candidates import Candidates
 from nas_altcalc.searching.loop import Request
 from nas_altcalc.searching.policies.search import Listener, SearchPolicy
 from nas_altcalc.searching.pooled.assessment import RunModel
-from nas_altcalc.searching.pooled.decisions import Decision, Limits, decide, most_promising
-from nas_altcalc.searching.pooled.model import Fit, Source
+from nas_altcalc.searching.pooled.decisions import Standing
+from nas_altcalc.searching.pooled.model import Source
+from nas_altcalc.searching.pooled.observations import early_epochs, failed
 from nas_altcalc.searching.run.study import Study
 from nas_altcalc.searching.trials import Trial
 from nas_altcalc.space.settings import Search
 
 HALVING_KEYS = ("prune_on", "prune_factor")  # of `search`; they steer the other samplers' pruner
+_GOES_ON, _HOPELESS = 0.3, 0.01  # a paused trial's chances of being better than the leader
+_MOST_PAUSED = 20  # since each keeps a checkpoint
+_CONTENDERS = 20  # complete trials that may get a further seed
 
 
 class PooledPolicy(SearchPolicy):
@@ -35,7 +38,6 @@ class PooledPolicy(SearchPolicy):
             if getattr(search, key) != getattr(Search(), key):
                 note(f"`search.{key}` does not steer `sampler: pooled`. Remove it, or choose `sampler: tpe`.")
         self.model = RunModel(candidates, study.metric, sources)
-        self._first_pause = math.inf if search.pruner == "none" else search.prune_after
         self._in_order = candidates.in_order()
         self._failed_a_further_seed: set[int] = set()
 
@@ -43,16 +45,11 @@ class PooledPolicy(SearchPolicy):
         return self.model.assess(trials).pick
 
     def plan(self) -> None:
-        may_begin = len(self.trials) < self.search.trials
         if owed := next(filter(self._is_owed, self._paused()), None):
             self._begin(owed)
-        elif may_begin and (baseline := self.next_baseline()):
+        elif self._may_begin() and (baseline := self.next_baseline()):
             self._begin(self.add(baseline))
-        elif step := self._decide(may_begin):
-            self._take(step)
-        elif may_begin and (overlooked := next(filter(self.is_new, self._in_order), None)):
-            self._begin(self.add(overlooked))
-        elif not self.open:
+        elif not self._decide() and not self.open:
             for trial in self._paused():
                 self.finish(trial, "PRUNED")
 
@@ -64,37 +61,64 @@ class PooledPolicy(SearchPolicy):
             self._failed_a_further_seed.add(request.trial)
         super().on_end(request, failure)
 
-    def _decide(self, may_begin: bool) -> Decision | None:
-        trainings = self.model.trainings(self.trials.values(), {each.training: each.until for each in self.open})
-        fit = self.model.model.refit(trainings)
-        self._prune_outsiders(fit)
-        spent = sum(max(len(each.scores), each.running_until) / each.epochs for each in trainings)
-        limits = Limits(
-            epochs=lambda candidate: self.model.proposal(candidate).candidate.epochs,
-            may_begin=may_begin,
-            savings=min(len(self.trials), self.search.trials) * self.search.seeds - spent,
-            seeds=self.search.seeds,
-            most_seeds=self.candidates.most_seeds,
-            first_pause=self._first_pause,
-        )
-        pool = self.model.pool(self.trials.values(), [self.trials[number] for number in self._failed_a_further_seed])
-        return decide(fit, pool, limits, np.random.default_rng([self.search.seed, round(1000 * spent)]))
+    def _decide(self) -> bool:
+        """Whether it has asked for a training."""
+        trainings = self.model.trainings(self.trials.values(), {one.training: one.until for one in self.open})
+        # A failure counts as a very poor score, so that the search avoids its like. The estimates leave it out.
+        failures = [failed(self.model.describe(trial)) for trial in self.trials.values() if trial.state == "FAIL"]
+        standing = self.model.standing(self.model.model.refit(trainings + failures), self.trials.values())
+        by_key = {trial.proposal.identity: trial for trial in self.trials.values()}
+        ranking = [by_key[str(candidate.key)] for candidate in standing.ranking]
+        # A running training is taken to go on to its end, so that it can.
+        spent = sum(1 if one.running_until else len(one.scores) / one.epochs for one in trainings)
+        savings = min(len(self.trials), self.search.trials) * self.search.seeds - spent + 1e-9
+        rivals = self._rivals(standing, ranking)
+        paused = [trial for trial, _ in rivals if trial.state == "WAITING" and self._cost(trial) <= savings]
+        if paused and next(chance for trial, chance in rivals if trial is paused[0]) > _GOES_ON:
+            return self._go_on(paused[0])
 
-    def _take(self, step: Decision) -> None:
-        trial = next((each for each in self.trials.values() if each.proposal.identity == step.candidate.key), None)
-        if trial and trial.state == "COMPLETE":
-            seed, history = max(trial.histories.items())
-            self.train(trial, step.until, [seed + 1 if len(history) >= trial.candidate.epochs else seed])
-        else:
-            self.train(trial or self.add(self.model.proposal(step.candidate)), step.until)
+        proposal, worth = None, 0.0
+        if self._may_begin() and not self.awaits_leader():
+            if baseline := self.retuned_baseline(next((one for one in ranking if one.state == "COMPLETE"), None)):
+                return self._begin(self.add(baseline))
+            rng = np.random.default_rng([self.search.seed, len(self.trials)])
+            found = next(self.model.untried(standing, self.trials.values(), rng), None)
+            proposal, worth = found[::2] if found else (next(filter(self.is_new, self._in_order), None), np.inf)
+        options = [trial for trial, _ in rivals if self._may_go_on(trial) and self._cost(trial) <= savings]
+        if len(rivals) > 1 and options:  # else the leader is beyond doubt
+            points = self.model.model.encoding.points([self.model.describe(trial) for trial in options])
+            worths = standing.worth(points) / [self._cost(trial) / self.search.seeds for trial in options]
+            if not proposal or worths.max() > worth:
+                return self._go_on(options[worths.argmax()])
+        return proposal is not None and self._begin(self.add(proposal))
 
-    def _prune_outsiders(self, fit: Fit) -> None:
-        """A paused trial keeps a checkpoint, so one that is no longer a contender ends at once."""
-        unpruned = [trial for trial in self.trials.values() if trial.state not in ("PRUNED", "FAIL")]
-        contenders = {each.key for each in most_promising(fit, [self.model.describe(t.proposal) for t in unpruned])}
+    def _rivals(self, standing: Standing, ranking: list[Trial]) -> list[tuple[Trial, float]]:
+        """Those with a chance of beating the leader, the likeliest first. Paused trials without one are pruned."""
+        trials = [trial for trial in ranking if trial.state == "COMPLETE"][:_CONTENDERS] + self._paused()
+        chances = standing.chances([self.model.describe(trial) for trial in trials]) if trials else np.zeros(0)
+        rivals = [(trials[place], chances[place]) for place in np.argsort(-chances) if chances[place] > _HOPELESS]
+        kept = [trial.number for trial, _ in rivals if trial.state == "WAITING"][:_MOST_PAUSED]
         for trial in self._paused():
-            if trial.proposal.identity not in contenders:
+            if trial.number not in kept:
                 self.finish(trial, "PRUNED")
+        return [(trial, chance) for trial, chance in rivals if self.trials[trial.number].state != "PRUNED"]
+
+    def _may_begin(self) -> bool:
+        return len(self.trials) < self.search.trials
+
+    def _may_go_on(self, trial: Trial) -> bool:
+        is_idle = trial.number not in self._failed_a_further_seed | {request.trial for request in self.open}
+        return is_idle and (trial.state == "WAITING" or trial.seeds < self.candidates.most_seeds)
+
+    def _cost(self, trial: Trial) -> float:
+        """Of going on, in whole trainings."""
+        return self.search.seeds * (1 - len(trial.epochs) / trial.candidate.epochs) or 1
+
+    def _go_on(self, trial: Trial) -> bool:
+        seed, history = max(trial.histories.items())
+        further = [seed + (len(history) >= trial.candidate.epochs)]
+        self.train(trial, trial.candidate.epochs, further if trial.state == "COMPLETE" else None)
+        return True
 
     def _paused(self) -> list[Trial]:
         return [trial for trial in self.trials.values() if trial.state == "WAITING"]
@@ -103,8 +127,16 @@ class PooledPolicy(SearchPolicy):
         """Whether an interruption has left it short of what it was sure to get, or with nothing left to train."""
         return not self._least_epochs(trial) <= len(trial.epochs) < trial.candidate.epochs
 
-    def _begin(self, trial: Trial) -> None:
+    def _begin(self, trial: Trial) -> bool:
         self.train(trial, self._least_epochs(trial))
+        return True
 
     def _least_epochs(self, trial: Trial) -> int:
-        return int(min(trial.candidate.epochs, math.inf if trial.baseline else self._first_pause))
+        epochs = trial.candidate.epochs
+        # Nothing foretells the end of a training that is longer than all before it.
+        is_longest = all(
+            other.candidate.epochs < epochs for other in self.trials.values() if other.number < trial.number
+        )
+        if trial.baseline or is_longest or self.search.pruner == "none":
+            return epochs
+        return min(max(early_epochs(epochs), self.search.prune_after), epochs)

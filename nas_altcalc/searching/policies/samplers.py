@@ -10,6 +10,7 @@ from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import TrialState, create_trial
 
 from nas_altcalc.searching.candidates import Params
+from nas_altcalc.searching.pooled.encoding import Choice
 from nas_altcalc.searching.run.study import Study
 from nas_altcalc.space.settings import Search
 
@@ -19,9 +20,12 @@ REDRAWN_CHOICES = (0,) + (1,) * 10 + (2,) * 10 + (3,) * 10
 RANDOM_DRAWS = 50  # after those; then the space is nearly used up, and is gone through in order
 
 
+def best_guess(choices: dict[str, BaseDistribution]) -> Params:
+    """The first value of a list, and the middle of a range."""
+    return {key: (choice := Choice(distribution)).values[choice.first] for key, distribution in choices.items()}
+
+
 def draws(study: Study, choices: dict[str, BaseDistribution], search: Search) -> Iterator[Params]:
-    if search.sampler == "grid":
-        return
     tpe_seed, random_seed, keys_seed = map(int, np.random.SeedSequence([search.seed, len(study)]).generate_state(3))
     history, blank, sampler = study.optuna(), create_trial(state=TrialState.RUNNING), RandomSampler(random_seed)
 

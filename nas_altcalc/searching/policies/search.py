@@ -10,7 +10,7 @@ from statistics import fmean
 from time import monotonic
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.searching.candidates import Candidates, Proposal
+from nas_altcalc.searching.candidates import Candidates, Proposal, recipe_in
 from nas_altcalc.searching.loop import Request
 from nas_altcalc.searching.run.ranking import Ranking
 from nas_altcalc.searching.run.study import Study
@@ -19,6 +19,7 @@ from nas_altcalc.space.settings import Search, seconds_in
 from nas_altcalc.training.epoch import Epoch
 
 FAILURES_THAT_STOP = 3  # if the first trials all fail alike, so will the rest
+_TRIALS_FOR_A_RETUNING = 10  # of a baseline, in a search whose end is far off or is set by the clock
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,22 @@ class SearchPolicy(ABC):
     def next_baseline(self) -> Proposal | None:
         return next(filter(self.is_new, self.candidates.baselines), None)
 
+    def retuned_baseline(self, leader: Trial | None) -> Proposal | None:
+        """A baseline with the leader's recipe, if one is due: now and then, and among the last trials."""
+        for baseline in self.candidates.baselines:
+            trials = sum(trial.baseline == baseline.baseline for trial in self.trials.values())
+            if leader and (self._is_ending() or trials <= len(self.trials) // _TRIALS_FOR_A_RETUNING):
+                proposal = self.candidates.retuned(baseline, recipe_in(leader.params))
+                if proposal and self.is_new(proposal):
+                    return proposal
+        return None
+
+    def awaits_leader(self) -> bool:
+        """The last trials may go to the baselines, so they wait for the trainings that could change the leader."""
+        running = (self.trials[request.trial] for request in self.open if request.trial is not None)
+        has_recipe = bool(recipe_in(self.candidates.distributions))
+        return has_recipe and self._is_ending() and any(not trial.baseline for trial in running)
+
     def add(self, proposal: Proposal, replaces: int | None = None) -> Trial:
         trial = self.study.add(proposal, self.candidates, replaces)
         self.trials[trial.number] = trial
@@ -135,6 +152,9 @@ class SearchPolicy(ABC):
 
     def on_report(self, trial: Trial) -> None:  # noqa: B027
         """The study has one more of the trial's epochs."""
+
+    def _is_ending(self) -> bool:
+        return self.search.trials - len(self.trials) <= len(self.candidates.baselines)
 
     def _is_late(self) -> bool:
         """Once `search.time` is over, each training pauses at the end of its epoch."""

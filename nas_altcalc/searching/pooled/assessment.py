@@ -1,21 +1,25 @@
 """The pooled model of a run's trials, whichever sampler chose them, and what it says of them."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
+import numpy as np
+
+from nas_altcalc.routing import model_key
 from nas_altcalc.searching.candidates import Candidates, Params, Proposal
-from nas_altcalc.searching.pooled.contenders import Pool
-from nas_altcalc.searching.pooled.encoding import Alike, CandidateParams
+from nas_altcalc.searching.pooled.decisions import Standing
+from nas_altcalc.searching.pooled.encoding import Alike, CandidateParams, Points
 from nas_altcalc.searching.pooled.estimates import Effect, Estimate, Gain, effects, estimates, gain
 from nas_altcalc.searching.pooled.model import Fit, PooledModel, Source
 from nas_altcalc.searching.pooled.observations import ObservedTraining
 from nas_altcalc.searching.trials import Trial
-from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.space.recipes import is_recipe
 from nas_altcalc.training.task import Metric
 
-_MOST_LISTED = 500  # candidates; in a larger space the contenders are searched for
+_MOST_LISTED = 500  # candidates; in a larger space the promising ones are searched for
+_TRIED_RIVALS, _UNTRIED_RIVALS = 50, 100  # among which a further gain is sought
 
 
 class RunModel:
@@ -23,73 +27,71 @@ class RunModel:
 
     def __init__(self, candidates: Candidates, metric: Metric, sources: Sequence[Source] = ()) -> None:
         self.model = PooledModel(candidates.distributions, metric.sign, sources)
-        self._failures = PooledModel(candidates.distributions, sign=-1)
         self._candidates = candidates
-        self._described: dict[Hashable, CandidateParams] = {}
+        self._spellings: dict[str, Params] = {}  # by model
+        self._baselines = {model_key(baseline.candidate.config) for baseline in candidates.baselines}
         self._at = lru_cache(maxsize=4096)(lambda items: candidates.at(dict(items)))
 
     def assess(self, trials: Iterable[Trial]) -> "Assessment":
         return Assessment(self, list(trials))
 
+    def describe(self, trial: Trial) -> CandidateParams:
+        """With every value that gives its model, so that a choice gets no credit where it changes nothing."""
+        if trial.model not in self._spellings:
+            self._spellings[trial.model] = {key: self._alike(trial, key) for key in trial.params if not is_recipe(key)}
+        params = trial.params | self._spellings[trial.model]
+        return CandidateParams(
+            trial.proposal.identity, params, trial.model, apart=bool(trial.baseline) or trial.model in self._baselines
+        )
+
     def trainings(self, trials: Iterable[Trial], in_flight: Mapping[str, int] | None = None) -> list[ObservedTraining]:
         """`in_flight` gives the epoch that each running training will reach, by its name."""
         result = []
         for trial in trials:
-            candidate, epochs = self.describe(trial.proposal), trial.candidate.epochs
-            next_seed = max(trial.histories) + 1  # which has no history until its first epoch ends
-            for seed, history in (trial.histories | {next_seed: ()}).items():
-                until = (in_flight or {}).get(trial.candidate.training(seed), 0)
-                if seed < next_seed or until:
-                    result.append(_training(candidate, history, epochs, until))
+            candidate, epochs = self.describe(trial), trial.candidate.epochs
+            # A further seed has no history until its first epoch ends.
+            for seed, history in (trial.histories | {max(trial.histories) + 1: ()}).items():
+                until = in_flight.get(trial.candidate.training(seed), 0) if in_flight else 0
+                if history or until:
+                    scores, losses = [epoch.score for epoch in history], [epoch.val_loss for epoch in history]
+                    result.append(ObservedTraining(candidate, scores, epochs, losses, until))
         return result
 
-    def pool(self, trials: Collection[Trial], closed: Iterable[Trial] = ()) -> Pool:
-        """What may still be trained. Failures teach it which candidates are likely to fail as well."""
-        ended = [trial for trial in trials if trial.state == "FAIL" or trial.epochs]
-        constraints = []
-        if any(trial.state == "FAIL" for trial in ended):
-            outcomes = [ObservedTraining(self.describe(t.proposal), [1 if t.state == "FAIL" else -1]) for t in ended]
-            constraints.append(self._failures.fit(outcomes))
-        shut = [*closed, *(trial for trial in trials if trial.state in ("PRUNED", "FAIL") or not trial.in_space)]
-        return Pool(self._listed, self._identify, frozenset(trial.proposal.identity for trial in shut), constraints)
+    def standing(self, fit: Fit, trials: Collection[Trial]) -> Standing:
+        return Standing(fit, [self.describe(one) for one in trials if one.in_space and one.state != "FAIL"])
 
-    def describe(self, proposal: Proposal) -> CandidateParams:
-        """With every value that gives this candidate, so that a choice gets no credit where it changes nothing."""
-        if (key := proposal.identity) not in self._described:
-            params = {name: self._alike(proposal, name) for name in proposal.params}
-            self._described[key] = CandidateParams(key, params if proposal.in_space else None)
-        return self._described[key]
-
-    def proposal(self, candidate: CandidateParams) -> Proposal:
-        """For a candidate that the pool gave."""
-        params = (candidate.params or {}).items()
-        proposal = self._at(tuple((name, value[0] if isinstance(value, Alike) else value) for name, value in params))
-        assert proposal
-        return proposal
+    def untried(
+        self, standing: Standing, trials: Iterable[Trial], rng: np.random.Generator
+    ) -> Iterator[tuple[Proposal, Points, float]]:
+        """New candidates with their worths, the best first."""
+        seen = {trial.proposal.identity for trial in trials}
+        for params, point, worth in standing.untried(self._listed, rng):
+            if (proposal := self._at(tuple(params.items()))) and proposal.identity not in seen:
+                seen.add(proposal.identity)
+                yield proposal, point, worth
 
     @cached_property
-    def _listed(self) -> list[CandidateParams] | None:
+    def _listed(self) -> np.ndarray | None:
         if self._candidates.most > _MOST_LISTED:
             return None
-        return list({each.identity: self.describe(each) for each in self._candidates.in_order()}.values())
+        listed = [
+            CandidateParams(("listed", one.identity), one.params) for one in self._candidates.in_order() if one.in_space
+        ]
+        return self.model.encoding.places(listed)
 
-    def _identify(self, params: Params) -> CandidateParams | None:
-        proposal = self._at(tuple(params.items()))
-        return proposal and CandidateParams(proposal.identity, proposal.params)
+    def _alike(self, trial: Trial, key: str) -> Any:
+        value, choices = trial.params[key], self.model.encoding.choices
+        if trial.params.keys() != choices.keys():  # it was tried before the space changed
+            return value
 
-    def _alike(self, proposal: Proposal, name: str) -> Any:
-        own, choices, key = proposal.params[name], self.model.encoding.choices, proposal.identity
-        if proposal.params.keys() != choices.keys():  # it was tried before the space changed
-            return own
+        def gives_the_same(other: Any) -> bool:
+            proposal = self._at(tuple((trial.params | {key: other}).items()))
+            return proposal is not None and proposal.identity == trial.proposal.identity
 
-        def gives_the_same(value: Any) -> bool:
-            other = self._at(tuple((proposal.params | {name: value}).items()))
-            return other is not None and other.identity == key
-
-        others = [value for value in choices[name].shown if value != own]
+        others = [other for place in choices[key].shown if (other := choices[key].values[place]) != value]
         # A number either matters or does not, so the first that gives another candidate settles it.
-        select = takewhile if all(type(value) in (int, float) for value in others) else filter
-        return Alike([own, *select(gives_the_same, others)])
+        alike = list((takewhile if choices[key].is_ordered else filter)(gives_the_same, others))
+        return Alike([value, *alike]) if alike else value
 
 
 class Assessment:
@@ -97,8 +99,9 @@ class Assessment:
 
     def __init__(self, run_model: RunModel, trials: list[Trial]) -> None:
         self._run_model, self._trials = run_model, trials
+        self._trainings = run_model.trainings(sorted(trials, key=lambda trial: trial.number))
         self._measured = [trial for trial in trials if trial.state != "FAIL" and any(trial.histories.values())]
-        self._candidates = [run_model.describe(trial.proposal) for trial in self._measured]
+        self._candidates = [run_model.describe(trial) for trial in self._measured]
 
     @cached_property
     def ranking(self) -> list[Trial]:
@@ -112,30 +115,33 @@ class Assessment:
 
     @cached_property
     def estimates(self) -> dict[int, Estimate]:
-        """For the trials of `ranking`, by number. Their chances of being best add up to 1."""
+        """For the trials of `ranking`, by number. The chances of being best add up to 1 over the models."""
         numbers = [trial.number for trial in self._measured]
         return dict(zip(numbers, estimates(self._fit, self._candidates), strict=True))
 
     @cached_property
     def effects(self) -> dict[str, list[Effect]]:
-        """By the choice's dotted key."""
-        return effects(self._fit)
+        """By the choice's dotted key. Here a baseline in the space counts as evidence like any other model."""
+        outside = {trial.model for trial in self._trials if not trial.in_space}
+        trainings = [
+            one._replace(candidate=one.candidate._replace(apart=one.candidate.model in outside))
+            for one in self._trainings
+        ]
+        return effects(self._run_model.model.fit(trainings))
 
     def gain(self, trainings: int) -> Gain | None:
         """From so many more whole trainings. None until there is a pick and two scores differ."""
-        if not self.pick:
+        if not self.pick or not self._fit.observations.has_spread:
             return None
-        pick = self._run_model.describe(self.pick.proposal)
-        return gain(self._fit, pick, self._run_model.pool(self._trials), trainings)
+        model, rng = self._run_model, np.random.default_rng(0)
+        rivals = [
+            trial for trial in self.ranking if trial.in_space and trial.state != "PRUNED" and trial is not self.pick
+        ]
+        tried = model.model.encoding.points([model.describe(trial) for trial in [self.pick, *rivals[:_TRIED_RIVALS]]])
+        untried = model.untried(model.standing(self._fit, self._trials), self._trials, rng)
+        points = [tried, *(point for _, point, _ in islice(untried, _UNTRIED_RIVALS))]
+        return gain(self._fit, Points(*map(np.concatenate, zip(*points, strict=True))), trainings)
 
     @cached_property
     def _fit(self) -> Fit:
-        trainings = self._run_model.trainings(self._trials)
-        return self._run_model.model.fit([training for training in trainings if training.scores])
-
-
-def _training(
-    candidate: CandidateParams, history: Sequence[Epoch], epochs: int, running_until: int = 0
-) -> ObservedTraining:
-    scores, losses = [epoch.score for epoch in history], [epoch.val_loss for epoch in history]
-    return ObservedTraining(candidate, scores, epochs, losses, running_until)
+        return self._run_model.model.fit(self._trainings)

@@ -1,4 +1,4 @@
-"""One statistical model of a run's trainings."""
+"""Fitting the Gaussian process to trainings."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -6,18 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 from optuna.distributions import BaseDistribution
+from scipy.linalg import cho_solve, solve_triangular
+from threadpoolctl import ThreadpoolController
 
-from nas_altcalc.searching.pooled import hyperparameters
-from nas_altcalc.searching.pooled.encoding import CandidateParams, Encoding
-from nas_altcalc.searching.pooled.observations import Observations, ObservedTraining, Rows, stages_of
-from nas_altcalc.searching.pooled.posterior import Data, Posterior
-from nas_altcalc.searching.pooled.threads import one_thread
+from nas_altcalc.searching.pooled.covariance import Covariance
+from nas_altcalc.searching.pooled.encoding import CandidateParams, Encoding, Points
+from nas_altcalc.searching.pooled.observations import FINAL_SCORE, Observations, ObservedTraining
 
-# The work grows with the cube of the rows, and finding hyperparameters repeats it many times.
-MOST_ROWS, MOST_ROWS_FOR_HYPERPARAMETERS = 1400, 260
-_ITERATIONS, _ITERATIONS_FROM_EARLIER = 30, 6
-_GROWTH = 1.12  # of the rows, after which an earlier fit's hyperparameters are brought up to date
-_DRAWS, _FEWEST_DRAWS = 48, 6
+# The matrices are small and the trainings hold the cores, so BLAS's threads would only wait for one another.
+one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
+
+# The work grows with the cube of the values that are read.
+_MOST_VALUES, _MOST_IN_A_SEARCH, _MOST_FOR_HYPERPARAMETERS = 1500, 500, 200
+_STEPS, _STEPS_FROM_EARLIER, _GROWTH = 10, 2, 1.2
+_DRAWS = 32  # of the hyperparameters
+_LEVEL_VARIANCE = 25.0  # as good as flat
+_RELEVANCE_MEAN, _RELEVANCE_VARIANCE = 0.6, 0.25  # of the factor on a source's standardised estimates
+_ODD = 2.5  # deviations from what the other candidates predict, past which a candidate is believed instead
 
 
 class Source(NamedTuple):
@@ -33,102 +38,154 @@ class PooledModel:
     ) -> None:
         """`sign` is -1 where a lower score is better."""
         self.encoding, self.sign = Encoding(distributions), sign
-        self.sources: list[Posterior] = [
-            PooledModel(distributions, source.sign).fit(source.trainings).posterior
-            for source in sources
-            if source.trainings
-        ]
+        self._sources = [PooledModel(distributions, one.sign).fit(one.trainings) for one in sources if one.trainings]
         self._latest: Fit | None = None
 
     def fit(self, trainings: Sequence[ObservedTraining]) -> "Fit":
         """The result depends on the trainings alone."""
-        return Fit(self, trainings, earlier=None)
+        return Fit(self, trainings, _MOST_VALUES, earlier=None)
 
     def refit(self, trainings: Sequence[ObservedTraining]) -> "Fit":
-        """Several times quicker as a search goes on, since it starts from the hyperparameters of its last call."""
-        self._latest = Fit(self, trainings, self._latest)
+        """Quicker, for a search: it reads fewer values, and starts from the hyperparameters of its last call."""
+        self._latest = Fit(self, trainings, _MOST_IN_A_SEARCH, self._latest)
         return self._latest
+
+    def hints(self, points: Points) -> np.ndarray:
+        """[points, sources]: what each source makes of these choices."""
+        anonymous = points._replace(keys=points.keys * 0, models=points.keys * 0)
+        hints = [source.posterior.predict(anonymous)[0] for source in self._sources]
+        return np.reshape(hints, (len(hints), len(points.keys))).T
+
+
+class _Rows(NamedTuple):
+    """Those of trainings in flight come last, and have no value."""
+
+    points: Points
+    point: np.ndarray  # each row's place among `points`
+    training: np.ndarray
+    output: np.ndarray
+    hints: np.ndarray
+    residual: np.ndarray  # from the prior mean
 
 
 class Fit:
-    def __init__(self, model: PooledModel, trainings: Sequence[ObservedTraining], earlier: "Fit | None") -> None:
-        self.model, self.trainings = model, trainings
-        self.observations = Observations(trainings, model.sign)
+    @one_thread
+    def __init__(
+        self, model: PooledModel, trainings: Sequence[ObservedTraining], most: int, earlier: "Fit | None"
+    ) -> None:
+        self.model, self.trainings, self.observations = model, trainings, Observations(trainings, model.sign)
+        self.candidates = list({training.candidate.key: training.candidate for training in trainings}.values())
         self.points = model.encoding.points([training.candidate for training in trainings])
-        self._rows = self.observations.rows(MOST_ROWS, drop_outputs=True)
-        self._measured = int((~np.isnan(self.observations.table)).sum())
-        self.mode: np.ndarray
-        self._fitted_at: int = self._measured
-        if earlier is None:
-            self.mode = hyperparameters.most_probable(self._sample, None, _ITERATIONS)
-        elif self._measured > earlier._fitted_at * _GROWTH:
-            self.mode = hyperparameters.most_probable(self._sample, earlier.mode, _ITERATIONS_FROM_EARLIER)
-        else:
-            self.mode, self._fitted_at = earlier.mode, earlier._fitted_at
+        self._fitted_at = count = int((~np.isnan(self.observations.table)).sum())
+        self._mode: np.ndarray = earlier._mode if earlier else np.zeros(Covariance.size(model.encoding))
+        self._precision = np.eye(len(self._mode))
+        if earlier and count <= earlier._fitted_at * _GROWTH:
+            self._fitted_at = earlier._fitted_at
+        elif count > 2:
+            self._find_mode(self._rows(_MOST_FOR_HYPERPARAMETERS, False), _STEPS_FROM_EARLIER if earlier else _STEPS)
+        self.rows = self._rows(most, whole=True)
+        self.posterior = Posterior(self, self._mode)
 
     @cached_property
-    @one_thread()
-    def posterior(self) -> Posterior:
-        """At the most probable hyperparameters."""
-        return Posterior(self._data(self._rows), self.mode)
+    def draws(self) -> list["Posterior"]:
+        """At hyperparameters from Laplace's approximation. Many values leave less doubt, and get fewer draws."""
+        count = max(min(_DRAWS, _DRAWS * _MOST_FOR_HYPERPARAMETERS // (len(self.rows.point) + 1)) // 2, 2)
+        normal = np.random.default_rng(0).normal(size=(len(self._mode), count))
+        offsets = solve_triangular(np.linalg.cholesky(self._precision).T, normal).T
+        return [Posterior(self, self._mode + offset) for offset in (*offsets, *-offsets)]
 
-    @cached_property
-    def awaiting(self) -> Posterior:
-        """The same, but as narrow as it will be when the trainings in flight have reported."""
-        awaited = [
-            (place, output)
-            for place, training in enumerate(self.trainings)
-            if training.in_flight
-            for output in np.flatnonzero(self.observations.outputs.stage <= _last_stage(training))
-            if np.isnan(self.observations.table[place, output:]).all()
-        ]
-        if not awaited:
-            return self.posterior
-        more = (*np.array(awaited).T, np.full(len(awaited), np.nan))
-        return Posterior(self._data(Rows(*map(np.concatenate, zip(self._rows, more, strict=True)))), self.mode)
-
-    @cached_property
-    def draws(self) -> list[Posterior]:
-        """At hyperparameters drawn from their posterior. Many rows leave less doubt about them, and get fewer draws."""
-        if len(self._rows.value) < 2:
-            return [self.posterior]
-        share = min(MOST_ROWS_FOR_HYPERPARAMETERS / len(self._rows.value), 1) ** 2
-        count = max(int(_DRAWS * share), _FEWEST_DRAWS)
-        drawn = hyperparameters.draws(self._sample, self.mode, max(count, _DRAWS // 2))
-        return [Posterior(self.posterior.data, each) for each in drawn[:: len(drawn) // count]]
-
-    @cached_property
-    def candidates(self) -> list[CandidateParams]:
-        """Those with a training, in the order of their first."""
-        return list({training.candidate.key: training.candidate for training in self.trainings}.values())
-
-    @one_thread()
+    @one_thread
     def means(self, candidates: Sequence[CandidateParams]) -> np.ndarray:
-        """Standardised estimates, of which higher is better in either direction."""
-        return self.posterior.means(self.model.encoding.points(candidates)) - self.shortfalls(candidates)[1]
+        """Standardised, so more is better."""
+        return self.posterior.predict(self.model.encoding.points(candidates))[0]
 
-    def shortfalls(self, candidates: Sequence[CandidateParams]) -> np.ndarray:
-        """[3, candidates]: by how much their very poor final scores were drawn in, at least, on average and at most."""
-        result = np.zeros((3, len(candidates)))
-        shortfall = self.observations.shortfall / (self.observations.scale or 1)
-        if shortfall.any():
-            ids, has_final = self.model.encoding.points(candidates).ids, ~np.isnan(self.observations.table[:, -1])
-            for place in np.flatnonzero(np.isin(ids, self.points.ids[shortfall > 0])):
-                own = shortfall[has_final & (self.points.ids == ids[place])]
-                result[:, place] = own.min() if len(own) > 1 else 0, own.mean(), own.max()  # one may be bad luck
-        return result
+    def matrix(self, rows: _Rows, covariance: Covariance) -> np.ndarray:
+        """[batch, rows, rows]"""
+        outputs = rows.output[:, None] * 4 + rows.output
+        signal = covariance.kernel(rows.points, rows.points)[:, rows.point][:, :, rows.point]
+        matrix = covariance.outputs.reshape(-1, 16)[:, outputs] * signal
+        matrix += covariance.luck.reshape(-1, 16)[:, outputs] * (rows.training[:, None] == rows.training)
+        matrix += (
+            _LEVEL_VARIANCE * (rows.output[:, None] == rows.output) + _RELEVANCE_VARIANCE * rows.hints @ rows.hints.T
+        )
+        return matrix + np.diag(self.observations.rounding * (rows.output == FINAL_SCORE))
 
-    def best(self, among: Sequence[CandidateParams]) -> CandidateParams:
-        return among[int(self.means(among).argmax())]
+    def _find_mode(self, rows: _Rows, steps: int) -> None:
+        """Fisher scoring, which also gives the curvature. The matrix's derivatives are finite differences."""
+        identity = np.eye(len(self._mode))
+        for _ in range(steps):
+            nudged = self._mode + 1e-5 * np.vstack([np.zeros(len(identity)), identity])
+            matrices = self.matrix(rows, Covariance(self.model.encoding, nudged))
+            inverse, slopes = np.linalg.inv(matrices[0]), (matrices[1:] - matrices[0]) / 1e-5
+            weights, relative = inverse @ rows.residual, inverse @ slopes
+            gradient = (slopes @ weights @ weights - relative.trace(0, 1, 2)) / 2 - self._mode
+            flat, transposed = (part.reshape(len(identity), -1) for part in (relative, relative.swapaxes(1, 2)))
+            self._precision = identity + flat @ transposed.T / 2
+            step = np.linalg.solve(self._precision, gradient)
+            self._mode = np.clip(self._mode + 0.8 * step / max(abs(step).max(), 1), -5, 5)
+            if abs(step).max() < 0.1:
+                break
 
-    @cached_property
-    def _sample(self) -> Data:
-        return self._data(self.observations.rows(MOST_ROWS_FOR_HYPERPARAMETERS, drop_outputs=False))
+    def _rows(self, most: int, whole: bool) -> _Rows:
+        """Past `most` values, an even sample of the trainings. `whole` adds the best, and those that are not done."""
+        table = self.observations.table
+        seen = ~np.isnan(table)
+        running = np.array([[one.running_until > 0, one.running_until >= one.epochs] for one in self.trainings], bool)
+        awaited = (
+            running.reshape(-1, 2).repeat(2, axis=1) & ~seen & (seen.any(0) | (np.arange(4) == FINAL_SCORE)) & whole
+        )
+        # Multiples of the golden ratio are spread evenly, whatever their number.
+        priority = np.arange(len(table)) * 0.6180339887 % 1
+        if whole:
+            priority[np.argsort(-table[:, FINAL_SCORE])[: most // 16]] = priority[-most // 16 :] = -1
+        order = np.argsort(priority, kind="stable")
+        dropped = order[(seen | awaited)[order].sum(1).cumsum() > most]
+        seen[dropped] = awaited[dropped] = False
+        training, output = np.hstack([np.nonzero(seen), np.nonzero(awaited)])
+        _, first, point = np.unique(self.points.keys[training], return_index=True, return_inverse=True)
+        order = np.argsort(first)  # hashes differ between processes, and must not decide the order of a sum
+        points, point = self.points.take(training[first[order]]), np.argsort(order)[point]
+        hints = self.model.hints(points)[point]
+        return _Rows(points, point, training, output, hints, table[seen] - _RELEVANCE_MEAN * hints[: seen.sum()].sum(1))
 
-    def _data(self, rows: Rows) -> Data:
-        choice_of_feature = self.model.encoding.choice_of_feature
-        return Data(rows, self.observations.outputs, self.points, choice_of_feature, self.model.sources)
 
+class Posterior:
+    """Of the final score as expected over seeds, and as narrow as it will be once the running trainings report."""
 
-def _last_stage(training: ObservedTraining) -> int:
-    return stages_of(training.epochs)[min(training.running_until, training.epochs) - 1]
+    def __init__(self, fit: Fit, hyperparameters: np.ndarray) -> None:
+        self._model, self._rows = fit.model, (rows := fit.rows)
+        self._covariance = Covariance(fit.model.encoding, hyperparameters[None])
+        self.noise = float(self._covariance.noise[0] + fit.observations.rounding)  # the variance over seeds
+        matrix, known = fit.matrix(rows, self._covariance)[0], len(rows.residual)
+        self._factor = np.linalg.cholesky(matrix)
+        # Heavy tails: a candidate that the others predict badly gets a variance of its own, and keeps its score.
+        members = rows.point[:known, None] == np.arange(len(rows.points.keys))
+        members &= rows.output[:known, None] == FINAL_SCORE
+        solved = cho_solve((self._factor[:known, :known], True), members) if known else members
+        precision = (solved * members).sum(0) + 1e-12
+        surprise = np.square(rows.residual @ solved) / precision
+        self._extra = np.clip((surprise / _ODD**2) ** 2 - 1, 0, 1e4) / precision
+        if self._extra.any():
+            final = rows.output == FINAL_SCORE
+            matrix += (rows.point[:, None] == rows.point) * np.outer(final, final * self._extra[rows.point])
+            self._factor = np.linalg.cholesky(matrix)
+        self._whitened = self._whiten(np.pad(rows.residual, (0, len(matrix) - known)))[:known]
+
+    def predict(self, points: Points, joint: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The means, and the variances or the covariance matrix."""
+        rows, covariance, hints = self._rows, self._covariance, self._model.hints(points)
+        extra = (points.keys[:, None] == rows.points.keys) * self._extra
+        cross = (
+            covariance.kernel(points, rows.points)[0][:, rows.point] * covariance.outputs[0, FINAL_SCORE, rows.output]
+        )
+        cross += (_LEVEL_VARIANCE + extra[:, rows.point]) * (rows.output == FINAL_SCORE)
+        explained = self._whiten((cross + _RELEVANCE_VARIANCE * hints @ rows.hints.T).T)
+        means = _RELEVANCE_MEAN * hints.sum(1) + self._whitened @ explained[: len(self._whitened)]
+        if joint:
+            prior = covariance.kernel(points, points)[0] + _RELEVANCE_VARIANCE * hints @ hints.T + np.diag(extra.sum(1))
+            return means, prior + _LEVEL_VARIANCE - explained.T @ explained
+        prior = covariance.kernel(points, None)[0, :, 0] + _RELEVANCE_VARIANCE * np.square(hints).sum(1) + extra.sum(1)
+        return means, np.maximum(prior + _LEVEL_VARIANCE - np.square(explained).sum(0), 1e-9)
+
+    def _whiten(self, values: np.ndarray) -> np.ndarray:
+        return solve_triangular(self._factor, values, lower=True, check_finite=False) if len(values) else values

@@ -12,7 +12,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.routing import Impossible, candidate_key
-from nas_altcalc.searching.candidates import Params, SpaceCandidates
+from nas_altcalc.searching.candidates import Params, Proposal, SpaceCandidates
 from nas_altcalc.searching.distributions import params_of
 from nas_altcalc.searching.ledger import Candidate
 from nas_altcalc.searching.run.study import CONFIG, HIDDEN, OUTSIDE
@@ -64,11 +64,10 @@ def revised_trials(
 ) -> Iterator[FrozenTrial]:
     """Each of `stored`, as the study of `space` holds it."""
     candidates = SpaceCandidates(space)
-    baselines = {proposal.identity: proposal for proposal in reversed(candidates.baselines)}
     for trial in map(deepcopy, stored):
         candidate = candidate_of(trial)
         _unhide(trial)
-        baseline = baselines.get(candidate.training(candidate.config.training.seed))
+        baseline = _as_baseline(candidate, candidates, trial.user_attrs.get("baseline"))
         params = baseline.params if baseline else _params_in(space, candidate)
         trial.params, trial.distributions = params or {}, {key: candidates.distributions[key] for key in params or {}}
 
@@ -84,6 +83,17 @@ def revised_trials(
         if params is None:
             _hide(trial)
         yield trial
+
+
+def _as_baseline(candidate: Candidate, candidates: SpaceCandidates, was: str | None) -> Proposal | None:
+    """With another recipe, a baseline's model in the space is an ordinary trial unless it ran as that baseline."""
+    identity = Proposal(candidate, {}).identity
+    for baseline in candidates.baselines:
+        is_retuned = baseline.identity != identity and (baseline.baseline == was or not baseline.in_space)
+        proposal = candidates.retuned(baseline, candidates.recipe_of(candidate.config)) if is_retuned else baseline
+        if proposal and proposal.identity == identity:
+            return proposal
+    return None
 
 
 def _params_in(space: Space, candidate: Candidate) -> Params | None:
