@@ -1,7 +1,7 @@
 """Telling the user what was left out, or decided on their behalf."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -20,6 +20,12 @@ def note(text: str) -> None:
 def with_noun(count: int, noun: str) -> str:
     """`1 trial`, or `1,200 trials`."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def in_series(words: Iterable[str]) -> str:
+    """`a, b and c`."""
+    *first, last = list(words) or [""]
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Trains twelve wirings of one size with the same twelve recipes, for 600 steps each, and writes a row an epoch.
+"""Trains twelve wirings of one size with the same six recipes, for 600 steps each, and writes a row an epoch.
 
     python experiments/recipe_table/measure.py flickr8k.h5 develop
 
@@ -50,14 +50,8 @@ RECIPES = [
     (0.008, 0.1, 1),
     (0.008, 0.1, 16),
     (0.008, 0.0, 2),
-    (0.008, 0.3, 8),
-    (0.004, 0.0, 8),
     (0.004, 0.3, 1),
-    (0.016, 0.1, 2),
     (0.016, 0.4, 4),
-    (0.002, 0.1, 4),
-    (0.002, 0.5, 16),
-    (0.032, 0.2, 1),
 ]
 
 
@@ -66,7 +60,7 @@ def points(part: str) -> Iterator[dict[str, Any]]:
     wirings = WIRINGS["develop" if part == "readout" else part]
     recipes = [(*recipe, "sum") for recipe in RECIPES]
     if part == "readout":
-        recipes = [(0.008, 0.1, scale, "normalised") for scale in (1, 0.5, 2, 4)]
+        recipes = [(0.008, 0.1, scale, "normalised") for scale in (1, 4)]
     first_seed = 1000 * ["develop", "report", "readout"].index(part)
     cells = [(*wiring, *recipe) for recipe in recipes for wiring in wirings]
     for seed, cell in enumerate(cells, start=first_seed):

@@ -15,11 +15,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nas_altcalc.searching.run.verdicts import Verdict
+
 import nas_altcalc
 from experiments.routing_table.restore import restore
 from nas_altcalc.analysis.tables import to_csv
 from nas_altcalc.files import read_json, write_json, write_text
-from nas_altcalc.searching.run.verdicts import Verdict
 from nas_altcalc.space import Space
 
 SPACE = Path(__file__).with_name("space.yaml")

@@ -8,10 +8,9 @@ import sys
 from collections.abc import Sequence
 
 import numpy as np
-from simulate import LUCK, MEAN_CIDER, WORLDS, World, skewed
-
 from nas_altcalc.analysis.verdict import PRIMARY, Tested, judge
 from nas_altcalc.searching.run.verdicts import FIRST_METRIC, Command, Plan, Role, Standing, Verdict
+from simulate import LUCK, MEAN_CIDER, WORLDS, World, skewed
 
 REPEATS = 2000
 SEEDS = 5

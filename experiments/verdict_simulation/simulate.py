@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-
 from nas_altcalc.analysis.statistics import POWER, Difference, look_level
 
 REPEATS = 4000

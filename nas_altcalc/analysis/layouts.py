@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from nas_altcalc.analysis.pick import Recommendation, chance_text, estimate_text, outlook, settings_text, value_text
+from nas_altcalc.analysis.pick import Recommendation, chance_text, estimate_text, outlook, settings_text
 from nas_altcalc.display.notebook import Block
-from nas_altcalc.display.tables import COUNT, INTERVAL, LEAD, SCORE, TEXT, PrintedTable, Row
+from nas_altcalc.display.tables import COUNT, INTERVAL, LEAD, SCORE, TEXT, PrintedTable, Row, value_text
 from nas_altcalc.searching.pooled.estimates import Estimate
 from nas_altcalc.searching.run import Run
 from nas_altcalc.searching.run.ranking import Ranking
-from nas_altcalc.searching.run.verdicts import Looks
 from nas_altcalc.training.task import Metric
+from nas_altcalc.verdict.looks import Looks
 
 _NUMBER = "{!s}"  # unlike TEXT, it stands right
 

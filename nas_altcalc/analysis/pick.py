@@ -1,18 +1,17 @@
 """Which trial a run recommends, and why, in the words that every view shows."""
 
-import json
 from dataclasses import dataclass
 from typing import Any, Self
 
+from nas_altcalc.display.tables import value_text
 from nas_altcalc.searching.pooled.estimates import Estimate
 from nas_altcalc.searching.run import Trial
-from nas_altcalc.searching.run.finalists import confirmed_winner
 from nas_altcalc.searching.run.ranking import Ranking
-from nas_altcalc.searching.run.verdicts import Looks
 from nas_altcalc.space.recipes import is_recipe
+from nas_altcalc.verdict.finalists import confirmed_winner
+from nas_altcalc.verdict.looks import Looks
 
 FURTHER_TRAININGS = 20
-MOVED_ON = "The search has found other finalists since: run `confirm` again."
 
 
 @dataclass(frozen=True)
@@ -61,11 +60,6 @@ def outlook(ranking: Ranking) -> str | None:
         f"{FURTHER_TRAININGS} more trainings are expected to improve the pick's {ranking.trials[0].metric.name} "
         f"by {gain.likely:.4f}, and searching without end by {gain.at_most:.4f}."
     )
-
-
-def value_text(value: object) -> str:
-    """A choice's value, much as a space file has it."""
-    return f"{value:.3g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
 
 
 def is_setting(key: str) -> bool:

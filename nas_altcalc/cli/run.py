@@ -90,7 +90,7 @@ def export(
     assignments: Assignments = None,
     force: Force = False,
 ) -> None:
-    """Write the confirmed winner, or else the search's pick, as a training config."""
+    """Write the model that the verdict favours, or else the search's pick, as a training config."""
     if pareto is not None:
         if out is not None or trial is not None:
             raise InputError("--pareto writes the whole front. Give it without --out and --trial.")
@@ -102,7 +102,7 @@ def export(
         print(exported.yaml, end="")
         say(exported.evidence)
         return
-    say(f"Wrote trial {exported.trial.number} ({exported.trial.routing}) to {out}.\n{exported.evidence}\n\nNext:")
+    say(f"Wrote {exported.name} ({exported.routing}) to {out}.\n{exported.evidence}\n\nNext:")
     say(f"  {command_line('train', out, '--out', Path('models', out.stem))}")
 
 

@@ -20,14 +20,17 @@ from nas_altcalc.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from nas_altcalc.searching.policies.cost import Cost
-    from nas_altcalc.searching.run.verdicts import Verdict
+    from nas_altcalc.verdict.cost import Cost
+    from nas_altcalc.verdict.result import Verdict
 
 MovedData = Annotated[Path | None, typer.Option(help="The data file that was searched, if it has moved.")]
 Seeds = Annotated[int | None, typer.Option(help="Trainings of each model. By default 5, or as last time.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what it would cost, and train nothing.")]
 Address = Annotated[str | None, typer.Option(metavar="RAY", help="Join a Ray cluster, as `search` does.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for a cluster to grow a node that fits a trial.")]
+Tuning = Annotated[
+    int | None, typer.Option(help="Trainings that choose each model's recipe. With 0, no model is tuned.")
+]
 _REFERENCE = "PRESET|CONFIG"
 
 
@@ -36,9 +39,7 @@ def confirm(
     against: Annotated[str, typer.Option(metavar=_REFERENCE, help="The reference's wiring.")] = "up_down",
     seeds: Seeds = None,
     finalists: Annotated[int | None, typer.Option(help="How many may win. By default 3, or as last time.")] = None,
-    tuning: Annotated[
-        int | None, typer.Option(help="Trainings that tune the reference. By default the search's, or as last time.")
-    ] = None,
+    tuning: Tuning = None,
     final: Annotated[bool, typer.Option("--final", help="Judge at the space's `final` settings.")] = False,
     ladder: Annotated[
         int | None, typer.Option(metavar="N", help="Judge at N scales, from the search's up to `final`.")
@@ -53,7 +54,7 @@ def confirm(
     """Retrain the finalists and their controls on fresh seeds, and say whether the winner's lead is real."""
     options = {"against": against, "seeds": seeds, "finalists": finalists, "tuning": tuning, "dry_run": dry_run}
     scale = {"final": final, "ladder": ladder, "overrides": overrides(assignments)}
-    _examine(nas_altcalc.confirm, run, as_json, **options, **scale, data=data, address=address, wait=wait)
+    _ask(nas_altcalc.confirm, run, as_json, **options, **scale, data=data, address=address, wait=wait)
     if not (as_json or dry_run):
         following = [("report", run), ("ablate", run), ("export", run, "-o", "best.yaml")]
         say("\nNext:" + "".join(f"\n  {command_line(*words)}" for words in following))
@@ -67,7 +68,7 @@ def compare(
         Path | None, typer.Option("--out", "-o", help="A new run folder, or any on the same data. By default in runs/.")
     ] = None,
     seeds: Seeds = None,
-    tuning: Annotated[int, typer.Option(help="Trainings that tune the second config, as a further control.")] = 0,
+    tuning: Tuning = None,
     assignments: Assignments = None,
     dry_run: DryRun = False,
     data: Annotated[Path | None, typer.Option(help="The data file, in place of the configs' own.")] = None,
@@ -76,14 +77,8 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Say whether the first config is really better than the others, with no search."""
-    options = {
-        "out": out,
-        "seeds": seeds,
-        "tuning": tuning,
-        "overrides": overrides(assignments, data=data),
-        "dry_run": dry_run,
-    }
-    _examine(nas_altcalc.compare, configs, as_json, **options, data=data, address=address, wait=wait)
+    options = {"out": out, "seeds": seeds, "tuning": tuning, "overrides": overrides(assignments, data=data)}
+    _ask(nas_altcalc.compare, configs, as_json, **options, dry_run=dry_run, data=data, address=address, wait=wait)
 
 
 def ablate(
@@ -94,6 +89,7 @@ def ablate(
     ] = None,
     trial: Annotated[int | None, typer.Option(help="This trial instead of the winner.")] = None,
     seeds: Seeds = None,
+    tuning: Tuning = None,
     dry_run: DryRun = False,
     data: MovedData = None,
     address: Address = None,
@@ -101,8 +97,8 @@ def ablate(
     as_json: AsJson = False,
 ) -> None:
     """Say which of the winner's choices earn their place, by putting each back to the reference's."""
-    options = {"against": against, "trial": trial, "seeds": seeds, "dry_run": dry_run}
-    _examine(nas_altcalc.ablate, run, as_json, **options, data=data, address=address, wait=wait)
+    options = {"against": against, "trial": trial, "seeds": seeds, "tuning": tuning, "dry_run": dry_run}
+    _ask(nas_altcalc.ablate, run, as_json, **options, data=data, address=address, wait=wait)
 
 
 def report(
@@ -127,14 +123,14 @@ def paper(
     print(*nas_altcalc.paper(run, out, formats=formats, force=force), sep="\n")
 
 
-def _examine(command: Callable[..., Any], subject: object, as_json: bool, **options: Any) -> None:
+def _ask(command: Callable[..., Any], subject: object, as_json: bool, **options: Any) -> None:
     try:
         outcome = command(subject, **options, progress=say)
     except KeyboardInterrupt:
         say("Stopped. Finished trainings are kept, and the same command goes on from here.")
         raise
     if as_json:
-        print_json(outcome.model_dump(mode="json"))
+        print_json(outcome.as_json())
     else:
         (_print_cost if options["dry_run"] else _print_verdict)(outcome)
 
@@ -146,9 +142,11 @@ def _print_cost(cost: "Cost") -> None:
 
 
 def _print_verdict(verdict: "Verdict") -> None:
-    from nas_altcalc.searching.run.verdict_tables import finalist_table, main_table
+    from nas_altcalc.verdict.tables import finalist_table, main_table
 
+    first, *further = verdict.sentences
+    print(first, end="\n\n")
     if len(verdict.finalists) > 1:
         print_printed(finalist_table(verdict))
     print_printed(main_table(verdict))
-    print(*verdict.sentences, sep="\n")
+    print(*further, sep="\n")

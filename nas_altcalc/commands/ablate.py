@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 
-from nas_altcalc.commands.examining import Examiner, seeds_to_use
-from nas_altcalc.errors import InputError
+from nas_altcalc.commands.judging import Judging
 from nas_altcalc.files import PathLike
-from nas_altcalc.searching.policies.ablation import Ablation
-from nas_altcalc.searching.policies.cost import Cost
-from nas_altcalc.searching.run import Run, Trial, open_run
-from nas_altcalc.searching.run.finalists import best_trials, confirmed_winner
-from nas_altcalc.searching.run.verdicts import Looks, Verdict
+from nas_altcalc.searching.run import open_run
+from nas_altcalc.verdict.cost import Cost
+from nas_altcalc.verdict.finalists import chosen_trial
+from nas_altcalc.verdict.looks import Looks
+from nas_altcalc.verdict.questions import Effort, Question, ablation
+from nas_altcalc.verdict.result import Verdict
+from nas_altcalc.verdict.trainings import Trainings
 
 
 def ablate(
@@ -18,6 +19,7 @@ def ablate(
     against: PathLike | None = None,
     trial: int | None = None,
     seeds: int | None = None,
+    tuning: int | None = None,
     dry_run: bool = False,
     data: PathLike | None = None,
     address: str | None = None,
@@ -27,22 +29,14 @@ def ablate(
     """Test `trial`, else the confirmed winner, else the search's pick, with one choice at a time put back.
 
     The choices are put back to those of `against`: by default the verdict's reference, or else `up_down`.
+    Each variant has the winner's size, and `tuning` trainings to choose its recipe.
     With `dry_run` it gives the cost instead, and trains nothing.
     """
-    examiner = Examiner(opened := open_run(run), data, address, wait, progress)
+    opened, effort = open_run(run), Effort(seeds, tuning)
+    effort.check()
 
-    def begin(looks: Looks) -> Ablation:
-        chosen = _chosen(opened, looks, trial)
+    def ask(trainings: Trainings, looks: Looks) -> Question:
         reference = str(against or (looks.verdict.comparisons[0].name if looks.verdict else "up_down"))
-        earlier = (plan for plan in looks.plans("ablate") if plan.winner == chosen.number)
-        return Ablation(opened, looks, seeds_to_use(seeds, earlier), examiner.examples, chosen, reference)
+        return ablation(trainings, looks, effort, chosen_trial(opened, trainings.ranking, looks, trial), reference)
 
-    return examiner.cost(begin) if dry_run else examiner.verdict(begin)
-
-
-def _chosen(run: Run, looks: Looks, number: int | None) -> Trial:
-    if number is None:
-        return confirmed_winner(run.ranking(), looks) or best_trials(run, 1)[0]
-    if trial := next((each for each in run.trials() if each.number == number), None):
-        return trial
-    raise InputError(f"{run.path} has no trial {number}. `results` lists its trials.")
+    return Judging(opened, data, address, wait, progress).answer(ask, dry_run)

@@ -7,19 +7,23 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from nas_altcalc.commands.examining import Examiner, check_tuning, seeds_to_use
+from nas_altcalc.commands.judging import Judging
 from nas_altcalc.errors import InputError
 from nas_altcalc.executors.ray.joining import refuse_job_copy
 from nas_altcalc.files import PathLike, claiming
 from nas_altcalc.routing import Config
-from nas_altcalc.searching.policies.comparison import Comparing, keys_of
-from nas_altcalc.searching.policies.cost import Cost
+from nas_altcalc.searching.ledger import Candidate
 from nas_altcalc.searching.run import Run, open_run
 from nas_altcalc.searching.run.beginning import begin_run, refuse_foreign
 from nas_altcalc.searching.run.folder import RECORD, quiet_optuna
-from nas_altcalc.searching.run.verdicts import Looks, Verdict
 from nas_altcalc.space import ConfigSource, Overrides, load_config, load_space
+from nas_altcalc.space.loading import keys_left_out
 from nas_altcalc.tasks import open_task
+from nas_altcalc.verdict.cost import Cost
+from nas_altcalc.verdict.looks import Looks
+from nas_altcalc.verdict.questions import LEFT_TO_COMPARE, Effort, Question, comparison
+from nas_altcalc.verdict.result import Verdict
+from nas_altcalc.verdict.trainings import Trainings
 
 
 def compare(
@@ -27,7 +31,7 @@ def compare(
     out: PathLike | None = None,
     *,
     seeds: int | None = None,
-    tuning: int = 0,
+    tuning: int | None = None,
     overrides: Overrides = None,
     dry_run: bool = False,
     data: PathLike | None = None,
@@ -35,16 +39,18 @@ def compare(
     wait: bool = False,
     progress: Callable[[str], None] | None = None,
 ) -> Verdict | Cost:
-    """Test the first of `configs` against the others, each trained as it is written, with `overrides`.
+    """Test the first of `configs` against the others, each with `overrides`.
 
     `out` is a new folder, or any run on the same data, whose trainings and looks then count.
-    `tuning` trainings tune the second config, as a further control. With `dry_run` it gives the cost instead.
+    What a config writes is obeyed. A hidden size that it leaves out is matched to the first config's parameters, and
+    a recipe that it leaves out is chosen in `tuning` trainings. With `dry_run` it gives the cost instead.
     """
     if isinstance(configs, str | Path | Mapping) or len(configs) < 2:
         raise InputError("Give two configs or more: the one to be judged, then those to compare it with.")
-    check_tuning(tuning)
-    seeds_to_use(seeds, ())
+    effort = Effort(seeds, tuning)
+    effort.check()
     named = _named(configs, overrides)
+    left_out = [keys_left_out(config, overrides, LEFT_TO_COMPARE) for config in configs]
     folder = default_folder(list(named)) if out is None else Path(out)
     refuse_foreign(folder)
     refuse_job_copy(folder)
@@ -55,16 +61,12 @@ def compare(
         else:
             folder = Path(stack.enter_context(TemporaryDirectory())) if dry_run else folder
             run = _begin(folder, configs[0], {**(overrides or {}), "data": source}, named)
-        # The word `demo` is no path to resolve.
-        examiner = Examiner(run, None if source == run.space.settings.data else source, address, wait, progress)
 
-        def begin(looks: Looks) -> Comparing:
-            earlier = (plan for plan in looks.plans("compare") if plan.candidates == keys_of(named))
-            return Comparing(run, looks, seeds_to_use(seeds, earlier), examiner.examples, named, tuning)
+        def ask(trainings: Trainings, looks: Looks) -> Question:
+            return comparison(run, looks, effort, named, left_out)
 
-        if examiner.data:
-            examiner.examples()  # refuses other data than the run's, on which a stored verdict would not hold
-        return examiner.cost(begin) if dry_run else examiner.verdict(begin)
+        moved = None if source == run.space.settings.data else source  # the word `demo` is no path to resolve
+        return Judging(run, moved, address, wait, progress).answer(ask, dry_run)
 
 
 def default_folder(names: list[str]) -> Path:
@@ -79,7 +81,7 @@ def _named(sources: Sequence[ConfigSource], overrides: Overrides) -> dict[str, C
         Path(source).stem if isinstance(source, str | Path) else config.name or place
         for source, config, place in zip(sources, configs, places, strict=True)
     ]
-    keys = keys_of(dict(zip(map(str, range(len(configs))), configs, strict=True)))
+    keys = [Candidate.of(config).key for config in configs]
     for index, key in enumerate(keys):
         if (first := keys.index(key)) < index:
             raise InputError(

@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from nas_altcalc.commands.examining import Examiner, check_tuning, seeds_to_use
+from nas_altcalc.commands.judging import Judging
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
-from nas_altcalc.searching.policies.confirmation import Confirmation, Question
-from nas_altcalc.searching.policies.cost import Cost
 from nas_altcalc.searching.run import Run, open_run
-from nas_altcalc.searching.run.verdicts import Looks, Verdict
 from nas_altcalc.space import Overrides, load_space
+from nas_altcalc.verdict.cost import Cost
+from nas_altcalc.verdict.looks import Looks
+from nas_altcalc.verdict.questions import Effort, Question, confirmation
+from nas_altcalc.verdict.result import Verdict
+from nas_altcalc.verdict.trainings import Trainings
 
-FINALISTS = 3
 MAX_RUNGS = 10
 
 
@@ -34,28 +35,25 @@ def confirm(
 ) -> Verdict | Cost:
     """Retrain a run's finalists and controls on fresh seeds, and test the winner against a preset or a config file.
 
-    `seeds`, `finalists` and `tuning` default to the last look's, or to 5, 3 and the search's number of trainings.
+    Every model has the winner's size, and `tuning` trainings to choose its recipe. `seeds`, `finalists` and `tuning`
+    default to the last look's, or to 5, 3 and a share of the search's trainings.
     `final` judges at the space's `final` settings, changed by `overrides`, and `ladder` at so many scales up to those.
     The same call again gives the stored verdict. With `dry_run` it gives the cost instead, and trains nothing.
     """
-    examiner = Examiner(open_run(run), data, address, wait, progress)
-    check_tuning(tuning)
+    opened, effort = open_run(run), Effort(seeds, tuning)
+    effort.check()
     if finalists is not None and finalists < 1:
         raise InputError(f"--finalists must be 1 or more, not {finalists}.")
     if ladder is not None and not 2 <= ladder <= MAX_RUNGS:
         raise InputError(f"--ladder must be from 2 to {MAX_RUNGS}, not {ladder}. --final gives the top rung alone.")
     if overrides and not (final or ladder):
         raise InputError("--set changes the `final` settings, so give it with --final or --ladder.")
-    settings = _final_settings(examiner.run, overrides) if final or ladder else {}
+    settings = _final_settings(opened, overrides) if final or ladder else {}
 
-    def begin(looks: Looks) -> Confirmation:
-        earlier = looks.plans("confirm")
-        most = finalists or next((plan.most_finalists for plan in earlier), FINALISTS)
-        question = Question(str(against), most, tuning, settings, ladder or 1)
-        alike = (plan for plan in earlier if plan.final == question.final)
-        return Confirmation(examiner.run, looks, seeds_to_use(seeds, alike), examiner.examples, question)
+    def ask(trainings: Trainings, looks: Looks) -> Question:
+        return confirmation(trainings, looks, effort, str(against), finalists, settings, ladder or 1)
 
-    return examiner.cost(begin) if dry_run else examiner.verdict(begin)
+    return Judging(opened, data, address, wait, progress).answer(ask, dry_run)
 
 
 def _final_settings(run: Run, overrides: Overrides) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A table with its formats, which the terminal, a paper and a notebook each write out in their own way."""
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -9,8 +10,8 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
-TEXT, COUNT, SCORE, LEAD = "{}", "{:,}", "{:.3f}", "{:+.3f}"
-INTERVAL, SPAN = "{0[0]:+.3f} to {0[1]:+.3f}", "{0[0]:.3f} to {0[1]:.3f}"  # of a low and a high end
+TEXT, COUNT, SCORE, LEAD = "{}", "{:,}", "{:.3f}", "{:+z.3f}"
+INTERVAL, SPAN = "{0[0]:+z.3f} to {0[1]:+z.3f}", "{0[0]:.3f} to {0[1]:.3f}"  # of a low and a high end
 GAP = "{0[0]:+.4f} ({0[1]:+.4f} to {0[2]:+.4f})"  # of a difference and its two ends
 
 
@@ -57,6 +58,11 @@ def dataframe(rows: list[Row]) -> "DataFrame":
     except ImportError as error:
         raise ImportError("`to_dataframe` needs pandas. Install it with `pip install pandas`.") from error
     return pandas.DataFrame(rows)
+
+
+def value_text(value: object) -> str:
+    """A setting's value, much as a space file has it."""
+    return f"{value:.3g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
 
 
 def duration(seconds: float) -> str:

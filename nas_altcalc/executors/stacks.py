@@ -73,5 +73,5 @@ class Stacks:
             self._loop.hand_back(request.training)
 
     def _most(self, request: Request) -> int:
-        size = 1 if request.alone else self._size(request)
+        size = self._size(request)
         return min(size, self._fitting.get(self._key(request), size), self._company.get(request.training, size))

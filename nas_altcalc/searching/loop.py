@@ -7,7 +7,7 @@ Policy --Request--> Executor
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 from nas_altcalc.routing import Config
@@ -24,7 +24,6 @@ class Request:
     until: int
     trial: int | None = None  # that it belongs to, in a search
     again: bool = False  # although the ledger has the epochs: their weights are needed, and are gone
-    alone: bool = field(default=False, compare=False)  # in no stack, because its time is to be measured
 
     @property
     def training(self) -> str:

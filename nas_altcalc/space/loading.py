@@ -18,7 +18,7 @@ from nas_altcalc.routing.registry import TASK_PREFIX, source_hashes
 from nas_altcalc.routing.wiring import UNEVEN_HEADS
 from nas_altcalc.space.document import Document, mapping_document, read_document, to_yaml
 from nas_altcalc.space.fairness import as_written, made_fair
-from nas_altcalc.space.overlay import overlay, without
+from nas_altcalc.space.overlay import overlay, without, writes
 from nas_altcalc.space.presets import PRESETS
 from nas_altcalc.space.settings import Search, is_file_name, listed
 from nas_altcalc.space.space import WIRING_SECTIONS, Space
@@ -38,9 +38,7 @@ def load_space(source: SpaceSource, overrides: Overrides = None) -> Space:
 
 def load_config(source: ConfigSource, overrides: Overrides = None, need_data: bool = False) -> Config:
     """Read and check one model's settings: from a file, a mapping, or the name of a preset."""
-    if isinstance(source, str) and plain_word(source) in PRESETS and not Path(source).is_file():
-        source = {"preset": source, "name": plain_word(source)}
-    document = _document(source, overrides)
+    document = _config_document(source, overrides)
     space = _space(document, need_data, is_space=False)
     for key in space.choices:
         document.complain(
@@ -50,6 +48,18 @@ def load_config(source: ConfigSource, overrides: Overrides = None, need_data: bo
     document.raise_mistakes()
     space.require_same_code(document.name)
     return space.written({})
+
+
+def keys_left_out(source: ConfigSource, overrides: Overrides, keys: Iterable[str]) -> set[str]:
+    """Those of `keys` that neither a training config nor its preset writes."""
+    tree = _config_document(source, overrides).tree
+    return {key for key in keys if not writes(tree, key)}
+
+
+def _config_document(source: ConfigSource, overrides: Overrides) -> Document:
+    if isinstance(source, str) and plain_word(source) in PRESETS and not Path(source).is_file():
+        source = {"preset": source, "name": plain_word(source)}
+    return _document(source, overrides)
 
 
 def with_baseline(space: Space, path: PathLike) -> Space:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from nas_altcalc.routing.config import Architecture
+from nas_altcalc.routing.config import Architecture, Config
 from nas_altcalc.space.choices import Choice, Options, Point, Range
 
 TUNABLE = RATE, DROPOUT, SCALE = "training.learning_rate", "training.dropout", "architecture.output_scale"
@@ -22,6 +22,15 @@ def built_in_range(key: str, architecture: Architecture) -> Options:
     else:
         guess = 1.0 if architecture.readout == "normalised" else 4.0
     return Options(tuple(guess * factor for factor in (1, 1 / 2, 2, 1 / 4, 4)))
+
+
+def has_built_in_rates(choices: Mapping[str, Choice], architecture: Architecture) -> bool:
+    return choices.get(RATE) == built_in_range(RATE, architecture)
+
+
+def rate_factor(config: Config, wider: Config) -> float:
+    """How the best learning rate falls with the width. A power of two keeps it among the built-in range's steps."""
+    return 2.0 ** -round(math.log2(wider.architecture.hidden_size / config.architecture.hidden_size))
 
 
 def at_the_edge(recipe: Point, choices: Mapping[str, Choice]) -> list[str]:

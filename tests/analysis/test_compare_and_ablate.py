@@ -1,11 +1,11 @@
 import json
 
 import pytest
+from nas_altcalc.searching.policies.ablation import variants
 from typer.testing import CliRunner
 
 from nas_altcalc import InputError, ablate, compare, confirm, export, load_config, load_space
 from nas_altcalc.cli import app
-from nas_altcalc.searching.policies.ablation import variants
 from nas_altcalc.space import config_yaml
 from tests.analysis.runs import searched
 from tests.pretend import small_data

@@ -6,6 +6,7 @@ from functools import partial
 from random import Random
 
 import pytest
+from nas_altcalc.searching.policies.examination import fresh_training
 from typer.testing import CliRunner
 
 import nas_altcalc
@@ -14,7 +15,6 @@ from nas_altcalc.cli import app
 from nas_altcalc.commands import examining as command
 from nas_altcalc.files import claiming
 from nas_altcalc.routing import fingerprint
-from nas_altcalc.searching.policies.examination import fresh_training
 from nas_altcalc.space import load_config
 from nas_altcalc.tasks.captioning import data
 from nas_altcalc.tasks.captioning.data import Dataset, open_dataset

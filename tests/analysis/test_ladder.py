@@ -1,8 +1,8 @@
 import pytest
+from nas_altcalc.searching.policies.ladder import scaled
 
 from nas_altcalc import confirm, export, load_config
 from nas_altcalc.routing import candidate_key
-from nas_altcalc.searching.policies.ladder import scaled
 from nas_altcalc.searching.run import open_run
 from nas_altcalc.training.trainer import Trainer
 from tests.analysis.runs import searched

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
-
 from nas_altcalc.analysis.statistics import FALSE_ALARMS, Difference, holm_levels, look_level
+from scipy import stats
 
 
 def scores(rng, seeds, images=60, by_seed=0.0, by_image=0.0, luck=0.3):

@@ -20,7 +20,7 @@ from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
 from nas_altcalc.routing.diagram import wiring_svg
 from nas_altcalc.searching.run.folder import Run, open_run
-from nas_altcalc.searching.run.verdicts import Looks
+from nas_altcalc.verdict.looks import Looks
 
 HOST = "127.0.0.1"
 # Any port, since a tunnel may change it. Another name means that a web page has pointed its own at this machine.

@@ -13,13 +13,13 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from nas_altcalc.analysis.dashboard.notes import note
 from nas_altcalc.analysis.pareto import objective_names, pareto_front
-from nas_altcalc.analysis.pick import MOVED_ON, Recommendation, outlook
+from nas_altcalc.analysis.pick import Recommendation, outlook
 from nas_altcalc.analysis.report import figures
 from nas_altcalc.searching.run import Run, Trial
-from nas_altcalc.searching.run.finalists import has_moved_on
 from nas_altcalc.searching.run.folder import quiet_optuna
-from nas_altcalc.searching.run.verdicts import Looks
 from nas_altcalc.searching.trials import mean_score
+from nas_altcalc.verdict.finalists import stale_note
+from nas_altcalc.verdict.looks import Looks
 
 _DECIMALS = 4
 
@@ -33,6 +33,7 @@ class View:
         self._objectives = run.space.search.objectives
         self.trials = {trial.number: trial for trial in trials}
         self._recommended = Recommendation.of(self.ranking, looks)
+        self._stale = stale_note(run, self.ranking, looks)
         self._front = pareto_front(run, self.ranking.trials)
         self.best = self._front or ([self._recommended.trial] if self._recommended else [])
         self.notes = {
@@ -90,10 +91,9 @@ class View:
     def _summary(self, looks: Looks) -> Iterator[tuple[str, str]]:
         if recommended := self._recommended:
             if recommended.confirmed and (verdict := looks.verdict):
-                since = f" {MOVED_ON}" * has_moved_on(self.ranking, looks)
                 yield (
                     "verdict",
-                    f"Against {verdict.comparisons[0].name}: {verdict.in_brief}. {verdict.sentences[0]}{since}",
+                    f"Against {verdict.comparisons[0].name}: {verdict.in_brief}. {verdict.sentences[0]} {self._stale}".strip(),
                 )
             yield "pick" if self._front else "best trial", recommended.reason
         else:

@@ -19,9 +19,9 @@ from nas_altcalc.files import PathLike
 from nas_altcalc.files.outputs import write_set
 from nas_altcalc.routing.diagram import wiring_svg
 from nas_altcalc.searching.run import Run, open_run
-from nas_altcalc.searching.run.finalists import settled_config
-from nas_altcalc.searching.run.verdict_tables import ladder_table, verdict_table
-from nas_altcalc.searching.run.verdicts import Looks
+from nas_altcalc.verdict.finalists import settled_config
+from nas_altcalc.verdict.looks import Looks
+from nas_altcalc.verdict.tables import ladder_table, verdict_table
 
 FORMATS = ("tex", "md", "csv", "svg", "pdf")
 _LISTING = ".nas-altcalc-paper"  # named the files of a folder, before each had a receipt

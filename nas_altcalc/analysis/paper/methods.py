@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
-from nas_altcalc.analysis.pick import value_text
-from nas_altcalc.analysis.statistics import FALSE_ALARMS, look_level
-from nas_altcalc.analysis.verdict import TOP_SHARE, TREND_SHARE
-from nas_altcalc.notes import with_noun
+from nas_altcalc.display.tables import value_text
+from nas_altcalc.notes import in_series, with_noun
 from nas_altcalc.routing import Config
 from nas_altcalc.searching.run import Run, Trial
-from nas_altcalc.searching.run.verdicts import Look, Looks
+from nas_altcalc.space.recipes import is_recipe
+from nas_altcalc.verdict.judge import TOP_SHARE, TREND_SHARE
+from nas_altcalc.verdict.looks import Look, Looks
+from nas_altcalc.verdict.statistics import FALSE_ALARMS, look_level
+from nas_altcalc.verdict.words import failures
 
 _SAMPLERS = {
     "pooled": "a Gaussian-process model of all trainings",
@@ -17,10 +19,10 @@ _SAMPLERS = {
     "grid": "a grid",
 }
 _CONTROLS = {
+    "plain_routing": "its own architecture under plain routing",
     "size_matched": "the reference widened to as many parameters",
-    "tuned": "a reference of at least that size whose output scale, learning rate and dropout were tuned on validation "
-    "in {tuning} trainings",
-    "equal_time": "the reference trained for as long",
+    "tuned": "a tuned reference of at least that size",
+    "equal_time": "the reference trained with as much compute",
     "random": "models drawn at random from the space",
 }
 
@@ -37,7 +39,7 @@ def _search(run: Run, trials: list[Trial]) -> Iterator[str]:
     sampler = "tpe" if search.sampler == "pooled" and len(search.objectives) > 1 else search.sampler
     tried = [trial for trial in trials if trial.epochs]
     trainings = sum(bool(history) for trial in tried for history in trial.histories.values())
-    choices = f"over {_listed(list(run.space.choices))} " if run.space.choices else ""
+    choices = f"over {in_series(list(run.space.choices))} " if run.space.choices else ""
     yield (
         f"We searched {choices}with {_SAMPLERS[sampler]} (seed {search.seed}), in {with_noun(len(tried), 'trial')} and "
         f"{with_noun(trainings, 'training')}; {sum(trial.state == 'PRUNED' for trial in tried) or 'none'} of the "
@@ -60,7 +62,7 @@ def _recipe(config: Config, searched: set[str]) -> str:
         "dropout": f"a dropout of {training.dropout:g}",
     }
     kept = [phrase for key, phrase in phrases.items() if phrase and f"training.{key}" not in searched]
-    return f"Every trial had {_listed(kept)}."
+    return f"Every trial had {in_series(kept)}."
 
 
 def _look(number: int, look: Look) -> Iterator[str]:
@@ -75,28 +77,34 @@ def _look(number: int, look: Look) -> Iterator[str]:
             f"seeds each, and {verdict.winner.name} had the best mean on validation."
         )
     controls = [_CONTROLS.get(each.role, each.name) for each in verdict.comparisons]
-    controls = [text.replace("{tuning}", str(plan.tuning)) for text in controls]
     if plan.command == "ablate":
         controls = [f"{with_noun(len(controls), 'variant')}, each with one choice put back to {plan.against}'s"]
     settings = [f"{key} {value_text(value)}" for section in plan.final.values() for key, value in section.items()]
     rungs = f"{plan.rungs} scales from the search's up to " if plan.rungs > 1 else ""
-    scale = f", at {rungs}{_listed(settings)}" if settings else ""
+    scale = f", at {rungs}{in_series(settings)}" if settings else ""
     yield (
         f"Look {number} at the test split compared {verdict.winner.name} ({verdict.winner.routing}) with "
-        f"{_listed(controls)}{scale}; each was trained on {plan.seeds} seeds that no selection had used."
+        f"{in_series(controls)}{scale}; each was trained on {plan.seeds} seeds that no selection had used."
     )
+    if tuned := [model for model in (verdict.winner, *verdict.comparisons) if model.tuning]:
+        keys = [key.partition(".")[2].replace("_", " ") for key in tuned[-1].settings if is_recipe(key)]
+        yield (
+            f"In look {number}, the {in_series(keys)} of {in_series([model.name for model in tuned])} were chosen on "
+            f"validation by a coordinate search of {with_noun(plan.tuning or 0, 'training')} each."
+        )
+    yield from (f"In look {number}, {sentence}" for sentence in failures(verdict))
 
 
 def _statistics(run: Run, looks: Looks) -> Iterator[str]:
     if not (count := len(looks.looks)):
         yield "The test split was not read, and no difference was tested."
         return
-    levels = _listed([f"{100 * look_level(look):.2g}%" for look in range(1, count + 1)])
+    levels = in_series([f"{100 * look_level(look):.2g}%" for look in range(1, count + 1)])
     yield (
         f"Intervals are Student's t with Satterthwaite's degrees of freedom, and cover the variance over both seeds "
         f"and test {run.metric.examples}. This run took {with_noun(count, 'look')} at the test split, at {levels} of a "
         f"total significance level of {FALSE_ALARMS:.0%}. Within a look, Holm's method corrected the primary "
-        "comparisons as one family, and the further controls as another."
+        "comparisons as one family, and the further controls as another; the plain routing was tested apart."
     )
     if any(look.plan.rungs > 1 for look in looks.looks):
         yield (
@@ -112,7 +120,7 @@ def _compute(run: Run) -> str:
     timed = [epoch for epoch in shared.values() if epoch.seconds > 0]
     start = run.record["starts"][-1]
     hardware, packages = start["hardware"], start["packages"]
-    machine = _listed(sorted(set(hardware["gpus"])) or [f"{hardware['cpus']} CPU cores"])
+    machine = in_series(sorted(set(hardware["gpus"])) or [f"{hardware['cpus']} CPU cores"])
     return (
         f"In all, {with_noun(len(histories), 'training')} took {_hours(sum(epoch.seconds for epoch in timed))} one "
         f"after another, and {_hours(sum(epoch.cpu_seconds for epoch in timed))} of CPU time. The run was started on a "
@@ -122,7 +130,3 @@ def _compute(run: Run) -> str:
 
 def _hours(seconds: float) -> str:
     return f"{seconds / 3600:,.1f} hours" if seconds >= 3600 else f"{seconds / 60:.1f} minutes"
-
-
-def _listed(words: list[str]) -> str:
-    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else "".join(words)

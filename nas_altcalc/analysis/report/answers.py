@@ -1,8 +1,8 @@
-"""The three questions that a reader of a verdict has first."""
+"""The two questions that a reader of a verdict has first."""
 
 from typing import NamedTuple
 
-from nas_altcalc.searching.run.verdicts import Comparison, Role, Verdict
+from nas_altcalc.verdict.result import Comparison, Outcome, Verdict
 
 _WORDS = {"better": "Yes", "worse": "No, it is worse", "no_clear_difference": "Not clearly"}
 
@@ -10,32 +10,24 @@ _WORDS = {"better": "Yes", "worse": "No, it is worse", "no_clear_difference": "N
 class Answer(NamedTuple):
     question: str
     answer: str
+    outcome: Outcome | None
     control: Comparison | None
     explanation: str  # of what the control is, or of why there is none
 
 
 def answers(verdict: Verdict) -> list[Answer]:
     winner, reference = verdict.winner, verdict.comparisons[0]
-    name, controls = reference.name, {each.role: each for each in verdict.comparisons}
-
-    def asked(question: str, role: Role, explanation: str) -> Answer:
-        if control := controls.get(role):
-            return Answer(question, _WORDS[control.verdict], control, f"“{control.name}” is {explanation}")
-        return Answer(question, "Not known", None, "This verdict has no such control.")
-
-    plain = asked(f"Is it better than {name}?", "reference", "the reference, at the same layer sizes and training.")
+    question = f"Is it better than {reference.name}?"
     if winner.fingerprint == reference.fingerprint:
-        return [plain._replace(answer="No", explanation=f"The winner is itself {name}.")]
-    sized = asked(
-        f"Is it better than {name} at its own size?",
-        "size_matched",
-        f"{name} with wider layers, so that it has about as many parameters as the winner.",
-    )
-    if not sized.control and (winner.parameters or 0) <= (reference.parameters or 0):
-        sized = plain._replace(question=sized.question, explanation=f"The winner is no larger than {name}.")
-    tuned = asked(
-        f"Is it better than a tuned {name} of that size?",
-        "tuned",
-        f"{name} at the winner's size, with its output scale, learning rate and dropout tuned on validation.",
-    )
-    return [plain, sized, tuned]
+        return [Answer(question, "No", None, None, f"The winner is itself {reference.name}.")]
+    tuning = f"was tuned in {reference.tuning} trainings, as the winner was" if reference.tuning else "was not tuned"
+    explanation = f"{reference.name} has {reference.parameters:,} parameters, and {tuning}."
+    answer = _WORDS[verdict.verdict]
+    if reference.verdict == "better" and verdict.ahead:
+        answer = f"Yes, but {verdict.ahead[0].name} is ahead of it"
+    first = Answer(question, answer, verdict.verdict, reference, explanation)
+    plain = next((control for control in verdict.comparisons if control.name == verdict.plain_routing), None)
+    if plain is None:
+        return [first]
+    explanation = f"“{plain.name}” is the winner's architecture with every state its own, and no gates."
+    return [first, Answer("Does its routing help?", _WORDS[plain.verdict], plain.verdict, plain, explanation)]

@@ -13,11 +13,12 @@ from plotly.graph_objects import Figure
 from plotly.subplots import make_subplots
 
 from nas_altcalc.analysis.pareto import objective_names
-from nas_altcalc.analysis.pick import chance_text, estimate_text, settings_text, value_text
+from nas_altcalc.analysis.pick import chance_text, estimate_text, settings_text
+from nas_altcalc.display.tables import value_text
 from nas_altcalc.searching.pooled.estimates import Effect
 from nas_altcalc.searching.run import Run, Trial
 from nas_altcalc.searching.run.ranking import Ranking
-from nas_altcalc.searching.run.verdicts import Verdict
+from nas_altcalc.verdict.result import Verdict
 
 LEADERS = 15
 KEY = "key"  # marks a trace that has no points, and is there for the legend
@@ -71,21 +72,24 @@ def of_verdict(name: str, verdict: Verdict) -> Figure:
 
 
 def ladder(verdict: Verdict) -> Figure:
-    """The lead over each control, against what one training of the winner took."""
-    times = [rung.winner.seconds for rung in verdict.ladder if rung.winner.seconds]
-    figure = _figure(380, x="seconds for one training of the winner")
-    figure.update_xaxes(type="log", tickvals=times, ticktext=[f"{time:,.{int(time < 100)}f}" for time in times])
-    figure.update_yaxes(title_text=_text(f"lead in test {verdict.metric.name}"))
+    """The difference from each control, against the operations of one training of the winner."""
+    metric, counted = verdict.metric, all(rung.winner.operations for rung in verdict.ladder)
+    # A verdict of format 1 counted no operations.
+    places = [(rung.winner.operations or 0) / 1e9 if counted else n for n, rung in enumerate(verdict.ladder, start=1)]
+    figure = _figure(380, x="GFLOP for one training of the winner" if counted else "rung")
+    figure.update_xaxes(type="log", tickvals=places, ticktext=[f"{float(f'{place:.3g}'):,g}" for place in places])
+    figure.update_yaxes(title_text=_text(f"test {metric.name} of {verdict.winner.name} minus each model's"))
     names = dict.fromkeys(each.name for rung in verdict.ladder for each in rung.comparisons)
     for place, (name, colour) in enumerate(zip(names, cycle((_WINNER, *_BASELINES)))):
-        points = [(rung.winner, each) for rung in verdict.ladder for each in rung.comparisons if each.name == name]
+        rungs = zip(places, verdict.ladder, strict=True)
+        points = [(x, rung.winner, each) for x, rung in rungs for each in rung.comparisons if each.name == name]
         apart = 1.02 ** (place - len(names) / 2)  # so that the bars of one rung do not hide each other
         figure.add_scatter(
-            x=[winner.seconds and winner.seconds * apart for winner, _ in points],
-            y=[verdict.metric.sign * each.difference for _, each in points],
-            error_y={"array": [each.interval[1] - each.difference for _, each in points], "thickness": 1},
-            hovertext=[f"{winner.parameters:,} parameters, {winner.epochs} epochs" for winner, _ in points],
-            name=_text(f"over {name}"),
+            x=[x * apart for x, _, _ in points],
+            y=[each.difference for _, _, each in points],
+            error_y={"array": [each.interval[1] - each.difference for _, _, each in points], "thickness": 1},
+            hovertext=[f"{winner.parameters:,} parameters, {winner.epochs} epochs" for _, winner, _ in points],
+            name=_text(name),
             mode="lines+markers",
             line_color=colour,
         )

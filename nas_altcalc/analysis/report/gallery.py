@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
 from nas_altcalc.searching.run import Run, Trial
-from nas_altcalc.searching.run.verdicts import Sample, Verdict, shown_examples
+from nas_altcalc.verdict.result import Sample, Verdict
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ def from_weights(run: Run, best: Trial, trials: list[Trial], data: PathLike | No
             "The run holds no weights of its best trial or its baselines. A verdict brings outputs of its own."
         )
 
-    from nas_altcalc.training.prediction import predict_from  # imports torch
+    from nas_altcalc.training.prediction import predict_from  # these import torch
+    from nas_altcalc.verdict.scores import shown_examples
 
     try:
         task = run.task(data)

@@ -11,15 +11,15 @@ from jinja2 import Environment, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from nas_altcalc.analysis.pareto import objective_names, pareto_front
-from nas_altcalc.analysis.pick import MOVED_ON, Recommendation, chance_text, estimate_text, outlook, settings_text
+from nas_altcalc.analysis.pick import Recommendation, chance_text, estimate_text, outlook, settings_text
 from nas_altcalc.analysis.report import figures, gallery
 from nas_altcalc.analysis.report.answers import answers
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
 from nas_altcalc.routing.diagram import wiring_svg
 from nas_altcalc.searching.run import Run, Trial, open_run
-from nas_altcalc.searching.run.finalists import has_moved_on, settled_config
-from nas_altcalc.searching.run.verdicts import Looks
+from nas_altcalc.verdict.finalists import settled_config, stale_note
+from nas_altcalc.verdict.looks import Looks
 
 
 def report(run: PathLike, out: PathLike | None = None, *, data: PathLike | None = None, force: bool = False) -> Path:
@@ -65,7 +65,7 @@ def _contents(run: Run, data: PathLike | None) -> dict[str, Any]:
         "verdict": verdict,
         "answers": answers(verdict) if verdict else [],
         "looks": looks.looks,
-        "moved_on": MOVED_ON * has_moved_on(ranking, looks),
+        "moved_on": stale_note(run, ranking, looks),
         "ranking": ranking,
         "recommended": recommended,
         "confirmed": recommended is not None and recommended.confirmed,

@@ -9,7 +9,6 @@ from random import Random
 
 from nas_altcalc.commands.confirm import confirm
 from nas_altcalc.commands.describe import note_oversize
-from nas_altcalc.commands.examining import MAX_TUNING
 from nas_altcalc.commands.plan.measuring import Measures, measure
 from nas_altcalc.display.notebook import as_html
 from nas_altcalc.display.tables import duration
@@ -21,7 +20,6 @@ from nas_altcalc.routing import fingerprint
 from nas_altcalc.searching.candidates import SpaceCandidates
 from nas_altcalc.searching.loop import Loop, Request
 from nas_altcalc.searching.policies import search_policy
-from nas_altcalc.searching.policies.cost import Cost
 from nas_altcalc.searching.run import Run
 from nas_altcalc.searching.run.beginning import begin_run
 from nas_altcalc.searching.run.folder import quiet_optuna
@@ -31,6 +29,7 @@ from nas_altcalc.tasks import open_task
 from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.training.schedules import steps_per_pass
 from nas_altcalc.training.task import Task
+from nas_altcalc.verdict.cost import Cost
 
 _MOST_IMAGINED = 60  # trials that are played through; a longer search is scaled up from them
 
@@ -85,7 +84,7 @@ def plan(
         seconds = measures.start + math.ceil(count * space.search.seeds / workers) * per_trial / space.search.seeds
         if space.search.time and (limit := seconds_in(space.search.time)) < seconds:
             seconds, count = limit, min(max(round(limit * workers / per_trial), 1), count)
-        confirming = _confirm_seconds(run, task, measures, count * space.search.seeds)
+        confirming = _confirm_seconds(run, task, measures)
     return Forecast(
         seconds=seconds,
         memory_bytes=measures.other_bytes + workers * measures.worker_bytes,
@@ -125,10 +124,9 @@ def _imagine_search(run: Run, measures: Measures) -> float:
     return executor.seconds
 
 
-def _confirm_seconds(run: Run, task: Task, measures: Measures, search_trainings: int) -> float:
+def _confirm_seconds(run: Run, task: Task, measures: Measures) -> float:
     """One after another. Its models lie between the reference and a typical candidate."""
-    scaled_up = search_trainings > len(run.trials()) * run.space.search.seeds
-    cost = confirm(run.path, dry_run=True, tuning=min(search_trainings, MAX_TUNING) if scaled_up else None)
+    cost = confirm(run.path, dry_run=True)
     assert isinstance(cost, Cost)
     configs = [run.space.baseline("up_down"), *(trial.candidate.config for trial in run.trials())]
     reference, *others = (

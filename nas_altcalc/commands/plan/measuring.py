@@ -1,6 +1,10 @@
 """What a rehearsal of a space's models shows of their time and memory."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
+from random import Random
 from statistics import median
 
 import numpy as np
@@ -10,14 +14,15 @@ from nas_altcalc.errors import InputError
 from nas_altcalc.executors import choose_executor
 from nas_altcalc.executors.hardware import local_gpus
 from nas_altcalc.notes import note
-from nas_altcalc.routing import Config, DataSizes, count_parameters
+from nas_altcalc.routing import Config, DataSizes, Impossible, candidate_key, count_parameters
 from nas_altcalc.searching.ledger import Ledger
 from nas_altcalc.searching.loop import Loop
-from nas_altcalc.searching.policies.controls import random_models
 from nas_altcalc.searching.run import Run
+from nas_altcalc.space import Space
 from nas_altcalc.training.stacked import stack_size
 from nas_altcalc.training.task import Task
 
+_TRIES_PER_DRAW = 200  # since few points of a space may be possible
 _DRAWS, _REHEARSED = 100, 4  # models; those that are rehearsed are evenly spread by size
 _CPU_STEPS, _GPU_STEPS = 12, 100
 
@@ -65,10 +70,22 @@ def measure(run: Run, task: Task, began: float) -> Measures:
 
 
 def _spread_by_size(run: Run) -> list[Config]:
-    configs = [*random_models(run.space, _DRAWS), *map(run.space.baseline, ["up_down", *run.space.search.baselines])]
+    configs = [
+        *islice(_random_models(run.space), _DRAWS),
+        *map(run.space.baseline, ["up_down", *run.space.search.baselines]),
+    ]
     by_size = {count_parameters(config, run.data_sizes): config for config in configs}
     sizes = np.quantile(list(by_size), np.linspace(0, 1, _REHEARSED), method="nearest")
     return [by_size[size] for size in sorted(set(sizes))]
+
+
+def _random_models(space: Space) -> Iterator[Config]:
+    rng = Random(space.search.seed)
+    for _ in range(_TRIES_PER_DRAW * _DRAWS):
+        point = {key: rng.choice(choice.values or [choice.typical]) for key, choice in space.choices.items()}
+        with suppress(Impossible):
+            candidate_key(config := space.config(point))
+            yield config
 
 
 def _successful(excerpts: list[Excerpt], data: DataSizes) -> list[Excerpt]:

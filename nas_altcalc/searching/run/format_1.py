@@ -11,12 +11,13 @@ from itertools import count, takewhile
 from pathlib import Path
 
 from optuna.trial import FrozenTrial
+from pydantic import BaseModel, ValidationError
 
+from nas_altcalc.errors import InputError
 from nas_altcalc.routing import Config
 from nas_altcalc.searching.distributions import point_of
 from nas_altcalc.searching.ledger import Candidate, Entry
 from nas_altcalc.searching.run.study import OUTSIDE, params_in
-from nas_altcalc.searching.run.verdicts import Stored
 from nas_altcalc.searching.trials import Trial
 from nas_altcalc.space import Space
 from nas_altcalc.training.epoch import Epoch
@@ -26,7 +27,7 @@ METRIC = Metric("CIDEr", higher_is_better=True, examples="images")
 _UNRECORDED = {field.name: math.nan for field in fields(Epoch) if field.default is MISSING}
 
 
-class _Confirmed(Stored):
+class _Confirmed(BaseModel):
     validation: list[float]  # by epoch
     test: list[float] | None = None  # by image
     captions: list[str]
@@ -53,7 +54,10 @@ def trial_entries(trial: FrozenTrial, candidate: Candidate) -> Iterator[Entry]:
 
 def confirm_entries(run: Path) -> Iterator[Entry]:
     for path in run.glob("confirm/trainings/*.json"):
-        result = _Confirmed.read(path)
+        try:
+            result = _Confirmed.model_validate_json(path.read_bytes())
+        except ValidationError as error:
+            raise InputError(f"{path} is damaged. Delete it, and that training is repeated when needed.") from error
         epochs = [_UNRECORDED | {"epoch": n, "score": score} for n, score in enumerate(result.validation, start=1)]
         test = {"test": {"scores": result.test, "samples": result.captions}} if result.test else {}
         yield {"training": path.stem, "epochs": epochs} | test

@@ -11,11 +11,12 @@ from nas_altcalc.routing.config import SIZES
 from nas_altcalc.routing.parts import parts_of
 from nas_altcalc.searching.ledger import Candidate
 from nas_altcalc.searching.loop import Request
-from nas_altcalc.searching.policies.controls import changed
-from nas_altcalc.searching.policies.stages import Branch, Stage
 from nas_altcalc.space import Point
-from nas_altcalc.space.overlay import overlay
+from nas_altcalc.space.overlay import overlay, writes
+from nas_altcalc.space.recipes import RATE, rate_factor
 from nas_altcalc.training.schedules import shared_epochs, steps_per_pass
+from nas_altcalc.verdict.models import Model, changed
+from nas_altcalc.verdict.trainings import Branch, Stage
 
 
 def steps_per_epoch(config: Config, examples: int) -> int:
@@ -52,6 +53,21 @@ def scaled(config: Config, final: dict[str, Any], share: float, examples: int) -
     if low.dropout != high.dropout:
         point["training.dropout"] = round(low.dropout + share * (high.dropout - low.dropout), 3)
     return changed(top, point)
+
+
+def at_scale(model: Model, winner: Config, final: dict[str, Any], share: float, examples: int) -> Model:
+    """A key that `final` writes is no longer tuned. The rate moves by the winner's width, and so alike for all."""
+    if share == 0 or not final:
+        return model
+    config = scaled(model.config, final, share, examples)
+    ranges = {key: values for key, values in model.ranges.items() if not writes(final, key)}
+    start = {key: value for key, value in model.second_start.items() if key in ranges}
+    if model.rate_follows_width and RATE in ranges:
+        factor = rate_factor(winner, scaled(winner, final, share, examples))
+        config = changed(config, {RATE: factor * config.training.learning_rate})
+        ranges[RATE] = tuple(factor * rate for rate in ranges[RATE])
+        start |= {RATE: factor * start[RATE]} if RATE in start else {}
+    return replace(model, config=config, ranges=ranges, second_start=start)
 
 
 def sharing_epochs(stage: Stage) -> Iterator[Stage]:

@@ -1,17 +1,19 @@
-"""What an examination has still to train, told before it starts."""
+"""What a design has still to train, told before it starts."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable
 from statistics import median
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
 from nas_altcalc.display.notebook import as_html
 from nas_altcalc.display.tables import COUNT, TEXT, PrintedTable, dataframe
 from nas_altcalc.routing import Config, count_parameters
-from nas_altcalc.searching.policies.examination import Examination
-from nas_altcalc.searching.policies.ladder import steps_per_epoch
-from nas_altcalc.searching.policies.stages import still_to_train
+from nas_altcalc.searching.run import Run
+from nas_altcalc.verdict.scales import steps_per_epoch
+from nas_altcalc.verdict.stages import still_to_train
+from nas_altcalc.verdict.trainings import Stage
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -40,6 +42,9 @@ class Cost(BaseModel):
     def table(self) -> PrintedTable:
         return PrintedTable.of({"stage": TEXT, "epochs": COUNT}, self.stages.items())
 
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
     def to_dataframe(self) -> "DataFrame":
         return dataframe(self.table().records())
 
@@ -47,18 +52,17 @@ class Cost(BaseModel):
         return as_html(self.sentence, self.table() if self.stages else None)
 
 
-def cost_of(examination: Examination) -> Cost:
-    """Uses the examination up, and trains nothing. Time is taken to grow with parameters times examples."""
-    run = examination.run
+def cost_of(run: Run, stages: Iterable[Stage], examples: Callable[[], int], look: int, is_new_look: bool) -> Cost:
+    """Time is taken to grow with parameters times examples. `examples` gives the size of the training split."""
     configs: dict[str, Config] = {}  # these three are by training
     reached: dict[str, int] = {}
     epochs: Counter[str] = Counter()
-    stages: Counter[str] = Counter()
+    by_stage: Counter[str] = Counter()
 
     def done(training: str) -> int:
         return reached.get(training, len(run.ledger.epochs(training)))
 
-    for stage in examination.stages():
+    for stage in stages:
         for source, target in stage.branches:
             if done(target.training) < done(source.training) == source.until:
                 reached[target.training] = source.until
@@ -68,11 +72,11 @@ def cost_of(examination: Examination) -> Cost:
                 start = reached.get(training, 0) if request.again else done(training)
                 if start < request.until:
                     epochs[training] += request.until - start
-                    stages[stage.title] += request.until - start
+                    by_stage[stage.title] += request.until - start
                     reached[training] = request.until
 
     def steps(config: Config) -> int:
-        return steps_per_epoch(config, examination.examples())
+        return steps_per_epoch(config, examples())
 
     def work(config: Config) -> int:
         return steps(config) * config.training.batch_size * count_parameters(config, run.data_sizes)
@@ -80,17 +84,16 @@ def cost_of(examination: Examination) -> Cost:
     trials = run.trials() if epochs else []
     configs |= {t.candidate.training(seed): t.candidate.config for t in trials[:20] for seed in t.histories}
     timed = [(run.ledger.epochs(training), config) for training, config in configs.items() if epochs]
-    rates = [own[-1].seconds / work(config) for own, config in timed if own and own[-1].seconds > 0]
+    rates = [past[-1].seconds / work(config) for past, config in timed if past and past[-1].seconds > 0]
     total = sum(count * work(configs[training]) for training, count in epochs.items())
-    looks, look = examination.looks.looks, examination.look
     return Cost(
         trainings=len(epochs),
         epochs=epochs.total(),
         steps=sum(count * steps(configs[training]) for training, count in epochs.items()),
         seconds=total * median(rates) if rates else None if epochs else 0,
-        stages=stages,
-        look=looks.index(look) + 1 if look in looks else len(looks) + 1,
-        is_new_look=look not in looks,
+        stages=by_stage,
+        look=look,
+        is_new_look=is_new_look,
     )
 
 

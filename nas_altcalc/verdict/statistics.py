@@ -16,6 +16,9 @@ POWER = 0.8
 MIN_SEEDS = 3  # with two, the spread is too poorly known to keep to `FALSE_ALARMS`
 MAX_SEEDS = 1000
 _FIRST_LOOK = 0.04
+# Tuning on noisy scores picks a recipe a little short of the best, by an amount that no test seed averages out. Its
+# variance is this share of one training's; experiments/verdict_simulation/tuning.py shows that the share is enough.
+TUNING_LUCK = 0.15
 
 
 def look_level(look: int) -> float:
@@ -30,16 +33,18 @@ class Difference:
     seeds: tuple[int, int]
     example_variance: float  # what the choice of examples adds to the variance of `mean`; no seed lessens it
     examples: int
+    tuning_luck: float = 0.0  # the share of each seed variance that no seed lessens
 
     @classmethod
-    def between(cls, first: np.ndarray, second: np.ndarray) -> "Difference":
+    def between(cls, first: np.ndarray, second: np.ndarray, tuned_apart: bool = False) -> "Difference":
+        """`tuned_apart` says that tuning gave the two different recipes."""
         examples = first.shape[1]
         by_example = first.mean(0) - second.mean(0)
         residual = _residual_variance(first), _residual_variance(second)
         # The residual is part of the spread over seeds, so it is that spread's floor, and must not count again.
         spread = [
-            max(scores.mean(1).var(ddof=1), own / examples)
-            for scores, own in zip((first, second), residual, strict=True)
+            max(scores.mean(1).var(ddof=1), floor / examples)
+            for scores, floor in zip((first, second), residual, strict=True)
         ]
         between_examples = by_example.var(ddof=1) - residual[0] / len(first) - residual[1] / len(second)
         return cls(
@@ -48,6 +53,7 @@ class Difference:
             seeds=(len(first), len(second)),
             example_variance=max(float(between_examples), 0) / examples,
             examples=examples,
+            tuning_luck=TUNING_LUCK * tuned_apart,
         )
 
     @property
@@ -73,13 +79,17 @@ class Difference:
         place = bisect_left(more, True, key=lambda seeds: self.detectable(level, seeds) < abs(self.mean))
         return more[place] if place < len(more) else None
 
-    def examples_are_too_few(self, level: float) -> bool:
+    def is_beyond_seeds(self, level: float) -> bool:
         """Whether even endless seeds would leave a difference as large as this one open."""
-        return self.example_variance > 0 and self.detectable(level, math.inf) >= abs(self.mean)
+        return self.detectable(level, math.inf) >= abs(self.mean)
 
     def _error(self, seeds: tuple[float, float]) -> tuple[float, float]:
         """The standard error, and Satterthwaite's degrees of freedom."""
-        parts = [(variance / n, n - 1) for variance, n in zip(self.seed_variances, seeds, strict=True)]
+        parts = [
+            # With endless seeds, those that were trained are still all that tells their variance.
+            (variance * (1 / n + self.tuning_luck), (trained if math.isinf(n) else n) - 1)
+            for variance, n, trained in zip(self.seed_variances, seeds, self.seeds, strict=True)
+        ]
         parts.append((self.example_variance, self.examples - 1))
         total = sum(part for part, _ in parts)
         if total == 0:

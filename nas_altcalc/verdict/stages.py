@@ -1,10 +1,9 @@
-"""A policy for a protocol that is known in advance: stages of trainings, each planned once the last has ended."""
+"""The policy that trains a design's stages, one after another."""
 
 import shutil
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import NamedTuple
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import replacing
@@ -12,20 +11,7 @@ from nas_altcalc.notes import with_noun
 from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.searching.loop import Request
 from nas_altcalc.searching.run import Run
-
-
-class Branch(NamedTuple):
-    """Two trainings that are the same as far as the first request goes, so that the second can go on from there."""
-
-    source: Request
-    target: Request
-
-
-class Stage(NamedTuple):
-    title: str
-    requests: dict[Request, str]  # with the name of each one's model
-    for_test: bool = False  # whether the weights must stay until the test split has been read
-    branches: Sequence[Branch] = ()  # taken before the stage trains
+from nas_altcalc.verdict.trainings import Branch, Stage, Trainings
 
 
 def still_to_train(run: Run, request: Request, for_test: bool) -> Request | None:
@@ -39,29 +25,33 @@ def still_to_train(run: Run, request: Request, for_test: bool) -> Request | None
 
 
 class StagedPolicy:
-    """A failure is not stored, so a later command tries that training again."""
-
-    def __init__(self, run: Run, stages: Iterator[Stage], failures: dict[str, str], say: Callable[[str], None]) -> None:
-        """`failures` is filled with the reason for each training that fails."""
-        self._run, self._stages, self._failures, self._say = run, stages, failures, say
+    def __init__(self, trainings: Trainings, stages: Callable[[], Iterable[Stage]], say: Callable[[str], None]) -> None:
+        """`stages` are asked for anew whenever one has ended, since its scores decide what the later ones hold."""
+        self._run, self._failures, self._stages, self._say = trainings.run, trainings.failures, stages, say
         self._stage = Stage("", {})
         self._queue: deque[Request] = deque()
         self._ended = 0
+        self._failed: set[tuple[str, int]] = set()  # a training, and the epoch that it was asked for
 
     def next_request(self) -> Request | None:
-        while self._ended == len(self._stage.requests) and (stage := next(self._stages, None)):
-            for branch in stage.branches:
-                self._take(branch)
-            missing = {
-                request: name
-                for asked, name in stage.requests.items()
-                if (request := still_to_train(self._run, asked, stage.for_test))
-            }
-            self._stage, self._ended = stage._replace(requests=missing), 0
-            self._queue.extend(missing)
-            if missing:
-                self._say(f"{stage.title}: {with_noun(len(missing), 'training')}.")
+        if self._ended == len(self._stage.requests):
+            stages = (stage for stage in map(self._what_is_left, self._stages()) if stage.requests)
+            self._stage, self._ended = next(stages, Stage("", {})), 0
+            self._queue.extend(self._stage.requests)
+            if self._queue:
+                self._say(f"{self._stage.title}: {with_noun(len(self._queue), 'training')}.")
         return self._queue.popleft() if self._queue else None
+
+    def _what_is_left(self, stage: Stage) -> Stage:
+        for branch in stage.branches:
+            self._take(branch)
+        left = {
+            request: name
+            for asked, name in stage.requests.items()
+            if (asked.training, asked.until) not in self._failed
+            and (request := still_to_train(self._run, asked, stage.for_test))
+        }
+        return stage._replace(requests=left)
 
     def on_start(self, request: Request) -> None:
         """Only ends are reported."""
@@ -73,6 +63,7 @@ class StagedPolicy:
         run, config = self._run, request.config
         if failure:
             self._failures[request.training] = failure
+            self._failed.add((request.training, request.until))
             outcome = f"failed. {failure}"
         else:
             self._failures.pop(request.training, None)
