@@ -114,7 +114,7 @@ def surface():
 
 
 def documented(facts):
-    """Arguments, flags and keys are all in the references. A field counts if the manual's code has each of its names."""
+    """Arguments, flags and keys are all in the references. A field counts if the manual's code has its names."""
     pages = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.name != "architecture.md")]
     code = re.findall(r"```.*?```|`[^`]+`", "".join(page.read_text() for page in pages), re.DOTALL)
     words = set(re.findall(r"\w+", " ".join(code)))

@@ -16,7 +16,7 @@ from nas_altcalc.files import replacing
 from nas_altcalc.routing import Config, fingerprint
 from nas_altcalc.space import changed_settings
 from nas_altcalc.training.epoch import Epoch
-from nas_altcalc.training.provenance import FORMAT_VERSION, HEADER_KEY, read_record
+from nas_altcalc.training.provenance import FORMAT_VERSION, HEADER_KEY, Damaged, read_record
 from nas_altcalc.training.schedules import shared_epochs, stopping_epoch
 from nas_altcalc.training.task import Model
 from nas_altcalc.training.trainer import Trainer
@@ -61,7 +61,7 @@ def save_checkpoint(trainer: Trainer, path: Path, *, with_optimizer: bool = True
 def restore_checkpoint(trainer: Trainer, path: Path) -> None:
     tensors, record = _read(path)
     if "history" not in record:
-        raise InputError(f"{path} holds weights alone, from which no training can go on.")
+        raise Damaged(f"{path} holds weights alone, from which no training can go on.")
     history = [Epoch.stored(epoch) for epoch in record["history"]]
     _refuse_changes(trainer, path, record, history)
     _load_into(trainer.model, path, tensors, record)

@@ -14,15 +14,17 @@ FORMAT_VERSION = 2  # calls an epoch's score `score`. Bare weights have no epoch
 HEADER_KEY = "nas_altcalc"
 
 
+class Damaged(InputError):
+    """A file of weights that is missing, cut short or not ours."""
+
+
 def read_record(path: Path) -> dict[str, Any]:
     """safetensors checks the file's length against its header, so a cut file is refused here."""
     try:
         with safe_open(path, "numpy") as file:
             record: dict[str, Any] = json.loads((file.metadata() or {})[HEADER_KEY])
     except (SafetensorError, OSError, ValueError, KeyError) as error:
-        raise InputError(
-            f"{path} is missing or damaged: {error}. Restore it from a backup, or train again into another folder."
-        ) from error
+        raise Damaged(f"{path} is missing or damaged: {error}.") from error
     require_format(record.get("format_version"), FORMAT_VERSION, path)
     return record
 

@@ -17,7 +17,7 @@ _WITH_BACKWARD = 3  # the backward pass makes two products for each of the forwa
 @dataclass(frozen=True)
 class Compute:
     task: Task
-    _per_example: dict[tuple[str, int | None], float] = field(default_factory=dict)
+    _per_example: dict[tuple[str, int | str], float] = field(default_factory=dict)
 
     @property
     def examples(self) -> int:

@@ -111,7 +111,7 @@ def variants(space: Space, winner: Config, reference: Config) -> list[Variant]:
 def _differences(space: Space, winner: Config, reference: Config) -> Iterator[tuple[str, object]]:
     """The reference's values. Hidden and cell rules are two choices where the space makes them two."""
     winners, references = (config.model_dump(mode="json") for config in (winner, reference))
-    # Rules of one's own are definitions, the output scale is tuned, and a size follows from the rest unless it is studied.
+    # Own rules are definitions, the output scale is tuned, and a size follows from the rest unless it is studied.
     no_choices = {"routing.rules", SCALE, *(key for key in SIZE_KEYS if key not in space.choices)}
     for key in (f"{section}.{name}" for section in ("architecture", "routing") for name in winners[section]):
         is_split = key.startswith("routing.") and any(choice.startswith(f"{key}.") for choice in space.choices)

@@ -76,7 +76,7 @@ def confirmation(
     final: dict[str, Any],
     rungs: int,
 ) -> Question:
-    """The best of `most` finalists, against the reference, its own architecture under plain routing and the baselines."""
+    """The best of `most` finalists, against the reference, the baselines and itself under plain routing."""
     run, earlier = trainings.run, looks.plans("confirm")
     reference = reference_config(run.space, against)
     most = most or next((plan.most_finalists for plan in earlier), FINALISTS)
@@ -237,7 +237,7 @@ def _identity(model: Model) -> str:
 
 
 def _default_tuning(run: Run, models: Sequence[Model]) -> int:
-    """The models share what the search trained and 16 trainings more, which keeps a verdict's cost near its search's."""
+    """The models share what the search trained and 16 trainings more, so a verdict costs about as its search did."""
     epochs = sum(len(history) for trial in run.trials() for history in trial.histories.values())
     searched = max(math.ceil(epochs / models[0].config.training.all_epochs), 6)
     return min(max((searched + 16) // max(len(models), 3), 2), _MOST_BY_DEFAULT)

@@ -46,7 +46,7 @@ def require_enough_seeds(design: Design, trainings: Trainings) -> None:
         if row.model.role in ("winner", *PRIMARY) and len(row.requests) - failed < MIN_SEEDS:
             raise InputError(
                 f"{failed} of the {len(row.requests)} trainings of {row.model.name} failed, which leaves too few "
-                f"for a verdict. {trainings.reasons(row.requests)} The same command tries them again; --seeds adds more."
+                f"for a verdict. {trainings.reasons(row.requests)} The same command tries them again."
             )
 
 

@@ -91,10 +91,8 @@ class View:
     def _summary(self, looks: Looks) -> Iterator[tuple[str, str]]:
         if recommended := self._recommended:
             if recommended.confirmed and (verdict := looks.verdict):
-                yield (
-                    "verdict",
-                    f"Against {verdict.comparisons[0].name}: {verdict.in_brief}. {verdict.sentences[0]} {self._stale}".strip(),
-                )
+                brief = f"Against {verdict.comparisons[0].name}: {verdict.in_brief}."
+                yield "verdict", f"{brief} {verdict.sentences[0]} {self._stale}".strip()
             yield "pick" if self._front else "best trial", recommended.reason
         else:
             yield "best trial", "No trial in the space is complete yet."

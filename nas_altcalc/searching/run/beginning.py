@@ -93,9 +93,7 @@ def _copy_sources(run: Run, copies: dict[str, EarlierResults]) -> None:
     """A source whose path is gone has moved with the project, if the space now names one of the same name."""
     names = run.space.search.start_from
     moved = {Path(name).name: copy for name, copy in copies.items() if name not in names and not Path(name).exists()}
-    new = {
-        name: moved.pop(Path(name).name, None) or _read_source(Path(name), run) for name in names if name not in copies
-    }
+    new = {name: moved.get(Path(name).name) or _read_source(Path(name), run) for name in names if name not in copies}
     if new:
         write_json(run.path / SOURCES, {name: copy.model_dump() for name, copy in (copies | new).items()})
 
