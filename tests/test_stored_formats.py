@@ -142,7 +142,7 @@ def test_a_half_done_confirmation_keeps_its_seeds_and_its_trainings(interrupted,
     def in_process(run, task, *_):
         return InProcessExecutor(task, run.checkpoints, run.space.resources)
 
-    monkeypatch.setattr("nas_altcalc.commands.examining.choose_executor", in_process)
+    monkeypatch.setattr("nas_altcalc.commands.judging.choose_executor", in_process)
     verdict = nas_altcalc.confirm(interrupted / "run", seeds=3)
     seeds = {each.name: each.seeds for each in (verdict.winner, *verdict.comparisons)}
     assert UNBROKEN["seeds"].items() <= seeds.items()

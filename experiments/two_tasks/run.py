@@ -15,13 +15,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nas_altcalc.searching.run.verdicts import Verdict
-
 import nas_altcalc
 from experiments.routing_table.restore import restore
 from nas_altcalc.analysis.tables import to_csv
 from nas_altcalc.files import read_json, write_json, write_text
 from nas_altcalc.space import Space
+from nas_altcalc.verdict.result import Verdict
 
 SPACE = Path(__file__).with_name("space.yaml")
 TRAINING = {  # two passes over Flickr8k's images, and over the English words

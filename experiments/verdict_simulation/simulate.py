@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from nas_altcalc.analysis.statistics import POWER, Difference, look_level
+
+from nas_altcalc.verdict.statistics import POWER, Difference, look_level
 
 REPEATS = 4000
 LOOKS = (5, 10, 20)  # seeds

@@ -1,12 +1,12 @@
 import json
 
 import pytest
-from nas_altcalc.searching.policies.ablation import variants
 from typer.testing import CliRunner
 
 from nas_altcalc import InputError, ablate, compare, confirm, export, load_config, load_space
 from nas_altcalc.cli import app
 from nas_altcalc.space import config_yaml
+from nas_altcalc.verdict.models import variants
 from tests.analysis.runs import searched
 from tests.pretend import small_data
 from tests.support import tiny
@@ -39,7 +39,17 @@ def test_configs_that_differ_in_their_training_alone_are_compared(tmp_path, ray,
 def test_a_larger_config_meets_the_same_controls_as_a_winner(tmp_path):
     first, second = tiny(architecture={"channels": 2}), tiny()
     verdict = compare([first, second], tmp_path, seeds=3, tuning=2)
-    assert [each.name for each in verdict.comparisons] == ["config 2", "config 2, widened", "config 2, tuned"]
+    assert [each.name for each in verdict.comparisons] == ["config 2", "config 2, widened", "config 2, equal compute"]
+    assert {model.tuning for model in (verdict.winner, *verdict.comparisons)} == {2}
+
+
+def test_what_a_compared_config_leaves_out_is_made_fair(tmp_path):
+    first, second = tiny(architecture={"channels": 2}), tiny(training={"dropout": 0.25})
+    del second["architecture"]["hidden_size"]
+    verdict = compare([first, second], tmp_path, seeds=3)
+    reference = verdict.comparisons[0]
+    assert reference.parameters == pytest.approx(verdict.winner.parameters, rel=0.08)
+    assert (reference.tuning, verdict.winner.tuning, reference.config["training"]["dropout"]) == (7, 7, 0.25)
 
 
 def test_every_command_shares_a_runs_trainings_and_its_looks(tmp_path, ray):

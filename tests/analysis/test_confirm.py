@@ -3,24 +3,27 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import partial
+from math import ceil
 from random import Random
 
 import pytest
-from nas_altcalc.searching.policies.examination import fresh_training
 from typer.testing import CliRunner
 
 import nas_altcalc
-from nas_altcalc import InputError, confirm, export
+from nas_altcalc import InputError, confirm, export, paper, report
 from nas_altcalc.cli import app
-from nas_altcalc.commands import examining as command
+from nas_altcalc.commands import judging
 from nas_altcalc.files import claiming
 from nas_altcalc.routing import fingerprint
+from nas_altcalc.searching.run import open_run
 from nas_altcalc.space import load_config
 from nas_altcalc.tasks.captioning import data
 from nas_altcalc.tasks.captioning.data import Dataset, open_dataset
 from nas_altcalc.training.prediction import predict_from
+from nas_altcalc.verdict import scores
+from nas_altcalc.verdict.trainings import Trainings
 from tests.analysis.runs import searched
-from tests.pretend import PretendExecutor
+from tests.pretend import PretendExecutor, small_data
 from tests.support import run_command, tiny
 
 pytestmark = pytest.mark.usefixtures("ray", "quality")
@@ -35,27 +38,51 @@ def looks(run):
     return json.loads(path.read_text())["looks"] if path.exists() else []
 
 
-def test_a_real_gain_is_called_better_beside_every_control(tmp_path, ray, quality):
+def test_a_real_gain_is_called_better_than_a_reference_of_equal_size(tmp_path, ray, quality):
     quality(lambda config: 0.3 * channels(config))
-    verdict = confirm(searched(tmp_path, search={"baselines": ["up_down", "nttud_v2"]}))
-    reference, widened, baseline, _, random = verdict.comparisons
-    assert [each.role for each in verdict.comparisons] == ["reference", "size_matched", "baseline", "tuned", "random"]
-    assert (verdict.verdict, verdict.survives_size_match, baseline.verdict) == ("better", True, "worse")
-    assert widened.parameters == pytest.approx(verdict.winner.parameters, rel=0.08)
+    verdict = confirm(searched(tmp_path))
+    reference, plain = verdict.comparisons[:2]
+    assert (reference.role, plain.role) == ("reference", "plain_routing")
+    assert (verdict.verdict, verdict.survives_size_match) == ("better", True)
+    assert verdict.routing_verdict == "no_clear_difference"
+    assert reference.parameters == pytest.approx(verdict.winner.parameters, rel=0.08)
     assert 0 < reference.interval[0] < verdict.winner.cider - reference.cider < reference.interval[1]
-    assert max(widened.confidence, random.confidence) > reference.confidence == 0.96
-    assert f"At {verdict.winner.parameters:,} parameters" in verdict.sentences[0]
-    assert "after 2 epochs of 3 steps" in verdict.sentences[0]
+    assert reference.confidence == 0.96
+    assert all(words in verdict.sentences[0] for words in ("is better than up_down", "2 epochs of 3 steps", "96%"))
     assert not list(tmp_path.glob("checkpoints/*"))
     assert ray.starts == 1
 
 
-def test_a_gain_that_comes_from_size_does_not_survive(tmp_path, quality):
+def test_a_gain_that_comes_from_size_is_no_gain(tmp_path, quality):
     quality(lambda config: 0.6 if channels(config) > 1 or config.architecture.hidden_size > 8 else 0.3)
     verdict = confirm(searched(tmp_path))
-    assert (verdict.verdict, verdict.survives_size_match) == ("better", False)
-    assert verdict.sentences[1].startswith("The gain does not")
-    assert "size or tuning may explain it" in export(tmp_path).evidence
+    assert verdict.verdict == "no_clear_difference"
+    assert (
+        f"rules out a lead of more than {ceil(1000 * verdict.comparisons[0].interval[1]) / 1000:.3f}"
+        in verdict.sentences[0]
+    )
+
+
+def test_a_gain_that_comes_from_the_routing_is_called_so(tmp_path, quality):
+    quality(lambda config: 0.7 if config.routing.language.hidden == "from_attention" else 0.2)
+    verdict = confirm(searched(tmp_path))
+    assert (verdict.verdict, verdict.routing_verdict) == ("better", "better")
+    assert verdict.sentences[1].startswith("Its routing helps")
+
+
+def test_a_winner_that_is_plainly_routed_has_no_routing_verdict(tmp_path):
+    verdict = confirm(searched(tmp_path, routing={"gates": "none"}))
+    assert (verdict.winner.routing[:3], verdict.routing_verdict) == ("2ch", None)
+
+
+def test_nothing_is_better_while_a_control_is_ahead_and_export_writes_that_control(tmp_path, quality):
+    quality(lambda config: 0.3 * channels(config))
+    verdict = confirm(searched(tmp_path, search={"baselines": ["up_down", "nttud_v2"]}))
+    assert [control.verdict for control in verdict.comparisons[:2]] == ["better", "worse"]
+    assert verdict.verdict == "no_clear_difference"
+    assert verdict.sentences[0].endswith("but it is worse than nttud_v2.")
+    assert (export(tmp_path).name, channels(export(tmp_path).config)) == ("nttud_v2", 3)
+    assert channels(export(tmp_path, trial=verdict.winner.number).config) == 2
 
 
 def test_the_winner_is_chosen_on_validation_and_may_be_worse_on_test(tmp_path, ray, quality):
@@ -68,7 +95,8 @@ def test_the_winner_is_chosen_on_validation_and_may_be_worse_on_test(tmp_path, r
     verdict = confirm(run)
     assert (verdict.winner.number, verdict.verdict) == (2, "worse")
     assert (export(run).trial.number, export(run).confirmed) == (2, True)
-    assert export(run).evidence.endswith("worse.")
+    assert (export(run).name, fingerprint(export(run).config)) == ("up_down", verdict.comparisons[0].fingerprint)
+    assert export(run, trial=2).evidence.endswith("worse.")
     assert "the confirmed winner is trial 2" in export(run, trial=3).evidence
 
 
@@ -84,14 +112,16 @@ def test_an_open_case_says_what_would_settle_it(tmp_path, quality):
 def test_no_seed_serves_twice(tmp_path, ray):
     verdict = confirm(searched(tmp_path, search={"seeds": 3}))
     seeds = [job.seed for job in ray.jobs]
-    assert len(set(seeds) - {0, 1, 2}) == len(seeds) == 3 * 5 + 4 * 3 + 5 * 5  # tuning gets what the search had
-    assert not set(verdict.winner.seeds) & set(seeds[:15])
+    longer = [control for control in verdict.comparisons if control.role == "equal_time"]  # on the reference's seeds
+    assert len(set(seeds) - {0, 1, 2}) == len(seeds) - 5 * len(longer) == 3 * 3 + 3 * 5
+    assert not set(verdict.winner.seeds) & set(seeds[:9])
 
 
-def test_a_seed_of_the_search_is_skipped():
+def test_a_seed_of_the_search_is_skipped(tmp_path):
     config = load_config(tiny())
-    first = fresh_training(config, "test", 0, used=set()).seed
-    assert fresh_training(config, "test", 0, used={first}).seed != first
+    first = Trainings(open_run(searched(tmp_path / "a"))).fresh(config, "test").seed
+    run = open_run(searched(tmp_path / "b", training={"seed": first}))
+    assert Trainings(run).fresh(config, "test").seed != first
 
 
 def test_the_test_split_is_read_only_after_all_training_and_a_recorded_look(tmp_path, ray, monkeypatch):
@@ -116,7 +146,7 @@ def test_the_same_call_is_no_new_look_and_more_seeds_are(tmp_path, ray):
 
     ray.score = lambda job: 1 / channels(job.config)  # would favour another finalist
     second = confirm(run, seeds=4)
-    assert len(ray.jobs) == trained + 5
+    assert len(ray.jobs) == trained + 1 + len(second.comparisons)
     assert (second.winner.number, second.winner.seeds[:3]) == (first.winner.number, first.winner.seeds)
     assert (second.look, second.comparisons[0].confidence) == (2, 0.995)
     with pytest.raises(InputError, match="none may be taken back"):
@@ -151,14 +181,14 @@ def test_an_interrupted_look_counts_once(tmp_path, quality):
 
 
 def test_a_worker_that_cannot_save_stops_it_before_a_look_is_spent(tmp_path, monkeypatch):
-    monkeypatch.setattr(command, "choose_executor", lambda *_: PretendExecutor())
+    monkeypatch.setattr(judging, "choose_executor", lambda *_: PretendExecutor())
     with pytest.raises(InputError, match="could not save its weights"):
         confirm(searched(tmp_path), finalists=1)
     assert not looks(tmp_path)
 
 
 def test_damaged_weights_are_trained_again(tmp_path, ray, quality, monkeypatch):
-    monkeypatch.setattr(command, "predict_from", predict_from)  # the pretended weights are no weights
+    monkeypatch.setattr(scores, "predict_from", predict_from)  # the pretended weights are no weights
     with pytest.raises(InputError, match="trains it again"):
         confirm(searched(tmp_path), seeds=3, finalists=1)
     trained = len(ray.jobs)
@@ -185,32 +215,36 @@ def test_each_control_picks_its_own_training_settings(tmp_path, ray):
     )
     verdict = confirm(run, finalists=1)
     rates = [each.settings["training.learning_rate"] for each in (verdict.winner, *verdict.comparisons[:2])]
-    assert rates == [0.01, 0.03, 0.03]
+    assert rates == [0.01, 0.03, 0.01]
 
 
-def test_random_controls_skip_what_cannot_exist(tmp_path, ray):
-    routing = {"language": ["circular", "per_channel"]}
-    verdict = confirm(searched(tmp_path, architecture={"joint_lstm": [False, True]}, routing=routing), seeds=8)
-    drawn = {fingerprint(job.config) for job in ray.jobs if job.seed in verdict.comparisons[-1].seeds}
-    assert len(verdict.comparisons[-1].scores) == 8
-    assert len(drawn) > 1
-
-
-def test_failures_are_told_and_too_many_give_no_verdict(tmp_path, ray):
-    run, confirm = searched(tmp_path), partial(nas_altcalc.confirm, tuning=0)
+def test_a_failure_counts_against_its_model_and_too_many_give_no_verdict(tmp_path, ray):
+    run, confirm = searched(tmp_path), partial(nas_altcalc.confirm, finalists=1)
     ray.score = lambda job: "Out of memory." if channels(job.config) == 1 else 0.5
     with pytest.raises(InputError, match=r"5 of the 5 trainings of up_down failed.*Out of memory"):
         confirm(run)
     assert not looks(run)
     before = len(ray.jobs)
-    ray.score = lambda job: "NaN" if len(ray.jobs) == before + 6 else 0.5  # after the failed finalist's five
+    ray.score = lambda job: "NaN" if len(ray.jobs) == before + 1 else 0.5
     verdict = confirm(run)
-    assert (verdict.comparisons[0].failed, len(verdict.comparisons[0].scores)) == (1, 4)
-    assert "1 of the 5 trainings of up_down failed" in verdict.sentences[-1]
+    reference = verdict.comparisons[0]
+    assert (reference.failed, len(reference.scores), min(reference.scores)) == (1, 5, 0)
+    assert "1 of the 5 trainings of up_down failed, and a failure counts as the worst score." in verdict.sentences
+
+
+def test_a_winner_is_not_better_by_its_surviving_seeds_and_every_form_says_so(tmp_path, ray, quality):
+    quality(lambda config: 0.9 if channels(config) == 2 else 0.05)
+    ray.score = lambda job: "NaN" if len(ray.jobs) <= 4 else 0.5
+    verdict = confirm(searched(tmp_path), seeds=8, finalists=1)
+    assert (verdict.winner.failed, verdict.verdict) == (4, "no_clear_difference")
+    texts = [path.read_text() for path in paper(tmp_path, formats=["tex", "md", "csv"]) if path.stem != "leaders"]
+    texts += [verdict.sentences[0], verdict._repr_html_(), export(tmp_path).yaml, report(tmp_path).read_text()]
+    assert len(texts) > 7
+    assert all("failed" in text for text in texts)
 
 
 def test_a_finalist_that_fails_cannot_win_on_its_lucky_seeds(tmp_path, ray):
-    ray.score = lambda job: "NaN" if len(ray.jobs) == 1 else 0.9 if len(ray.jobs) <= 5 else 0.5
+    ray.score = lambda job: "NaN" if len(ray.jobs) == 1 else 0.9 if len(ray.jobs) <= 3 else 0.5
     verdict = confirm(searched(tmp_path))
     assert (verdict.finalists[0].failed, verdict.winner.number) == (1, 2)
 
@@ -222,6 +256,26 @@ def test_export_says_when_the_search_has_moved_on(tmp_path):
     assert exported.trial.number == 2
     assert "other finalists since" in exported.evidence
     assert (confirm(tmp_path).winner.number, len(looks(tmp_path))) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    "edit", [{"search": {"baselines": ["up_down", "nttud_v2"]}}, {"architecture": {"channels": [1, 2, 3]}}]
+)
+def test_an_edited_space_gets_a_new_verdict(tmp_path, edit):
+    def score(job, *_):
+        return 0.9 if job.trial == 3 else 0.1 if job.trial > 3 else 0.5 + 0.1 * job.trial
+
+    first = confirm(searched(tmp_path, score), seeds=3, finalists=1)
+    assert "space has changed since" in export(searched(tmp_path, score, **edit)).evidence
+    second = confirm(tmp_path)
+    assert (second.winner.number, second.look) == (first.winner.number, 2)
+    assert ("nttud_v2" in [control.name for control in second.comparisons]) == ("search" in edit)
+
+
+def test_a_stored_verdict_is_not_shown_for_other_data(tmp_path):
+    confirm(run := searched(tmp_path / "run"), seeds=3, finalists=1)
+    with pytest.raises(InputError, match="not the data"):
+        confirm(run, data=small_data(tmp_path / "other.h5"))
 
 
 @pytest.mark.parametrize(

@@ -1,66 +1,78 @@
-"""The tuned control, the control of equal time, and what the verdict's words say of them."""
+"""Equal tuning, the control of equal compute, and what the verdict's words say of them."""
 
 import json
 from pathlib import Path
+from random import Random
 
 import pytest
 
 from nas_altcalc import check, confirm, export, load_config
 from nas_altcalc.notes import collecting_notes
 from nas_altcalc.space import config_yaml
+from nas_altcalc.space.recipes import TUNABLE
 from tests.analysis.runs import searched
 from tests.support import tiny
 
 pytestmark = pytest.mark.usefixtures("ray", "quality")
 BRIEFLY = {"seeds": 3, "finalists": 1}
+TUNED = {"tune": list(TUNABLE), "trials": 6, "sampler": "random"}
 
 
 def by_role(verdict):
     return {each.role: each for each in verdict.comparisons}
 
 
-def test_a_gain_that_a_larger_output_also_gives_does_not_survive_tuning(tmp_path, ray, quality):
+def two_channels_win(job, *_):
+    return job.config.architecture.channels + job.config.routing.language.hidden.startswith("from") / 2
+
+
+def test_a_gain_that_a_larger_output_also_gives_is_tuned_away(tmp_path, ray, quality):
     def merit(config):
-        return 0.8 if config.architecture.outputs * config.architecture.output_scale >= 2 else 0.2
+        return 0.1 * min(config.architecture.outputs * config.architecture.output_scale, 8)
 
     quality(merit)
     ray.score = lambda job: merit(job.config)
-    verdict = confirm(searched(tmp_path), **BRIEFLY)
-    controls = by_role(verdict)
-    assert (verdict.verdict, verdict.survives_size_match, verdict.survives_tuning) == ("better", True, False)
-    assert controls["tuned"].settings["architecture.output_scale"] >= 2
-    assert controls["tuned"].parameters == controls["size_matched"].parameters
-    assert "survive the tuned control" in verdict.sentences[2]
-    assert export(tmp_path).evidence.endswith("better, but tuning may explain it.")
+    verdict = confirm(searched(tmp_path, two_channels_win, search={"tune": ["architecture.output_scale"]}), **BRIEFLY)
+    reference = verdict.comparisons[0]
+    assert (verdict.winner.routing[:3], verdict.verdict) == ("2ch", "no_clear_difference")
+    assert reference.settings["architecture.output_scale"] >= 8
+    assert reference.tuning == verdict.winner.tuning > 0
+    assert "with equal tuning" in verdict.sentences[0]
 
 
-def test_tuning_spends_its_budget_and_is_not_fooled_by_one_lucky_seed(tmp_path, ray):
-    ray.score = lambda job: 9 if len(ray.jobs) == 1 else -9 if job.candidate == ray.jobs[0].candidate else rate(job)
-
-    def rate(job):
-        return job.config.training.learning_rate
-
-    verdict = confirm(searched(tmp_path), **BRIEFLY, tuning=12)
-    tested = {seed for each in (verdict.winner, *verdict.comparisons) for seed in each.seeds}
-    tuning = [job for job in ray.jobs if job.seed not in tested]
-    assert (len(tuning), len({job.candidate for job in tuning})) == (12, 8)
-    assert by_role(verdict)["tuned"].settings["training.learning_rate"] == max(map(rate, tuning)) > 4e-3
+def test_every_model_gets_the_same_tuning_and_a_best_value_at_the_edge_is_told(tmp_path, ray):
+    ray.score = lambda job: job.config.training.learning_rate
+    verdict = confirm(searched(tmp_path, two_channels_win, search=TUNED), **BRIEFLY, tuning=20)
+    models = [verdict.winner, *(control for control in verdict.comparisons if control.role != "equal_time")]
+    tested = {seed for model in (verdict.winner, *verdict.comparisons) for seed in model.seeds}
+    assert sum(job.seed not in tested for job in ray.jobs) == 20 * len(models)
+    assert {model.settings["training.learning_rate"] for model in models} == {0.064}
+    assert all("training.learning_rate" in model.at_the_edge for model in models)
+    assert any("beyond the edge of its range" in sentence for sentence in verdict.sentences)
+    assert export(tmp_path).config.training.learning_rate == 0.064
     assert confirm(tmp_path) == verdict
-    assert confirm(tmp_path, against="nttud_v2", tuning=0).look == 2
-    assert confirm(tmp_path) == verdict
-    assert confirm(tmp_path, tuning=0).look == 3
+    untuned = confirm(tmp_path, tuning=0)
+    assert (untuned.look, untuned.winner.tuning, untuned.comparisons[0].tuning) == (2, 0, 0)
 
 
-def test_a_slower_winner_meets_a_reference_that_trains_as_long(tmp_path, ray, quality):
-    ray.seconds = lambda job: job.config.architecture.channels * job.config.training.steps_per_epoch
-    quality(lambda config: 0.13 * config.architecture.channels * config.training.steps_per_epoch)
-    verdict = confirm(searched(tmp_path), **BRIEFLY, tuning=0)
+def test_what_the_file_writes_is_not_tuned(tmp_path, ray):
+    confirm(searched(tmp_path, training={"dropout": 0.25}, search={"tune": ["training.learning_rate"]}), **BRIEFLY)
+    assert {job.config.training.dropout for job in ray.jobs} == {0.25}
+    assert len({job.config.training.learning_rate for job in ray.jobs}) > 1
+
+
+def test_a_winner_of_more_operations_meets_a_reference_that_trains_for_as_many(tmp_path, ray, quality):
+    """The refiner runs once for each region, so it costs many operations for its few parameters."""
+    ray.seconds = lambda job: Random(job.seed).uniform(1, 9)
+    quality(
+        lambda config: 0.5 if config.architecture.refiner == "plain" or config.training.steps_per_epoch > 30 else 0.1
+    )
+    sections = {"architecture": {"refiner": ["none", "plain"], "attention_heads": 1}, "routing": {}}
+    verdict = confirm(searched(tmp_path, **sections, training={"steps_per_epoch": 30}), **BRIEFLY)
     longer = by_role(verdict)["equal_time"]
-    assert (longer.steps_per_epoch, longer.seconds) == (6, verdict.winner.seconds)
+    assert longer.operations == pytest.approx(verdict.winner.operations, rel=0.04)
     assert (verdict.verdict, verdict.survives_equal_time) == ("better", False)
-    assert "training time may explain it" in verdict.in_brief
-    assert "in 100% of its rival's time" in verdict.sentences[3]
-    assert "up_down was not tuned" in " ".join(verdict.sentences)
+    assert "compute may explain it" in verdict.in_brief
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -68,13 +80,18 @@ def test_a_control_that_beats_the_winner_is_named_whatever_the_verdict(tmp_path,
     record = json.loads((searched(tmp_path, lambda job, *_: sign * job.trial) / "run.json").read_text())
     record["metric"]["higher_is_better"] = sign > 0
     (tmp_path / "run.json").write_text(json.dumps(record))
-    quality(lambda config: 0.5 + sign * 0.45 * (config.architecture.hidden_size > 8))
-    verdict = confirm(tmp_path, **BRIEFLY, tuning=0)
-    widened = by_role(verdict)["size_matched"]
-    (sentence,) = [each for each in verdict.sentences if "size-matched" in each]
-    assert sentence.startswith("The winner is worse than the size-matched control")
-    assert f"scores {widened.score:.3f} and so is ahead by {abs(widened.difference):.3f}" in sentence
-    assert verdict.in_brief == "no clear difference, and worse than up_down, widened"
+
+    def is_plain(config):
+        return config.architecture.channels == 2 and config.routing.language.hidden == "per_channel"
+
+    quality(lambda config: 0.5 + sign * 0.45 * is_plain(config))
+    verdict = confirm(tmp_path, **BRIEFLY)
+    plain = by_role(verdict)["plain_routing"]
+    (sentence,) = [sentence for sentence in verdict.sentences if sentence.startswith("Its routing does harm")]
+    assert f"scores {plain.score:.3f} and so is ahead by {abs(plain.difference):.3f}" in sentence
+    assert verdict.in_brief == "no clear difference, and worse than trial 3, plain routing"
+    assert "trial 3, plain routing is ahead" in verdict._repr_html_()
+    assert ("lower is better" in verdict.sentences[0]) == (sign < 0)
 
 
 def test_the_reference_is_labelled_with_its_own_routing(tmp_path):
@@ -119,7 +136,6 @@ def test_a_dry_run_tells_the_cost_and_writes_nothing(tmp_path, ray):
     files, lines = sorted(searched(tmp_path).rglob("*")), []
     cost = confirm(tmp_path, seeds=3, dry_run=True)
     assert (sorted(tmp_path.rglob("*")), ray.jobs) == (files, [])
-    ray.seconds = lambda job: job.config.architecture.channels
     confirm(tmp_path, seeds=3, progress=lines.append)
     assert lines[0] == cost.sentence
     assert (cost.trainings, cost.epochs) == (len(ray.jobs), sum(job.until for job in ray.jobs))

@@ -1,10 +1,10 @@
 import pytest
-from nas_altcalc.searching.policies.ladder import scaled
 
 from nas_altcalc import confirm, export, load_config
 from nas_altcalc.routing import candidate_key
 from nas_altcalc.searching.run import open_run
 from nas_altcalc.training.trainer import Trainer
+from nas_altcalc.verdict.scales import scaled
 from tests.analysis.runs import searched
 from tests.support import tiny
 
@@ -59,7 +59,7 @@ def test_one_long_training_yields_the_shorter_ones(tmp_path, monkeypatch):
     space |= {"final": {"training": {"epochs": 7}}, "resources": {"executor": "in_process"}}
     run, trained, run_epoch = searched(tmp_path, **space), [], Trainer.run_epoch
     monkeypatch.setattr(Trainer, "run_epoch", lambda trainer: trained.append(trainer) or run_epoch(trainer))
-    monkeypatch.setattr("nas_altcalc.searching.policies.examination.SLOWER", 1000)
+    monkeypatch.setattr("nas_altcalc.verdict.design.MORE_COMPUTE", 1000)
     cost = confirm(run, ladder=3, dry_run=True, **BRIEFLY)
     verdict = confirm(run, ladder=3, **BRIEFLY)
     assert [rung.winner.epochs for rung in verdict.ladder] == [3, 5, 7]

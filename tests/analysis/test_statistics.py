@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from nas_altcalc.analysis.statistics import FALSE_ALARMS, Difference, holm_levels, look_level
 from scipy import stats
+
+from nas_altcalc.verdict.statistics import FALSE_ALARMS, Difference, holm_levels, look_level
 
 
 def scores(rng, seeds, images=60, by_seed=0.0, by_image=0.0, luck=0.3):
@@ -45,7 +46,7 @@ def test_the_seeds_that_it_asks_for_find_the_difference_four_times_in_five():
 def test_no_seeds_make_up_for_too_few_images():
     difference = Difference(0.01, (1e-4, 1e-4), (5, 5), example_variance=1e-4, examples=200)
     assert difference.seeds_to_settle(0.005) is None
-    assert difference.examples_are_too_few(0.005)
+    assert difference.is_beyond_seeds(0.005)
     assert difference.detectable(0.005, math.inf) == pytest.approx(0.01 * (2.839 + 0.843), rel=1e-3)
 
 

@@ -6,7 +6,8 @@ from random import Random
 import pytest
 
 from nas_altcalc import confirm
-from nas_altcalc.commands import examining
+from nas_altcalc.commands import judging
+from nas_altcalc.verdict import scores
 from tests.analysis.runs import PretendRay, pretend_predictions
 from tests.pretend import Search, epochs_of
 from tests.support import tiny
@@ -79,8 +80,8 @@ def confirm_with(folder, on_test):
     """A share `on_test(config)` of the test images is captioned well."""
     ray = PretendRay(lambda job: merit(job.config))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(examining, "choose_executor", lambda run, *_: ray.on(run))
-        patch.setattr(examining, "predict_from", pretend_predictions(on_test))
+        patch.setattr(judging, "choose_executor", lambda run, *_: ray.on(run))
+        patch.setattr(scores, "predict_from", pretend_predictions(on_test))
         return confirm(folder, tuning=3)
 
 

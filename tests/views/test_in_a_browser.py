@@ -6,9 +6,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 import pytest
-from nas_altcalc.searching.run.verdicts import Looks
 
 from nas_altcalc import export, report, results
+from nas_altcalc.verdict.looks import Looks
 from tests.browser import browser_page, serving, traces
 from tests.pretend import Search
 from tests.views import scenarios

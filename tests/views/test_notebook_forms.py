@@ -13,13 +13,13 @@ import torch
 import yaml
 from bs4 import BeautifulSoup
 from IPython.core.formatters import HTMLFormatter
-from nas_altcalc.searching.run.verdicts import Looks
 
 import nas_altcalc
 from nas_altcalc.commands.doctor import Diagnosis
 from nas_altcalc.commands.doctor.finding import Finding
 from nas_altcalc.commands.plan import Forecast
 from nas_altcalc.display.containers import RowList
+from nas_altcalc.verdict.looks import Looks
 from tests.support import tiny
 from tests.views import scenarios
 
