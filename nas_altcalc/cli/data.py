@@ -4,6 +4,7 @@ import signal
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from textwrap import indent
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -39,13 +40,21 @@ ImageSize = Annotated[
 ]
 _sequences = partial(typer.Option, rich_help_panel="A sequence task, in place of captions")
 Pairs = Annotated[
-    list[Path] | None, _sequences(metavar="PATH", help="An input, a tab and an output on each line. May be repeated.")
+    list[Path] | None,
+    _sequences(metavar="PATH", help="A table, JSON or a lexicon. May be repeated."),
 ]
 HeldOutPairs = Annotated[list[Path] | None, _sequences(metavar="PATH", help="By default, drawn from --pairs.")]
 OutputTokenizer = Annotated[
     str | None, _sequences(metavar="characters|words", help="By default `words`, if most outputs have a space.")
 ]
-_FOR_PAIRS = {"pairs", "val_pairs", "test_pairs", "output_tokenizer"}
+InputColumn = Annotated[
+    str | None, _sequences(metavar="C[,C]", help="By name, or by number from 1. Several are joined with a space.")
+]
+OutputColumn = Annotated[str | None, _sequences(metavar="C", help="By name, or by number from 1.")]
+SourceLang = Annotated[str | None, _sequences(metavar="A", help="For parallel files: the inputs are in PATH.A.")]
+TargetLang = Annotated[str | None, _sequences(metavar="B", help="For parallel files: the outputs are in PATH.B.")]
+_FOR_PAIRS = {"pairs", "val_pairs", "test_pairs", "input_column", "output_column", "source_lang", "target_lang"}
+_FOR_PAIRS |= {"output_tokenizer"}
 _FOR_BOTH = {"out", "tokenizer", "encoding", "seed", "as_json", "force"}
 
 
@@ -108,6 +117,10 @@ def prepare(
     pairs: Pairs = None,
     val_pairs: HeldOutPairs = None,
     test_pairs: HeldOutPairs = None,
+    input_column: InputColumn = None,
+    output_column: OutputColumn = None,
+    source_lang: SourceLang = None,
+    target_lang: TargetLang = None,
     output_tokenizer: OutputTokenizer = None,
     as_json: AsJson = False,
     force: Force = False,
@@ -121,6 +134,10 @@ def prepare(
             out,
             val_pairs=val_pairs,
             test_pairs=test_pairs,
+            input_column=input_column,
+            output_column=output_column,
+            source_lang=source_lang,
+            target_lang=target_lang,
             tokenizer=tokenizer,
             output_tokenizer=output_tokenizer,
             encoding=encoding,
@@ -178,10 +195,12 @@ def _refuse_mixed_options(context: typer.Context) -> None:
 def _print_pairs(prepared: "PreparedPairs", out: Path, as_json: bool) -> None:
     for note in prepared.notes:
         say(note)
+    examples = f"A model will see the pairs like this:\n{indent(prepared.examples, '  ')}"
     if as_json:
-        print_json({key: value for key, value in asdict(prepared).items() if key != "notes"})
+        say(examples)
+        print_json({key: value for key, value in asdict(prepared).items() if key not in ("notes", "examples")})
         return
-    print(f"Wrote {out}: {prepared.in_brief}.")
+    print(f"Wrote {out}: {prepared.in_brief}.\n{examples}")
 
 
 def _stand_ins(texts: list[str]) -> dict[str, str]:

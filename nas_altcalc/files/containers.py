@@ -23,7 +23,7 @@ _DECOMPRESSORS: dict[bytes, Any] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,  # the level, then a block or the end
     rb"\xfd7zXZ": lzma.open,
 }
-_ZIP, _PARQUET = b"PK\x03\x04", b"PAR1"
+_ZIP, _PARQUET = b"PK\x03\x04", b"PAR1\x15"
 _WORKBOOK = "xl/workbook.xml"
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError)
 
@@ -44,12 +44,18 @@ def open_unpacked(path: Path) -> Iterator[IO[bytes]]:
         raise InputError(f"{path} is cut off or damaged ({error}). Copy it again.") from error
 
 
+def is_parquet(path: Path) -> bool:
+    """Such a file's first row is always a header."""
+    with path.open("rb") as file:
+        return file.read(len(_PARQUET)) == _PARQUET
+
+
 def _unpacked(file: io.BufferedReader, path: Path, stack: ExitStack) -> IO[bytes]:
     start = file.peek()
     for magic, decompress in _DECOMPRESSORS.items():
         if re.match(magic, start):
             return stack.enter_context(decompress(file))
-    if start.startswith(_PARQUET + b"\x15"):
+    if start.startswith(_PARQUET):
         return _as_csv(_parquet_rows(file), path, "a Parquet file")
     if not start.startswith(_ZIP):
         return file
@@ -91,11 +97,14 @@ def _parquet_rows(file: IO[bytes]) -> Iterator[Iterable[Any]]:
     from pyarrow import Table
     from pyarrow.parquet import ParquetFile
 
+    def flat(table: Table) -> Table:
+        return table if (flatter := table.flatten()).schema == table.schema else flat(flatter)
+
     parquet = ParquetFile(file)
-    columns = parquet.schema_arrow.empty_table().flatten().schema
+    columns = flat(parquet.schema_arrow.empty_table()).schema
     yield (names := [column.name for column in columns if "binary" not in str(column.type)])
     for batch in parquet.iter_batches(columns=names):
-        table = Table.from_batches([batch]).flatten()
+        table = flat(Table.from_batches([batch]))
         yield from zip(*(table[name].to_pylist() for name in names), strict=True)
 
 

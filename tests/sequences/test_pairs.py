@@ -12,7 +12,8 @@ from typer.testing import CliRunner
 from nas_altcalc import InputError, prepare_pairs, score
 from nas_altcalc.cli import app
 from nas_altcalc.tasks import open_task
-from nas_altcalc.tasks.sequences.reader import read_inputs, read_table
+from nas_altcalc.tasks.sequences import readers
+from nas_altcalc.tasks.sequences.readers import read_inputs
 from nas_altcalc.tasks.sequences.symbols import Alphabet, normalised
 from tests.sequences.toy import spelled, table
 
@@ -32,17 +33,24 @@ SAVED = {
     "columns by name": "\tphones\tword\n" + table((str(n), b, a) for n, (a, b) in enumerate(ROWS)),
     "first column empty": table(("", *row) for row in ROWS),
     "tabs turned into spaces": table(ROWS, "    "),
+    "a header of languages": "English\tFrench\n" + PLAIN,
+    "counts under a header": "Wort\tLaut\tZahl\n" + table((a, b, "7") for a, b in ROWS),
+    "ids and probabilities": table((str(n), a, "0.5", b) for n, (a, b) in enumerate(ROWS)),
+    "attributions": table((a, b, f"CC-BY #{n}") for n, (a, b) in enumerate(ROWS)),
+    "lists as Python prints them": table([("w", "p"), *((a, str(b.split())) for a, b in ROWS)]),
+    "marked lines": "".join(f"IN: {a} OUT: {b}\n" for a, b in ROWS),
+    "an aligner's bars": table(ROWS, " ||| "),
+    "JSON Lines": "".join(json.dumps({"id": "x", "tgt": b.split(), "src": a}) + "\n" for a, b in ROWS),
+    "nested JSON": json.dumps({"data": [{"translation": {"fr": a, "xx": b}} for a, b in ROWS]}, indent=1),
+    "JSON by column": json.dumps({"word": [a for a, _ in ROWS], "ipa": [b for _, b in ROWS]}),
+    "JSON by input": json.dumps({a: [b] for a, b in ROWS}),
+    "JSON lists": json.dumps(ROWS),
     "gzip": gzip.compress(PLAIN.encode()),
 }
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="pairs.tsv"):
-        (path := tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return save
+def read_table(path, encoding):
+    return readers.read_table(path, encoding).rows
 
 
 @pytest.mark.parametrize("way", SAVED)
@@ -76,7 +84,7 @@ def test_a_quotation_mark_may_be_a_symbol(saved, outputs):
         ("cat\tk a t\ndog\nemu\te m u\n", "line 2: `dog` has no output"),
         ("cat\tk a t\n\td o g\n", "line 2: `d o g` has no input"),
         ("cat\tk a t\ndog\td o g\t12\n", "line 2 has a cell too many, `12`"),
-        ("cat\t" + "k" * 5001, "line 1 has a cell of over 5,000"),
+        ("cat\t" + "k" * 5001, "line 1 has a text of over 5,000"),
         ("cat\tk a t\ndog\td o g\n", "too few pairs"),
     ],
     ids=range(8),
@@ -118,7 +126,6 @@ def test_what_could_mislead_is_remarked_on(saved, tmp_path):
         "left out of `train`",
         "no training input",
         "no model can",
-        "is most of",
     ]
     assert all(remark in note for remark, note in zip(remarks, prepared.notes, strict=True))
     assert open_task(tmp_path / "data.h5").pairs("train") == [("ab", ["a b", "a p"]), ("ba", ["b a"])]
@@ -152,12 +159,13 @@ def test_the_command_chooses_tokenisers_and_refuses_what_it_would_ignore(saved, 
         (*every, "--captions", pairs): "--captions does not go with",
         ("--val-pairs", pairs): "--val-pairs needs --pairs",
         (*every, "--tokenizer", "word"): "Did you mean `words`",
-        (*every, "-o", pairs): "one of this command's inputs",
         ("--pairs", pairs, "--test-pairs", pairs): "Every input of --pairs is held out",
         (): "Give --captions, or --pairs",
     }.items():
         with pytest.raises(InputError, match=message):
             prepare(*options)
+    with pytest.raises(InputError, match="one of this command's inputs"):
+        prepare_pairs(pairs, pairs, force=True)
 
 
 def test_a_data_file_is_refused_where_it_is_damaged_later_or_out_of_place(saved, tmp_path):

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Literal, Self, cast, get_args
 
@@ -33,6 +33,10 @@ def normalised(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
 
 
+def is_spaced(texts: Sequence[str]) -> bool:
+    return 2 * sum(" " in text for text in texts) > len(texts)
+
+
 def symbols_of(text: str, tokenizer: Tokenizer) -> list[str]:
     """Characters are decomposed, so that an accent, a tone mark or a letter of a Hangul syllable is learned once."""
     return text.split() if tokenizer == "words" else list(unicodedata.normalize("NFD", text))
@@ -57,6 +61,9 @@ class Alphabet(BaseModel):
         """A symbol that was never seen goes by its small letters, if those were."""
         ids = self._ids
         return [ids.get(symbol) or ids.get(symbol.lower(), UNKNOWN) for symbol in symbols_of(text, self.tokenizer)]
+
+    def unknown_in(self, text: str) -> int:
+        return self.encode(text).count(UNKNOWN)
 
     def decode(self, ids: Iterable[int]) -> str:
         symbols = [self.symbols[id_ - _FIRST_ID] if id_ >= _FIRST_ID else "\ufffd" for id_ in ids if id_ != PAD]

@@ -9,9 +9,9 @@ from pydantic import AfterValidator, AliasChoices, Field
 from typing_extensions import TypedDict
 
 from nas_altcalc.errors import InputError
+from nas_altcalc.files.json_text import parse_json, validated
 from nas_altcalc.files.text import read_text
 from nas_altcalc.tasks.captioning.data.names import NameIndex, examples, image_key, plain_id
-from nas_altcalc.tasks.captioning.data.readers.json_text import parse_json, validated
 
 _Id = Annotated[int | str, AfterValidator(plain_id)]
 _Coordinate = Annotated[float, Field(ge=-1e6, le=1e6)]

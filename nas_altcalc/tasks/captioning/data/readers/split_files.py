@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 from typing_extensions import TypedDict
 
 from nas_altcalc.errors import InputError
+from nas_altcalc.files.json_text import parse_json, validated
 from nas_altcalc.files.text import read_text
-from nas_altcalc.tasks.captioning.data.readers.json_text import parse_json, validated
 
 SplitKind = Literal["robust", "novel"]
 _ROBUST_KEYS = {"train": "train_id", "val": "val_id", "test": "test_id"}

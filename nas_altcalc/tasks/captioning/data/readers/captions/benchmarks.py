@@ -7,6 +7,7 @@ from pydantic import AfterValidator, ConfigDict, with_config
 from typing_extensions import TypedDict
 
 from nas_altcalc.errors import InputError
+from nas_altcalc.files.json_text import validated
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage
 from nas_altcalc.tasks.captioning.data.names import plain_id
 from nas_altcalc.tasks.captioning.data.readers.captions.columns import (
@@ -16,7 +17,6 @@ from nas_altcalc.tasks.captioning.data.readers.captions.columns import (
     column_named,
 )
 from nas_altcalc.tasks.captioning.data.readers.captions.records import RecordReader
-from nas_altcalc.tasks.captioning.data.readers.json_text import validated
 
 _Id = Annotated[int | str, AfterValidator(plain_id)]
 _with_other_keys = with_config(ConfigDict(extra="allow"))

@@ -8,11 +8,11 @@ from itertools import dropwhile, islice
 from pathlib import Path
 
 from nas_altcalc.errors import InputError
+from nas_altcalc.files.cells import is_marked_missing
 from nas_altcalc.files.tabular import MOST_TITLE_LINES
 from nas_altcalc.files.text import numbered_lines
 from nas_altcalc.notes import note
 from nas_altcalc.tasks.captioning.data.images import Caption, CaptionedImage
-from nas_altcalc.tasks.captioning.data.readers.captions.cells import is_marked_missing
 from nas_altcalc.tasks.captioning.data.readers.captions.columns import ColumnChoice
 from nas_altcalc.tasks.captioning.data.readers.captions.tables import is_title
 

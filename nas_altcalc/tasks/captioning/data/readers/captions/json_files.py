@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nas_altcalc.errors import InputError
+from nas_altcalc.files.json_text import Lines, parse_json
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage, split_named
 from nas_altcalc.tasks.captioning.data.readers.captions import benchmarks
 from nas_altcalc.tasks.captioning.data.readers.captions.columns import (
@@ -16,7 +17,6 @@ from nas_altcalc.tasks.captioning.data.readers.captions.columns import (
     is_image_column,
 )
 from nas_altcalc.tasks.captioning.data.readers.captions.records import gather, note_unread
-from nas_altcalc.tasks.captioning.data.readers.json_text import Lines, parse_json
 
 Entries = Iterable[tuple[str, Any]]  # each with its place, for messages
 _USUAL_WRAPPERS = ("data", "annotations", "images", "results")

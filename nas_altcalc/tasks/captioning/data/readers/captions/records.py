@@ -6,11 +6,11 @@ from functools import cache
 from typing import Any
 
 from nas_altcalc.errors import InputError
+from nas_altcalc.files.cells import is_marked_missing, unpack
 from nas_altcalc.notes import note
 from nas_altcalc.tasks.captioning.data.images import Caption, CaptionedImage, split_named
 from nas_altcalc.tasks.captioning.data.names import counted, examples, is_file_name, plain_id
 from nas_altcalc.tasks.captioning.data.readers.captions import columns as naming
-from nas_altcalc.tasks.captioning.data.readers.captions.cells import is_marked_missing, unpack
 from nas_altcalc.tasks.captioning.data.readers.captions.columns import ColumnChoice, Columns, Record
 
 CAPTION_NUMBER = re.compile(r"(#[A-Za-z_-]{1,8})?#\d+$")  # of `photo.jpg#0`, or with a language, `photo.jpg#enc#0`

@@ -19,7 +19,7 @@ def is_marked_missing(value: object) -> bool:
 
 
 def unpack(cell: str) -> object:
-    """A list of captions in one cell is JSON, or as Python prints it or, without commas, as NumPy does."""
+    """A list in one cell is JSON, or as Python prints it or, without commas, as NumPy does."""
     if not cell.startswith(("[", "{")):
         return cell
     with suppress(ValueError, RecursionError):
