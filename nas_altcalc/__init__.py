@@ -8,12 +8,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nas_altcalc.analysis.dashboard.server import dashboard as dashboard
-    from nas_altcalc.analysis.export import export as export
-    from nas_altcalc.analysis.export import export_front as export_front
-    from nas_altcalc.analysis.paper.files import paper as paper
-    from nas_altcalc.analysis.report import report as report
-    from nas_altcalc.analysis.tables import results as results
     from nas_altcalc.commands.ablate import ablate as ablate
     from nas_altcalc.commands.compare import compare as compare
     from nas_altcalc.commands.confirm import confirm as confirm
@@ -21,6 +15,8 @@ if TYPE_CHECKING:
     from nas_altcalc.commands.describe import describe as describe
     from nas_altcalc.commands.doctor import doctor as doctor
     from nas_altcalc.commands.evaluate import evaluate as evaluate
+    from nas_altcalc.commands.export import export as export
+    from nas_altcalc.commands.export import export_front as export_front
     from nas_altcalc.commands.plan import plan as plan
     from nas_altcalc.commands.replay import replay as replay
     from nas_altcalc.commands.search import search as search
@@ -43,6 +39,10 @@ if TYPE_CHECKING:
     from nas_altcalc.tasks.sequences.preparation import prepare_pairs as prepare_pairs
     from nas_altcalc.tasks.sequences.task import SequenceTask as SequenceTask
     from nas_altcalc.training.task import Metric as Metric
+    from nas_altcalc.views.dashboard.server import dashboard as dashboard
+    from nas_altcalc.views.paper.files import paper as paper
+    from nas_altcalc.views.report import report as report
+    from nas_altcalc.views.tables import results as results
 
 _HOMES = {
     "Cell": "nn.extending",
@@ -56,28 +56,28 @@ _HOMES = {
     "PooledSampler": "searching.pooled.sampler",
     "build_model": "tasks.captioning.model",
     "check": "commands.describe",
-    "dashboard": "analysis.dashboard.server",
+    "dashboard": "views.dashboard.server",
     "describe": "commands.describe",
     "doctor": "commands.doctor",
     "plan": "commands.plan",
     "evaluate": "commands.evaluate",
-    "export": "analysis.export",
-    "export_front": "analysis.export",
+    "export": "commands.export",
+    "export_front": "commands.export",
     "init": "commands.templates",
     "load_config": "space",
     "load_space": "space",
     "prepare": "tasks.captioning.data",
     "prepare_pairs": "tasks.sequences.preparation",
     "predict": "tasks.sequences.inference",
-    "results": "analysis.tables",
+    "results": "views.tables",
     "search": "commands.search",
     "caption": "tasks.captioning.inference.caption",
     "ablate": "commands.ablate",
     "compare": "commands.compare",
     "confirm": "commands.confirm",
     "replay": "commands.replay",
-    "paper": "analysis.paper.files",
-    "report": "analysis.report",
+    "paper": "views.paper.files",
+    "report": "views.report",
     "score": "tasks.captioning.metrics",
     "train": "commands.train",
 }

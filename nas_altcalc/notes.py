@@ -41,3 +41,15 @@ def collecting_notes() -> Iterator[list[str]]:
         raise
     finally:
         _collected.reset(token)
+
+
+def examples(names: Iterable[object]) -> str:
+    """The first few names, for a message."""
+    shown = [str(name)[:80] for name in names]
+    return ", ".join(shown[:3]) + (", ..." if len(shown) > 3 else "")
+
+
+def counted(names: Iterable[object]) -> str:
+    """As in "12 (a, b, c, ...)"."""
+    names = list(names)
+    return f"{len(names):,} ({examples(names)})"

@@ -7,10 +7,10 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from nas_altcalc import load_space, prepare
-from nas_altcalc.searching.candidates import SpaceCandidates
-from nas_altcalc.searching.loop import Loop
+from nas_altcalc.runs import Loop, SpaceCandidates
+from nas_altcalc.runs.beginning import begin_run
 from nas_altcalc.searching.policies import search_policy
-from nas_altcalc.searching.run.beginning import begin_run
+from nas_altcalc.searching.ranking import sources_of
 from nas_altcalc.space.overlay import overlay
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.epoch import Epoch
@@ -24,7 +24,7 @@ class Search(Loop):
             settings = overlay({"search": {"sampler": "tpe", "tune": "off", "match_parameters": "off"}}, settings)
         space = load_space(settings, overrides)
         self.folder = run = begin_run(folder, space, open_task(space.settings.data))
-        self.policy = search_policy(run.study, SpaceCandidates(run.space), run.space.search, sources=run.sources)
+        self.policy = search_policy(run.study, SpaceCandidates(run.space), run.space.search, sources=sources_of(run))
         super().__init__(self.policy, run.ledger)
 
     @property

@@ -9,8 +9,9 @@ import pytest
 import nas_altcalc
 from nas_altcalc.executors.in_process import InProcessExecutor
 from nas_altcalc.routing import fingerprint
+from nas_altcalc.runs import open_run
 from nas_altcalc.searching.pooled.estimates import Estimate
-from nas_altcalc.searching.run import open_run
+from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.tasks.captioning.data import open_dataset
 from nas_altcalc.training.trainer import Trainer
 from tests.pretend import Search, run_through
@@ -135,7 +136,7 @@ def test_a_half_done_search_ends_as_it_would_have(change, interrupted, trained):
     assert [row[4] for row in now] == pytest.approx([row[4] for row in then], rel=1e-5)
     assert 6 < before == len(then) - len(trained)
     opened = open_run(run)
-    assert (opened.space.search.sampler, opened.ranking().by_estimate) == ("tpe", False)
+    assert (opened.space.search.sampler, Ranking.of(opened).by_estimate) == ("tpe", False)
 
 
 def test_a_half_done_confirmation_keeps_its_seeds_and_its_trainings(interrupted, trained, monkeypatch):

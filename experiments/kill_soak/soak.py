@@ -17,7 +17,7 @@ from pathlib import Path
 
 import yaml
 
-from nas_altcalc.searching.run import Trial
+from nas_altcalc.runs import Trial
 from tests.executors.live import PATIENCE, LiveSearch, trials_in, wait_for
 from tests.support import tiny
 

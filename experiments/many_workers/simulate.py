@@ -19,7 +19,7 @@ from random import Random
 from unittest.mock import patch
 
 import nas_altcalc
-from nas_altcalc.searching.loop import Loop, Request
+from nas_altcalc.runs import Loop, Request
 from nas_altcalc.training.epoch import Epoch
 
 SPACE = Path(__file__).parents[2] / "search_spaces" / "routing.yaml"

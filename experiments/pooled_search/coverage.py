@@ -15,12 +15,10 @@ from experiments.pooled_search.made_up import KINDS, Kind
 from experiments.pooled_search.records import Records
 from experiments.pooled_search.tables import made_up_table
 from nas_altcalc.executors.table import TableExecutor
-from nas_altcalc.searching.ledger import Ledger
-from nas_altcalc.searching.loop import Loop
+from nas_altcalc.runs import Ledger, Loop, Study
+from nas_altcalc.runs.folder import quiet_optuna
 from nas_altcalc.searching.policies import search_policy
 from nas_altcalc.searching.pooled.assessment import RunModel
-from nas_altcalc.searching.run.folder import quiet_optuna
-from nas_altcalc.searching.run.study import Study
 from nas_altcalc.training.task import Metric
 
 METRIC = Metric("score", higher_is_better=True, examples="examples")

@@ -18,13 +18,10 @@ from optuna.trial import create_trial
 from experiments.pooled_search.coverage import METRIC
 from experiments.pooled_search.records import Records
 from nas_altcalc import PooledSampler, load_space
-from nas_altcalc.searching.candidates import Params, SpaceCandidates
-from nas_altcalc.searching.ledger import Ledger
-from nas_altcalc.searching.loop import Loop
+from nas_altcalc.runs import Ledger, Loop, Params, SpaceCandidates, Study
+from nas_altcalc.runs.folder import quiet_optuna
 from nas_altcalc.searching.policies.pooled import PooledPolicy
 from nas_altcalc.searching.pooled.assessment import RunModel
-from nas_altcalc.searching.run.folder import quiet_optuna
-from nas_altcalc.searching.run.study import Study
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.epoch import Epoch
 

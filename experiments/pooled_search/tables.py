@@ -11,8 +11,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from experiments.pooled_search.made_up import RECIPE, Kind, MadeUp, made_up
 from nas_altcalc import load_config
 from nas_altcalc.commands.replay.table import Table
-from nas_altcalc.searching.candidates import Proposal
-from nas_altcalc.searching.ledger import Candidate
+from nas_altcalc.runs import Candidate, Proposal
 from nas_altcalc.space.settings import Search
 
 

@@ -22,8 +22,8 @@ from threadpoolctl import ThreadpoolController
 
 from experiments.pooled_search.records import Records
 from nas_altcalc import PooledSampler
+from nas_altcalc.runs.folder import quiet_optuna
 from nas_altcalc.searching.pooled import threads
-from nas_altcalc.searching.run.folder import quiet_optuna
 
 CHOICES = {f"choice {number}": CategoricalDistribution(range(4)) for number in range(8)}
 REPEATS = 5

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import nas_altcalc
 from experiments.pooled_search.records import Records
-from nas_altcalc.searching.run import open_run
-from nas_altcalc.searching.trials import Trial
+from nas_altcalc.runs import Trial, open_run
+from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.space import Space
 
 HERE = Path(__file__).parent
@@ -27,7 +27,7 @@ def search(space: Space, folder: Path) -> tuple[list[Trial], Trial]:
     """The trials and the pick. TPE's pruner saves epochs, so it gets further trials until it has spent them."""
     run = open_run(nas_altcalc.search(space, folder))
     if space.search.sampler == "pooled":
-        pick = run.ranking().pick
+        pick = Ranking.of(run).pick
         assert pick
         return run.trials(), pick
     epochs = run.trials()[0].candidate.epochs

@@ -13,11 +13,10 @@ from typing import Any
 from nas_altcalc import load_space
 from nas_altcalc.files import PathLike
 from nas_altcalc.routing import fingerprint
-from nas_altcalc.searching.candidates import SpaceCandidates
-from nas_altcalc.searching.loop import Loop
+from nas_altcalc.runs import Loop, SpaceCandidates
+from nas_altcalc.runs.beginning import begin_run
+from nas_altcalc.runs.folder import quiet_optuna
 from nas_altcalc.searching.policies import search_policy
-from nas_altcalc.searching.run.beginning import begin_run
-from nas_altcalc.searching.run.folder import quiet_optuna
 from nas_altcalc.space import SpaceSource
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.epoch import Epoch

@@ -21,7 +21,7 @@ from typing import Any
 import yaml
 
 from experiments.slurm_hosts.hosts import HOSTS, Cluster, shell
-from nas_altcalc.searching.run import open_run
+from nas_altcalc.runs import open_run
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 900  # seconds

@@ -9,11 +9,12 @@ from peer import Peer
 from pycocoevalcap.cider.cider import Cider
 from shapes import SIZES, median_ratio, race, seconds_of
 
+from nas_altcalc.seq2seq.decoding import ROWS_PER_BATCH, beam_search
+from nas_altcalc.seq2seq.model import Inputs
 from nas_altcalc.space import load_config
 from nas_altcalc.tasks.captioning.data import Dataset, open_dataset
-from nas_altcalc.tasks.captioning.inference.writing import ROWS_PER_BATCH
 from nas_altcalc.tasks.captioning.metrics import CiderD, tokenize
-from nas_altcalc.tasks.captioning.model import Images, beam_search, build_model
+from nas_altcalc.tasks.captioning.model import build_model
 from nas_altcalc.tasks.captioning.task import Captioning
 from nas_altcalc.training.task import fixed_subset
 from nas_altcalc.training.trainer import Trainer
@@ -26,7 +27,7 @@ def beam(size_name: str, peer_folder: Path, images: int) -> str:
     """Untrained models never end a caption, so both take all 20 steps and stopping early earns nothing."""
     size = SIZES[size_name]
     ours, peer = build_model(size.config("up_down"), size.words, size.features).eval(), Peer(peer_folder, size).eval()
-    runners = {"ours": lambda x: beam_search(ours, Images(x), BEAM), "peer": lambda x: peer.beam_search(x, BEAM)}
+    runners = {"ours": lambda x: beam_search(ours, Inputs(x), BEAM), "peer": lambda x: peer.beam_search(x, BEAM)}
     times = race(runners, torch.randn(images, size.regions, size.features).split(ROWS_PER_BATCH // BEAM))
     ours_seconds, peer_seconds = sum(times["ours"]), sum(times["peer"])
     return f"beam {BEAM}, {images} images, {size_name}: {ours_seconds:.1f} s, {peer_seconds / ours_seconds:.1f}x peer"

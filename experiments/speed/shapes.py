@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from nas_altcalc.routing import Config
+from nas_altcalc.seq2seq.batches import SequenceBatch
 from nas_altcalc.space import load_config
-from nas_altcalc.tasks.captioning.batches import CaptionBatch
 
 MAX_WORDS = 16
 
@@ -27,12 +27,12 @@ class Size(NamedTuple):
         sizes = {"hidden_size": self.hidden, "embedding_size": self.hidden, "attention_size": self.attention}
         return load_config({"preset": preset, "architecture": sizes, "training": {"clip_norm": 5} | training})
 
-    def batch(self, random: np.random.Generator) -> CaptionBatch:
+    def batch(self, random: np.random.Generator) -> SequenceBatch:
         """Five captions an image, of 10.5 ± 2.4 words."""
         lengths = random.normal(10.5, 2.4, (self.images, 5, 1)).round().clip(1, MAX_WORDS)
         captions = random.integers(4, self.words, (self.images, 5, MAX_WORDS)) * (np.arange(MAX_WORDS) < lengths)
         features = random.standard_normal((self.images, self.regions, self.features), dtype=np.float32)
-        return CaptionBatch(torch.from_numpy(features), None, torch.from_numpy(captions))
+        return SequenceBatch(torch.from_numpy(features), None, torch.from_numpy(captions))
 
 
 SIZES = {"search": Size(128, 64, 2540, 10, 384, 20), "paper": Size(1000, 512, 9488, 36, 2048, 10)}

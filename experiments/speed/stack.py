@@ -15,7 +15,8 @@ from torch.profiler import ProfilerActivity, profile
 from training_step import usual_step
 
 from nas_altcalc.routing import Config
-from nas_altcalc.tasks.captioning.batches import batches, in_order
+from nas_altcalc.seq2seq.batches import in_order
+from nas_altcalc.tasks.captioning.batches import batches
 from nas_altcalc.tasks.captioning.data import Dataset, Split, Vocabulary
 from nas_altcalc.tasks.captioning.data.encoded import EncodedCaptions
 from nas_altcalc.tasks.captioning.data.regions import Regions
@@ -58,7 +59,7 @@ def train_peer(folder: Path, size: Size, trainer: Trainer, task: Captioning) -> 
         step(batch._replace(features=batch.features.float()))
     with torch.no_grad():
         for batch in batches(task.dataset.split("val"), in_order(trainer.validation, 50), trainer.model):
-            peer.eval()(batch.features.float(), batch.captions.to(trainer.device)).item()
+            peer.eval()(batch.features.float(), batch.outputs.to(trainer.device)).item()
             peer.beam_search(batch.features.float(), 1).tolist()
 
 

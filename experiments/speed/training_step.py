@@ -15,8 +15,9 @@ from plain import PlainDecoder
 from shapes import SIZES, Size, median_ratio, seconds_of
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from nas_altcalc.tasks.captioning.batches import CaptionBatch
-from nas_altcalc.tasks.captioning.model import Captioner, build_model
+from nas_altcalc.seq2seq.batches import SequenceBatch
+from nas_altcalc.seq2seq.model import Seq2Seq
+from nas_altcalc.tasks.captioning.model import build_model
 from nas_altcalc.training.runtime import flushing_denormals
 from nas_altcalc.training.update import Updater
 
@@ -36,22 +37,22 @@ class ProductClock(TorchDispatchMode):
         return result
 
 
-def usual_step(model: torch.nn.Module) -> Callable[[CaptionBatch], None]:
+def usual_step(model: torch.nn.Module) -> Callable[[SequenceBatch], None]:
     optimizer = torch.optim.Adam(model.parameters(), RATE)
 
-    def step(batch: CaptionBatch) -> None:
+    def step(batch: SequenceBatch) -> None:
         optimizer.zero_grad()
-        model(batch.features, batch.captions.to(batch.features.device)).backward()
+        model(batch.features, batch.outputs.to(batch.features.device)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
         optimizer.step()
 
     return step
 
 
-def our_step(model: Captioner) -> Callable[[CaptionBatch], None]:
+def our_step(model: Seq2Seq) -> Callable[[SequenceBatch], None]:
     update = Updater(model)
 
-    def step(batch: CaptionBatch) -> None:
+    def step(batch: SequenceBatch) -> None:
         with flushing_denormals():
             update(batch, RATE)
 

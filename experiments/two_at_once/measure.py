@@ -14,8 +14,8 @@ from collections import defaultdict
 from statistics import fmean
 
 import nas_altcalc
+from nas_altcalc.runs import Trial
 from nas_altcalc.searching.policies.search import Progress
-from nas_altcalc.searching.run import Trial
 
 TRIALS = 12
 SPACE = {

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 
 import numpy as np
-from nas_altcalc.analysis.verdict import PRIMARY, Tested, judge
-from nas_altcalc.searching.run.verdicts import FIRST_METRIC, Command, Plan, Role, Standing, Verdict
+from nas_altcalc.runs.verdicts import FIRST_METRIC, Command, Plan, Role, Standing, Verdict
+from nas_altcalc.views.verdict import PRIMARY, Tested, judge
 from simulate import LUCK, MEAN_CIDER, WORLDS, World, skewed
 
 REPEATS = 2000

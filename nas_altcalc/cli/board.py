@@ -12,17 +12,17 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from nas_altcalc.analysis.pareto import pareto_front
-from nas_altcalc.analysis.pick import Recommendation, chance_text, estimate_text, is_setting, outlook
 from nas_altcalc.cli.common import err, print_table, say, table
 from nas_altcalc.display.tables import Row, duration, value_text
+from nas_altcalc.runs import Run, Trial
+from nas_altcalc.runs.trials import ranked
 from nas_altcalc.searching.policies.search import Progress
-from nas_altcalc.searching.run import Run, Trial
-from nas_altcalc.searching.run.ranking import Ranking
-from nas_altcalc.searching.trials import ranked
+from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.space.settings import NO_LIMIT
 from nas_altcalc.training.task import Metric
 from nas_altcalc.verdict.looks import Looks
+from nas_altcalc.views.pareto import pareto_front
+from nas_altcalc.views.pick import Recommendation, chance_text, estimate_text, is_setting, outlook
 
 LEADERS = 5
 _SHARE_FOR_RANKING = 0.1  # of the driver's time, at most

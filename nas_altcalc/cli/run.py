@@ -35,9 +35,10 @@ def results(
     as_json: AsJson = False,
 ) -> None:
     """List a run's trials, complete ones first and best first. Works during a search."""
-    from nas_altcalc.analysis.tables import to_csv
     from nas_altcalc.cli.board import print_effects, print_front, print_pick, trial_table
-    from nas_altcalc.searching.run import open_run
+    from nas_altcalc.runs import open_run
+    from nas_altcalc.searching.ranking import Ranking
+    from nas_altcalc.views.tables import to_csv
 
     if as_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
@@ -58,7 +59,7 @@ def results(
         print_table(rows)
     else:
         opened = open_run(run)
-        ranking = opened.ranking()
+        ranking = Ranking.of(opened)
         print_table(trial_table(ranking.trials, ranking))
         print_front(opened)
         print_pick(opened, ranking)
@@ -68,7 +69,7 @@ def results(
 
 
 def _log_trials(run: Path, folder: Path) -> None:
-    from nas_altcalc.searching.run import open_run
+    from nas_altcalc.runs import open_run
     from nas_altcalc.training.tensorboard import log_epochs
 
     for trial in open_run(run).trials():

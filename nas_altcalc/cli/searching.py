@@ -46,10 +46,11 @@ def search(
 
 def _summarise(folder: Path, progress: "Progress | None") -> None:
     from nas_altcalc.cli.board import leaders, print_front, print_pick, trial_table
-    from nas_altcalc.searching.run import open_run
+    from nas_altcalc.runs import open_run
+    from nas_altcalc.searching.ranking import Ranking
 
     run = open_run(folder)
-    ranking, budget = run.ranking(), run.space.search.trials
+    ranking, budget = Ranking.of(run), run.space.search.trials
     finished = [trial for trial in ranking.trials if trial.finished]
     if progress and monotonic() >= progress.deadline:
         say(f"The time of {run.space.search.time} is over. The same command goes on for as long again.")

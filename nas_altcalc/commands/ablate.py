@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from nas_altcalc.commands.judging import Judging
 from nas_altcalc.files import PathLike
-from nas_altcalc.searching.run import open_run
+from nas_altcalc.runs import open_run
 from nas_altcalc.verdict.cost import Cost
 from nas_altcalc.verdict.finalists import chosen_trial
 from nas_altcalc.verdict.looks import Looks

@@ -12,10 +12,9 @@ from nas_altcalc.errors import InputError
 from nas_altcalc.executors.ray.joining import refuse_job_copy
 from nas_altcalc.files import PathLike, claiming
 from nas_altcalc.routing import Config
-from nas_altcalc.searching.ledger import Candidate
-from nas_altcalc.searching.run import Run, open_run
-from nas_altcalc.searching.run.beginning import begin_run, refuse_foreign
-from nas_altcalc.searching.run.folder import RECORD, quiet_optuna
+from nas_altcalc.runs import Candidate, Run, open_run
+from nas_altcalc.runs.beginning import begin_run, refuse_foreign
+from nas_altcalc.runs.folder import RECORD, quiet_optuna
 from nas_altcalc.space import ConfigSource, Overrides, load_config, load_space
 from nas_altcalc.space.loading import keys_left_out
 from nas_altcalc.tasks import open_task

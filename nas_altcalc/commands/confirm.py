@@ -6,7 +6,7 @@ from typing import Any
 from nas_altcalc.commands.judging import Judging
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
-from nas_altcalc.searching.run import Run, open_run
+from nas_altcalc.runs import Run, open_run
 from nas_altcalc.space import Overrides, load_space
 from nas_altcalc.verdict.cost import Cost
 from nas_altcalc.verdict.looks import Looks

@@ -7,8 +7,7 @@ from functools import cached_property
 from nas_altcalc.errors import InputError
 from nas_altcalc.executors import choose_executor
 from nas_altcalc.files import PathLike, claiming
-from nas_altcalc.searching.loop import Loop
-from nas_altcalc.searching.run import Run, format_1
+from nas_altcalc.runs import Loop, Run, format_1
 from nas_altcalc.verdict.compute import Compute
 from nas_altcalc.verdict.cost import Cost, cost_of
 from nas_altcalc.verdict.design import Design, design

@@ -8,7 +8,6 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
-from nas_altcalc.analysis.tables import RunPath
 from nas_altcalc.errors import InputError
 from nas_altcalc.executors import choose_executor
 from nas_altcalc.executors.ray.joining import refuse_job_copy
@@ -16,18 +15,18 @@ from nas_altcalc.executors.signals import exiting_on_termination, uninterrupted
 from nas_altcalc.files import PathLike, claiming
 from nas_altcalc.notes import note
 from nas_altcalc.routing import Config
-from nas_altcalc.searching.candidates import SpaceCandidates
-from nas_altcalc.searching.loop import Loop
+from nas_altcalc.runs import Loop, Run, SpaceCandidates
+from nas_altcalc.runs.beginning import begin_run, refuse_foreign
+from nas_altcalc.runs.database import Mirror, open_database
+from nas_altcalc.runs.folder import quiet_optuna
 from nas_altcalc.searching.policies import search_policy
 from nas_altcalc.searching.policies.search import Listener, Progress
-from nas_altcalc.searching.run import Run
-from nas_altcalc.searching.run.beginning import begin_run, refuse_foreign
-from nas_altcalc.searching.run.database import Mirror, open_database
-from nas_altcalc.searching.run.folder import quiet_optuna
-from nas_altcalc.searching.run.retention import BEST_KEPT, tidy
+from nas_altcalc.searching.ranking import Ranking, sources_of
+from nas_altcalc.searching.retention import BEST_KEPT, tidy
 from nas_altcalc.space import Options, Overrides, Space, SpaceSource, load_space
 from nas_altcalc.space.fairness import warn_of_tilted_space
 from nas_altcalc.tasks import open_task
+from nas_altcalc.views.tables import RunPath
 
 _STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ESTALE)
 
@@ -65,7 +64,7 @@ def search(
             note(f"The study's name in the database is `{mirror.name}`.")
         try:
             listener = _noting_zeros(_tidying(run, mirror, progress))
-            policy = search_policy(run.study, SpaceCandidates(run.space), run.space.search, listener, run.sources)
+            policy = search_policy(run.study, SpaceCandidates(run.space), run.space.search, listener, sources_of(run))
             Loop(policy, run.ledger).run(choose_executor(run, task, address, wait))
         finally:
             with uninterrupted():
@@ -98,7 +97,7 @@ def _tidying(run: Run, mirror: Mirror | None, listener: Listener | None) -> List
         if mirror:
             mirror.update()
         if listener:
-            listener(replace(progress, ranking=run.ranking(progress.trials)))
+            listener(replace(progress, ranking=Ranking.of(run, progress.trials)))
 
     return listen
 

@@ -1,8 +1,8 @@
 """Where trainings run: on Ray Tune, in this process, or not at all, from a table. Each implements `Executor`."""
 
 from nas_altcalc.notes import note
-from nas_altcalc.searching.loop import Executor
-from nas_altcalc.searching.run import Run
+from nas_altcalc.runs import Run
+from nas_altcalc.runs.loop import Executor
 from nas_altcalc.training.task import Task
 
 

@@ -15,9 +15,9 @@ from nas_altcalc.executors.hardware import explain_unusable_gpus
 from nas_altcalc.executors.job import Job, step_together
 from nas_altcalc.executors.signals import uninterrupted
 from nas_altcalc.executors.stacks import Stacks
-from nas_altcalc.searching.ledger import Details
-from nas_altcalc.searching.loop import Loop, Request
-from nas_altcalc.searching.run.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.ledger import Details
+from nas_altcalc.runs.loop import Loop, Request
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.training.runtime import choose_device
 from nas_altcalc.training.task import Task

@@ -8,8 +8,8 @@ import torch
 
 from nas_altcalc.errors import Halt, InputError
 from nas_altcalc.executors.faults import Failure
-from nas_altcalc.searching.ledger import Details
-from nas_altcalc.searching.loop import Request
+from nas_altcalc.runs.ledger import Details
+from nas_altcalc.runs.loop import Request
 from nas_altcalc.training.checkpoints import restore_checkpoint, save_checkpoint
 from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.training.stacked import predict_together, run_stacked_epoch

@@ -11,7 +11,7 @@ from typing import Literal
 
 from nas_altcalc.executors.faults import Failure
 from nas_altcalc.executors.job import Report
-from nas_altcalc.searching.loop import Loop, Request
+from nas_altcalc.runs.loop import Loop, Request
 from nas_altcalc.training.stacked import stack_key, stack_size
 from nas_altcalc.training.task import Task
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from nas_altcalc.searching.loop import Loop, Request
+from nas_altcalc.runs.loop import Loop, Request
 from nas_altcalc.training.epoch import Epoch
 
 

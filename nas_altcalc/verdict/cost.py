@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from nas_altcalc.display.notebook import as_html
 from nas_altcalc.display.tables import COUNT, TEXT, PrintedTable, dataframe
 from nas_altcalc.routing import Config, count_parameters
-from nas_altcalc.searching.run import Run
+from nas_altcalc.runs import Run
 from nas_altcalc.verdict.scales import steps_per_epoch
 from nas_altcalc.verdict.stages import still_to_train
 from nas_altcalc.verdict.trainings import Stage

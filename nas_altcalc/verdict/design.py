@@ -7,8 +7,7 @@ from itertools import zip_longest
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.routing import Config
-from nas_altcalc.searching.ledger import Candidate
-from nas_altcalc.searching.loop import Request
+from nas_altcalc.runs import Candidate, Request
 from nas_altcalc.space import load_config
 from nas_altcalc.verdict.compute import Compute
 from nas_altcalc.verdict.looks import Plan

@@ -6,8 +6,8 @@ import json
 from nas_altcalc.errors import InputError
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.learned import with_fixed_rules
-from nas_altcalc.searching.run import Run, Trial
-from nas_altcalc.searching.run.ranking import Ranking
+from nas_altcalc.runs import Run, Trial
+from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.space import Space
 from nas_altcalc.verdict.looks import Looks
 

@@ -10,8 +10,7 @@ from nas_altcalc.errors import InputError
 from nas_altcalc.routing import Config, Impossible, candidate_key, count_parameters, model_key
 from nas_altcalc.routing.sizing import resized
 from nas_altcalc.routing.wiring import layer_parameters
-from nas_altcalc.searching.ledger import Candidate
-from nas_altcalc.searching.run import Run, Trial
+from nas_altcalc.runs import Candidate, Run, Trial
 from nas_altcalc.space.recipes import TUNABLE, built_in_range, has_built_in_rates
 from nas_altcalc.verdict.finalists import best_trials, digest, settled_config, space_digest
 from nas_altcalc.verdict.looks import Looks, Plan

@@ -9,8 +9,7 @@ from typing import Any
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.config import SIZES
 from nas_altcalc.routing.parts import parts_of
-from nas_altcalc.searching.ledger import Candidate
-from nas_altcalc.searching.loop import Request
+from nas_altcalc.runs import Candidate, Request
 from nas_altcalc.space import Point
 from nas_altcalc.space.overlay import overlay, writes
 from nas_altcalc.space.recipes import RATE, rate_factor

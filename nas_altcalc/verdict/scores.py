@@ -9,9 +9,8 @@ import numpy as np
 from nas_altcalc.errors import InputError
 from nas_altcalc.routing import count_parameters, fingerprint, output_rates
 from nas_altcalc.routing.equations import routing_summary
-from nas_altcalc.searching.ledger import TestResult
-from nas_altcalc.searching.loop import Request
-from nas_altcalc.searching.run import Run
+from nas_altcalc.runs import Request, Run
+from nas_altcalc.runs.ledger import TestResult
 from nas_altcalc.space.choices import Options
 from nas_altcalc.space.recipes import at_the_edge
 from nas_altcalc.training.prediction import predict_from

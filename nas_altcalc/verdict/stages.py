@@ -9,8 +9,7 @@ from nas_altcalc.errors import InputError
 from nas_altcalc.files import replacing
 from nas_altcalc.notes import with_noun
 from nas_altcalc.routing.equations import routing_summary
-from nas_altcalc.searching.loop import Request
-from nas_altcalc.searching.run import Run
+from nas_altcalc.runs import Request, Run
 from nas_altcalc.verdict.trainings import Branch, Stage, Trainings
 
 

@@ -9,10 +9,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from nas_altcalc.routing import Config
-from nas_altcalc.searching.ledger import Candidate
-from nas_altcalc.searching.loop import Request
-from nas_altcalc.searching.run import Run
-from nas_altcalc.searching.run.ranking import Ranking
+from nas_altcalc.runs import Candidate, Request, Run
+from nas_altcalc.searching.ranking import Ranking
 
 
 class Branch(NamedTuple):
@@ -40,7 +38,7 @@ class Trainings:
     @cached_property
     def ranking(self) -> Ranking:
         """Of the search's trials."""
-        return self.run.ranking()
+        return Ranking.of(self.run)
 
     @cached_property
     def _search_seeds(self) -> set[int]:

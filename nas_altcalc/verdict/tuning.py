@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from nas_altcalc.routing import Config, Impossible
-from nas_altcalc.searching.ledger import Candidate
-from nas_altcalc.searching.loop import Request
+from nas_altcalc.runs import Candidate, Request
 from nas_altcalc.space import Choice, Point, Range
 from nas_altcalc.space.recipes import DROPOUT, RATE, SCALE
 from nas_altcalc.verdict.models import Model, changed, values_at

@@ -15,7 +15,7 @@ from nas_altcalc.cli import app
 from nas_altcalc.commands import judging
 from nas_altcalc.files import claiming
 from nas_altcalc.routing import fingerprint
-from nas_altcalc.searching.run import open_run
+from nas_altcalc.runs import open_run
 from nas_altcalc.space import load_config
 from nas_altcalc.tasks.captioning import data
 from nas_altcalc.tasks.captioning.data import Dataset, open_dataset

@@ -7,7 +7,7 @@ import pytest
 from experiments.routing_table import findings
 from nas_altcalc import load_space
 from nas_altcalc.routing import DataSizes, count_parameters, fingerprint
-from nas_altcalc.searching.distributions import params_of
+from nas_altcalc.runs.distributions import params_of
 
 NOISE = 0.004
 

@@ -2,7 +2,7 @@ import pytest
 
 from nas_altcalc import confirm, export, load_config
 from nas_altcalc.routing import candidate_key
-from nas_altcalc.searching.run import open_run
+from nas_altcalc.runs import open_run
 from nas_altcalc.training.trainer import Trainer
 from nas_altcalc.verdict.scales import scaled
 from tests.analysis.runs import searched

@@ -12,11 +12,12 @@ from bs4 import BeautifulSoup
 from typer.testing import CliRunner
 
 from nas_altcalc import InputError, confirm, export, report, results
-from nas_altcalc.analysis.dashboard.server import Dashboard
 from nas_altcalc.cli import app
 from nas_altcalc.cli.board import LiveBoard
+from nas_altcalc.runs import open_run
 from nas_altcalc.searching.policies.search import Progress
-from nas_altcalc.searching.run import open_run
+from nas_altcalc.searching.ranking import Ranking
+from nas_altcalc.views.dashboard.server import Dashboard
 from tests.analysis.runs import searched
 
 RATES = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]
@@ -81,7 +82,7 @@ def test_all_views_name_the_best_estimate(run):
     )
 
     opened, board = open_run(run), LiveBoard()
-    board(replace(Progress(opened.trials(), set(), 24, 24), ranking=opened.ranking()))
+    board(replace(Progress(opened.trials(), set(), 24, 24), ranking=Ranking.of(opened)))
     assert f"trial {pick['number']} leads" in board._status()
 
 

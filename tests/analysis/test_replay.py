@@ -8,13 +8,13 @@ from experiments.pooled_search.made_up import KINDS, made_up
 from experiments.pooled_search.tables import table_of as table_of_arrays
 from experiments.routing_table.restore import restore
 from nas_altcalc import InputError, replay, results
-from nas_altcalc.analysis.tables import to_csv
 from nas_altcalc.commands.replay import searches
 from nas_altcalc.commands.replay.regret import compare
 from nas_altcalc.commands.replay.searches import Pick, Searched, own_search
 from nas_altcalc.commands.replay.table import read_table
 from nas_altcalc.routing import fingerprint
 from nas_altcalc.searching.policies import search_policy
+from nas_altcalc.views.tables import to_csv
 from tests.pretend import Search, run_through
 from tests.support import run_command
 

@@ -6,12 +6,12 @@ import pytest
 from bs4 import BeautifulSoup
 
 from nas_altcalc import InputError, confirm, load_config, report, results
-from nas_altcalc.analysis.tables import to_csv
 from nas_altcalc.routing.diagram import wiring_svg
-from nas_altcalc.searching.run import open_run
+from nas_altcalc.runs import open_run
 from nas_altcalc.tasks.captioning.data import Dataset, open_dataset
 from nas_altcalc.tasks.captioning.start import new_model
 from nas_altcalc.training.checkpoints import save_weights
+from nas_altcalc.views.tables import to_csv
 from tests.analysis.runs import searched
 from tests.browser import browser_page
 from tests.pretend import Search

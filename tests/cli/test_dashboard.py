@@ -7,8 +7,8 @@ from urllib.request import Request, urlopen
 import pytest
 
 from nas_altcalc import results
-from nas_altcalc.analysis.dashboard.script import MENDS
-from nas_altcalc.searching.ledger import Details
+from nas_altcalc.runs import Details
+from nas_altcalc.views.dashboard.script import MENDS
 from tests.browser import browser_page, serving, traces
 from tests.pretend import Search, epochs_of, run_through
 from tests.support import tiny

@@ -4,7 +4,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nas_altcalc.tasks.captioning.data import END, PAD, UNKNOWN, Vocabulary
+from nas_altcalc.seq2seq.vocabulary import END, PAD, UNKNOWN
+from nas_altcalc.tasks.captioning.data import Vocabulary
 from nas_altcalc.tasks.captioning.data.encoded import EncodedCaptions
 from nas_altcalc.tasks.captioning.data.words import split_words
 

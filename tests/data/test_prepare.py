@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.tasks.captioning.data import UNKNOWN, Prepared, open_dataset, prepare
+from nas_altcalc.seq2seq.vocabulary import UNKNOWN
+from nas_altcalc.tasks.captioning.data import Prepared, open_dataset, prepare
 
 
 def test_a_token_file_comes_back_as_it_went_in(inputs):

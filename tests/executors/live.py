@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from nas_altcalc.searching.run import open_run
+from nas_altcalc.runs import open_run
 from tests.support import COMMAND, heed_ctrl_c
 
 PATIENCE = 300  # seconds: only a hang takes so long

@@ -19,7 +19,7 @@ import yaml
 from safetensors import safe_open
 
 from nas_altcalc.executors.ray.embedded import environment, guarded
-from nas_altcalc.searching.run import open_run
+from nas_altcalc.runs import open_run
 from tests.executors.live import LiveSearch, faulty, trials_in
 from tests.pretend import small_data
 from tests.support import COMMAND, run_command, tiny

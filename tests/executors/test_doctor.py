@@ -8,7 +8,7 @@ from nas_altcalc.commands.doctor import fast_paths, node
 from nas_altcalc.executors.ray.access import Access
 from nas_altcalc.files import claiming
 from nas_altcalc.nn.tuned.backend import TunedBackend
-from nas_altcalc.searching.run.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.tasks import open_task
 from tests.support import run_command
 

@@ -13,9 +13,8 @@ from safetensors.torch import load_file
 from nas_altcalc import InputError, load_config
 from nas_altcalc.executors import job
 from nas_altcalc.executors.in_process import InProcessExecutor
-from nas_altcalc.searching.ledger import Candidate, Ledger
-from nas_altcalc.searching.loop import Loop, Request
-from nas_altcalc.searching.run.checkpoint_store import CheckpointStore
+from nas_altcalc.runs import Candidate, Ledger, Loop, Request
+from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.prediction import predict_from

@@ -11,10 +11,8 @@ from nas_altcalc.executors import job
 from nas_altcalc.executors.in_process import InProcessExecutor
 from nas_altcalc.executors.ray import RayExecutor
 from nas_altcalc.executors.stacks import Stacks
-from nas_altcalc.searching.ledger import Candidate, Ledger
-from nas_altcalc.searching.loop import Loop, Request
-from nas_altcalc.searching.run import open_run
-from nas_altcalc.searching.run.checkpoint_store import CheckpointStore
+from nas_altcalc.runs import Candidate, Ledger, Loop, Request, open_run
+from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.trainer import Trainer

@@ -4,9 +4,9 @@ import torch
 from hypothesis import strategies as st
 
 from nas_altcalc import build_model
+from nas_altcalc.seq2seq.model import Inputs
 from nas_altcalc.space.overlay import overlay
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes, Name
-from nas_altcalc.tasks.captioning.model import Images
 from nas_altcalc.tasks.captioning.model.grounding import Proposals
 from tests.models.other_cells import CELLS, MERGES, weights_under
 
@@ -153,7 +153,7 @@ def three_images():
         positive=valid & torch.tensor([True, True, False, True]),
         shares=torch.rand(3, 4, 3, generator=generator, dtype=torch.float64) * mask[:, None],
     )
-    return Images(features, mask, proposals)
+    return Inputs(features, mask, proposals)
 
 
 def assert_same_loss_and_gradients(model, actual, expected, **options):

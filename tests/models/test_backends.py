@@ -16,10 +16,9 @@ from nas_altcalc.nn.step import PlainBackend
 from nas_altcalc.nn.tuned import kernels, reused
 from nas_altcalc.nn.tuned.backend import TunedBackend
 from nas_altcalc.nn.tuned.numba_backend import NumbaBackend
+from nas_altcalc.seq2seq.packing import pack, pad
 from nas_altcalc.space.overlay import overlay
-from nas_altcalc.tasks.captioning.model import Captioner
-from nas_altcalc.tasks.captioning.model.generation import Generation
-from nas_altcalc.tasks.captioning.model.packing import pack, pad
+from nas_altcalc.tasks.captioning.model import captioner
 from tests.models.any_routing import (
     CLASSES,
     FEATURES,
@@ -87,7 +86,7 @@ def observed(model):
         seen[way] = {name: each.grad for name, each in model.named_parameters()}
         seen[way] |= {"loss": loss, "clamped": loss.new_tensor(tally.share)}
     with torch.no_grad():
-        generation = Generation(model, images, 3, group_size=2)
+        generation = model.begin(images, 3, group_size=2)
         seen["first step"] = generation.advance(torch.full((6,), 1))
         generation.keep(torch.tensor([1, 2]), torch.tensor([[2, 3, 3], [5, 4, 4]]))
         seen["later steps"] = [generation.advance(torch.arange(4, 10)) for _ in range(2)]
@@ -95,7 +94,7 @@ def observed(model):
 
 
 def assert_every_backend_agrees(settings):
-    plain = Captioner(
+    plain = captioner(
         small_model(overlay(settings, {"training": {"backend": "plain"}})).config, VOCAB, FEATURES, CLASSES
     )
     tuned = copy.deepcopy(shaken(plain).double())

@@ -9,7 +9,7 @@ from nas_altcalc import InputError, build_model, describe
 from nas_altcalc.nn.buffers import large_empty, release_buffers
 from nas_altcalc.nn.dropout import dropout
 from nas_altcalc.nn.tuned.reused import ReusedWeight
-from nas_altcalc.tasks.captioning.model.generation import Generation, Images
+from nas_altcalc.seq2seq.model import Inputs
 from tests.models.any_routing import FEATURES, VOCAB, routings, small_batch, small_model
 
 
@@ -136,5 +136,5 @@ def test_the_output_scale_acts_as_a_factor_on_the_word_weights_alone(preset):
     with torch.no_grad():
         unscaled.head.weight *= 2.5
     torch.testing.assert_close(scaled.loss(*batch), unscaled.loss(*batch))
-    steps = [Generation(model, Images(features, mask), 1).advance(torch.full((3,), 1)) for model in (scaled, unscaled)]
+    steps = [model.begin(Inputs(features, mask), 1).advance(torch.full((3,), 1)) for model in (scaled, unscaled)]
     torch.testing.assert_close(*steps)

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from nas_altcalc.tasks.captioning.model import Images, beam_search
-from nas_altcalc.tasks.captioning.model.decoding import top_words
+from nas_altcalc.seq2seq.decoding import beam_search, top_words
+from nas_altcalc.seq2seq.model import Inputs
 from tests.models import paper
 from tests.models.any_routing import FEATURES, VOCAB, small_model
 
@@ -32,7 +32,7 @@ def test_batched_search_equals_the_plain_one(preset, size):
     model.head.bias[paper.END] -= size / 2  # a wide beam would otherwise always find the empty caption
     features = 4 * torch.randn(8, 3, FEATURES, dtype=torch.float64)
     mask = torch.arange(3) < torch.tensor([3, 2, 1, 3, 3, 2, 3, 1])[:, None]
-    found = [[y for y in row if y] for row in beam_search(model, Images(features, mask), size, STEPS).tolist()]
+    found = [[y for y in row if y] for row in beam_search(model, Inputs(features, mask), size, STEPS).tolist()]
     weights = [paper.Weights(model, image[valid]) for image, valid in zip(features, mask, strict=True)]
     assert found == [plain_beam_search(getattr(paper, preset), w, size) for w in weights]
     assert len(set(map(tuple, found))) > 2
@@ -43,7 +43,7 @@ def test_special_tokens_are_never_written():
     model = small_model({}).eval()
     model.head.bias[[0, 1, 3]] = 100
     model.head.bias[7] = 50
-    assert beam_search(model, Images(torch.randn(2, 3, FEATURES)), 1).tolist() == [[7] * 20] * 2
+    assert beam_search(model, Inputs(torch.randn(2, 3, FEATURES)), 1).tolist() == [[7] * 20] * 2
 
 
 @pytest.mark.parametrize(("size", "count"), [(640, 3), (1000, 1), (1023, 5)])

@@ -4,9 +4,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 
+from nas_altcalc.seq2seq import head
+from nas_altcalc.seq2seq.model import Inputs
 from nas_altcalc.space.overlay import overlay
-from nas_altcalc.tasks.captioning.model import head
-from nas_altcalc.tasks.captioning.model.generation import Generation, Images
 from tests.models import paper
 from tests.models.any_routing import (
     assert_same_loss_and_gradients,
@@ -33,7 +33,7 @@ def test_presets_have_the_papers_loss_and_gradients(preset, clamp, backend):
 @torch.no_grad()
 def test_decoding_steps_give_the_papers_distributions(preset):
     model, features, words = small_model({"preset": preset}).eval(), small_batch()[0][:1], [1, 5, 9, 4, 4, 7]
-    generation = Generation(model, Images(features), len(words))
+    generation = model.begin(Inputs(features), len(words))
     for word, expected in zip(words, getattr(paper, preset)(paper.Weights(model, features[0]), words), strict=True):
         torch.testing.assert_close(generation.advance(torch.tensor([word]))[0][0].log_softmax(0), expected)
 

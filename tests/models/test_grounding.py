@@ -5,13 +5,16 @@ import pytest
 import torch
 
 from nas_altcalc.routing.config import SelfCritical
+from nas_altcalc.seq2seq.decoding import beam_search
+from nas_altcalc.seq2seq.ensemble import Ensemble
+from nas_altcalc.seq2seq.packing import pack
+from nas_altcalc.seq2seq.self_critical import sample
 from nas_altcalc.tasks.captioning.data import Vocabulary
-from nas_altcalc.tasks.captioning.inference.writing import spell, text_of
-from nas_altcalc.tasks.captioning.model import Captioner, Ensemble, beam_search
+from nas_altcalc.tasks.captioning.inference.writing import text_of, tokens_of
+from nas_altcalc.tasks.captioning.model import captioner
 from nas_altcalc.tasks.captioning.model.constrained import RequiredBoxes, constrained_search
-from nas_altcalc.tasks.captioning.model.decoding import replay
-from nas_altcalc.tasks.captioning.model.packing import pack
-from nas_altcalc.tasks.captioning.self_critical import sample, self_critical_loss
+from nas_altcalc.tasks.captioning.model.grounded import replay
+from nas_altcalc.tasks.captioning.self_critical import self_critical_loss
 from tests.models import other_papers
 from tests.models.any_routing import (
     CLASSES,
@@ -29,7 +32,7 @@ STEPS = 5
 def grounded_model(preset, seed=0, classes=CLASSES, sharpen=1, reticence=0):
     """`reticence` raises the sentinel's score."""
     config = small_model({"preset": preset}, seed).config
-    model = Captioner(config, VOCAB, FEATURES, classes).double()
+    model = captioner(config, VOCAB, FEATURES, classes).double()
     with torch.no_grad():
         for parameter in model.parameters():
             parameter *= sharpen
@@ -57,13 +60,13 @@ def test_the_loss_and_gradients_are_the_papers(preset):
     puppies, cat, dog, foal = (VOCAB + 2 * name + plural for name, plural in [(3, 1), (1, 0), (0, 0), (4, 0)])
     captions = [[[4, puppies, 5, cat], [dog, 6, 0, 0]], [[7, 8, 0, 0], [0] * 4], [[foal, 0, 0, 0], [9, 3, cat, 4]]]
     steps, naming = [], []
-    for w, own, positive in zip(plain_weights(model, images), captions, images.proposals.positive, strict=True):
+    for w, own, positive in zip(plain_weights(model, images), captions, images.extras.positive, strict=True):
         for caption in filter(None, ([y for y in row if y] for row in own)):
             losses = other_papers.grounded_losses(getattr(other_papers, preset), w, caption, positive)
             steps, naming = steps + losses[0], naming + losses[1]
     for sampling in (0, 1e-30):
         tokens = pack(torch.tensor(captions), torch.device("cpu"))
-        actual = model(images.features, images.mask, tokens, sampling, images.proposals)
+        actual = model(images.features, images.mask, tokens, sampling, images.extras)
         expected = torch.stack(steps).mean() + torch.stack(naming).mean()
         assert_same_loss_and_gradients(model, actual, expected, retain_graph=True)
 
@@ -163,7 +166,7 @@ def test_a_held_out_class_decodes_as_its_stand_in_but_keeps_its_own_name():
     novel.grounding.name_vectors[2] = -100 * novel.grounding.name.bias  # "foal" would win
     required = torch.tensor([[-1], [-1], [0]])
     choices = constrained_search(novel, images, required, 2, STEPS)
-    as_dog = images._replace(proposals=images.proposals._replace(classes=images.proposals.classes % 2))
+    as_dog = images._replace(proposals=images.extras._replace(classes=images.extras.classes % 2))
     assert torch.equal(choices, constrained_search(novel, as_dog, required, 2, STEPS))
     assert replay(novel, images, choices).names[2][choices[2] == VOCAB].tolist() == [2]
 
@@ -191,7 +194,9 @@ def test_self_critical_training_names_all_samples_in_one_pass():
     torch.manual_seed(0)
     samples = sample(model, images, 4)[0].view(3, 4, -1)
     assert (samples >= VOCAB).any()
-    alone = [spell(model.eval(), images, each.masked_fill(each == END, 0), vocabulary) for each in samples.unbind(1)]
+    alone = [
+        tokens_of(model.eval(), images, each.masked_fill(each == END, 0), vocabulary) for each in samples.unbind(1)
+    ]
     expected = [vocabulary.encode(text_of(tokens).split()) for image in zip(*alone, strict=True) for tokens in image]
 
     model.encode, reward = Mock(wraps=model.encode), Mock(vocabulary=vocabulary, return_value=np.arange(12.0))

@@ -5,7 +5,7 @@ from nas_altcalc import load_config
 from nas_altcalc.routing import wiring_of
 from nas_altcalc.routing.learned import with_fixed_rules
 from nas_altcalc.tasks import open_task
-from nas_altcalc.tasks.captioning.model import Captioner
+from nas_altcalc.tasks.captioning.model import captioner
 from nas_altcalc.training.trainer import Trainer
 from tests.models import paper
 from tests.models.any_routing import FEATURES, VOCAB, assert_same_loss_and_gradients, small_batch, small_model
@@ -55,7 +55,7 @@ def test_the_fixed_rules_compute_what_was_learned():
             shares = torch.arange(1.0, router.logits.numel() + 1, dtype=torch.float64).view_as(router.logits) * 5
             shares[:, 0] += 1000 - shares.sum(1)
             router.logits.copy_(shares.log())
-    fixed = Captioner(with_fixed_rules(model.config, model.core.learned_rules()), VOCAB, FEATURES).double()
+    fixed = captioner(with_fixed_rules(model.config, model.core.learned_rules()), VOCAB, FEATURES).double()
     assert not fixed.load_state_dict(model.state_dict(), strict=False).missing_keys
     assert not fixed.core.learned
     torch.testing.assert_close(fixed.loss(*batch), model.loss(*batch), rtol=1e-12, atol=0)

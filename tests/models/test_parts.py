@@ -9,11 +9,13 @@ from nas_altcalc import build_model
 from nas_altcalc.nn import multi_head
 from nas_altcalc.nn import step as stepping
 from nas_altcalc.routing import DataSizes, count_parameters
+from nas_altcalc.seq2seq import encoder, head
+from nas_altcalc.seq2seq import refiner as refining
+from nas_altcalc.seq2seq import routed as captioner
+from nas_altcalc.seq2seq.decoding import beam_search
+from nas_altcalc.seq2seq.model import Inputs
+from nas_altcalc.seq2seq.packing import pad
 from nas_altcalc.space.overlay import overlay
-from nas_altcalc.tasks.captioning.model import Images, beam_search, captioner, encoder, head
-from nas_altcalc.tasks.captioning.model import refiner as refining
-from nas_altcalc.tasks.captioning.model.generation import Generation
-from nas_altcalc.tasks.captioning.model.packing import pad
 from tests.models import other_papers
 from tests.models.any_routing import (
     FEATURES,
@@ -42,7 +44,7 @@ def assert_matches_on_every_path(decoder, model):
     assert_same_loss_and_gradients(model, model.loss(*batch, sampling=1e-30), model.loss(*batch))
     assert_same_loss_and_gradients(model, model(features, mask, pad(captions)), model.loss(*batch))
     with torch.no_grad():
-        words, generation = [1, 5, 9, 4], Generation(model, Images(features, mask), 4, group_size=2)
+        words, generation = [1, 5, 9, 4], model.begin(Inputs(features, mask), 4, group_size=2)
         expected = decoder(other_papers.WithParts(model, features[1][mask[1]]), words)
         for word, log_p in zip(words, expected, strict=True):
             torch.testing.assert_close(generation.advance(torch.full((6,), word))[0][3].log_softmax(0), log_p)
@@ -129,9 +131,9 @@ def test_only_the_bidirectional_lstm_notices_the_order_of_frames(refiner, notice
 def test_a_gpu_gives_the_same_loss_and_captions(settings):
     model = small_model(overlay(settings, {"architecture": {"attention_heads": 2}})).eval()
     features, captions, mask = small_batch()
-    expected = model.loss(features, captions, mask), beam_search(model, Images(features, mask), 2)
+    expected = model.loss(features, captions, mask), beam_search(model, Inputs(features, mask), 2)
     model, features, mask = model.cuda(), features.cuda(), mask.cuda()
-    actual = model.loss(features, captions, mask), beam_search(model, Images(features, mask), 2)
+    actual = model.loss(features, captions, mask), beam_search(model, Inputs(features, mask), 2)
     torch.testing.assert_close(actual, expected, check_device=False)
 
 

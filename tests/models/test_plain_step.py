@@ -5,8 +5,8 @@ import torch
 from torch.func import functional_call, grad_and_value, stack_module_state, vmap
 
 from nas_altcalc.nn.step import map_states
+from nas_altcalc.seq2seq.packing import pack
 from nas_altcalc.space.overlay import overlay
-from nas_altcalc.tasks.captioning.model.packing import pack
 from tests.models.any_routing import shaken, small_batch, small_model
 
 TWINS = {"channels": 2, "joint_lstm": True}

@@ -6,12 +6,13 @@ import pytest
 from typer.testing import CliRunner
 
 from nas_altcalc import InputError, results, search
-from nas_altcalc.analysis.tables import to_csv
 from nas_altcalc.cli import app
 from nas_altcalc.commands import search as command
+from nas_altcalc.runs import open_run
 from nas_altcalc.searching.policies import search as policy
-from nas_altcalc.searching.run import open_run
+from nas_altcalc.searching.ranking import sources_of
 from nas_altcalc.space.document import to_yaml
+from nas_altcalc.views.tables import to_csv
 from tests.pretend import PretendExecutor, Search, run_through
 from tests.support import tiny
 
@@ -78,7 +79,7 @@ def test_earlier_results_steer_the_first_trial_and_are_not_counted(form, earlier
     source.rename(tmp_path / "gone")
     assert results(run.rename(moved := tmp_path / "moved")) == rows
     assert run_through(Search(SPACE, moved, **settings | {"search.trials": 4}), worth)
-    assert len(open_run(moved).sources) == 1
+    assert len(sources_of(open_run(moved))) == 1
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import pytest
 
 from nas_altcalc import InputError, export, results, search
 from nas_altcalc.commands import search as command
+from nas_altcalc.runs import open_run
+from nas_altcalc.runs.database import open_database, public_url
 from nas_altcalc.searching.pooled.estimates import Estimate
-from nas_altcalc.searching.run import open_run
-from nas_altcalc.searching.run.database import open_database, public_url
 from nas_altcalc.space.overlay import overlay
 from tests.pretend import run_through
 from tests.support import tiny

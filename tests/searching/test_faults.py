@@ -16,11 +16,9 @@ from nas_altcalc.executors.job import Job
 from nas_altcalc.executors.ray.access import Access
 from nas_altcalc.executors.ray.joining import cluster_address
 from nas_altcalc.executors.signals import exiting_on_termination, uninterrupted
-from nas_altcalc.searching.journal import length_file
-from nas_altcalc.searching.ledger import Candidate
-from nas_altcalc.searching.loop import Request
-from nas_altcalc.searching.run import open_run
-from nas_altcalc.searching.run.retention import tidy
+from nas_altcalc.runs import Candidate, Request, open_run
+from nas_altcalc.runs.journal import length_file
+from nas_altcalc.searching.retention import tidy
 from nas_altcalc.tasks import open_task
 from tests.pretend import PretendExecutor, Search, epochs_of, pretend_checkpoint, run_through, small_data
 from tests.support import tiny

@@ -11,10 +11,9 @@ from nas_altcalc import load_config, results, search
 from nas_altcalc.executors.in_process import InProcessExecutor
 from nas_altcalc.executors.ray import RayExecutor
 from nas_altcalc.executors.table import TableExecutor
-from nas_altcalc.searching.journal import Journal
-from nas_altcalc.searching.ledger import Candidate, Ledger
-from nas_altcalc.searching.loop import Loop, Request
-from nas_altcalc.searching.run.checkpoint_store import CheckpointStore
+from nas_altcalc.runs import Candidate, Ledger, Loop, Request
+from nas_altcalc.runs.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.journal import Journal
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.trainer import Trainer

@@ -5,10 +5,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from nas_altcalc.searching.candidates import SpaceCandidates
+from nas_altcalc.runs import SpaceCandidates
+from nas_altcalc.runs.sources import results_of_trials
 from nas_altcalc.searching.policies.halving import HalvingPolicy
 from nas_altcalc.searching.pooled.assessment import RunModel
-from nas_altcalc.searching.run.sources import results_of_trials
 from nas_altcalc.training.task import Metric
 from tests.pretend import Search, epochs_of, run_through
 from tests.support import tiny

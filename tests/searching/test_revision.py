@@ -3,7 +3,7 @@
 import pytest
 
 from nas_altcalc import InputError, confirm, export, report, results
-from nas_altcalc.searching.run import beginning
+from nas_altcalc.runs import beginning
 from tests.analysis.conftest import quality, ray  # noqa: F401
 from tests.pretend import PretendExecutor, Search
 from tests.support import tiny

@@ -36,6 +36,7 @@ SAVED = {
     "a header of languages": "English\tFrench\n" + PLAIN,
     "counts under a header": "Wort\tLaut\tZahl\n" + table((a, b, "7") for a, b in ROWS),
     "ids and probabilities": table((str(n), a, "0.5", b) for n, (a, b) in enumerate(ROWS)),
+    "a missing count": table((a, b, str(n or "NaN")) for n, (a, b) in enumerate(ROWS)),
     "attributions": table((a, b, f"CC-BY #{n}") for n, (a, b) in enumerate(ROWS)),
     "lists as Python prints them": table([("w", "p"), *((a, str(b.split())) for a, b in ROWS)]),
     "marked lines": "".join(f"IN: {a} OUT: {b}\n" for a, b in ROWS),

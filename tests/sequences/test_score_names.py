@@ -3,8 +3,8 @@
 import pytest
 
 from nas_altcalc import Metric, load_space, replay, results, train
-from nas_altcalc.analysis.tables import to_csv
-from nas_altcalc.searching.run import open_run
+from nas_altcalc.runs import open_run
+from nas_altcalc.views.tables import to_csv
 from tests.pretend import Search, run_through
 from tests.support import tiny
 

@@ -11,12 +11,13 @@ from nas_altcalc import InputError, load_config
 from nas_altcalc.nn.core import RoutedCore
 from nas_altcalc.nn.tuned.backend import TunedBackend
 from nas_altcalc.notes import collecting_notes
+from nas_altcalc.seq2seq.batches import SequenceBatch, in_order
+from nas_altcalc.seq2seq.packing import pad
 from nas_altcalc.tasks import open_task
 from nas_altcalc.tasks.captioning import batches as batches_module
-from nas_altcalc.tasks.captioning.batches import CaptionBatch, ResidentRegions, batches, in_order, read_ahead
+from nas_altcalc.tasks.captioning.batches import ResidentRegions, batches, read_ahead
 from nas_altcalc.tasks.captioning.data import open_dataset
 from nas_altcalc.tasks.captioning.data.regions import Regions, StreamedRows, map_rows
-from nas_altcalc.tasks.captioning.model.packing import pad
 from nas_altcalc.training import graphs, runtime
 from nas_altcalc.training.runtime import fast_arithmetic
 from nas_altcalc.training.trainer import Trainer
@@ -30,7 +31,7 @@ CPU, SECOND_GPU = torch.device("cpu"), torch.device("cuda:1")
 
 def other_batch(seed):
     features, captions, mask = small_batch()
-    return CaptionBatch(features + seed, mask, captions.roll(seed, 0))
+    return SequenceBatch(features + seed, mask, captions.roll(seed, 0))
 
 
 def assert_same_weights(one, other, **tolerances):
@@ -121,7 +122,7 @@ def test_real_graphs_give_the_eager_losses():
     ]
     losses = []
     for update in map(Updater, models):
-        on_gpu = [CaptionBatch(f.float().to(last), m.to(last), c) for f, m, c in map(other_batch, range(8))]
+        on_gpu = [SequenceBatch(f.float().to(last), m.to(last), c) for f, m, c in map(other_batch, range(8))]
         losses.append([update(batch, 1e-2 / (step + 1)) for step, batch in enumerate(on_gpu)])
     torch.testing.assert_close(*losses, rtol=1e-3, atol=1e-4)
     assert len(update._graphs._captured) == 1

@@ -8,9 +8,12 @@ from safetensors.torch import load_file
 
 from nas_altcalc import InputError, evaluate, train
 from nas_altcalc.routing.config import SelfCritical
-from nas_altcalc.tasks.captioning.data import END, PAD, START, open_dataset
-from nas_altcalc.tasks.captioning.model import Images, beam_search
-from nas_altcalc.tasks.captioning.self_critical import Reward, sample, self_critical_loss
+from nas_altcalc.seq2seq.decoding import beam_search
+from nas_altcalc.seq2seq.model import Inputs
+from nas_altcalc.seq2seq.self_critical import sample
+from nas_altcalc.seq2seq.vocabulary import END, PAD, START
+from nas_altcalc.tasks.captioning.data import open_dataset
+from nas_altcalc.tasks.captioning.self_critical import Reward, self_critical_loss
 from nas_altcalc.training.schedules import self_critical_rate
 from nas_altcalc.training.trainer import Trainer
 from tests.models import paper
@@ -54,7 +57,7 @@ def test_the_reward_has_the_end_and_the_frequencies_of_the_whole_split():
 @pytest.mark.parametrize("baseline", ["greedy", "mean"])
 def test_the_loss_is_the_published_one(baseline):
     model, (features, _, mask) = small_model({"preset": "nttud_v1"}), small_batch()
-    images, indices = Images(features, mask), np.array([5, 0, 9])
+    images, indices = Inputs(features, mask), np.array([5, 0, 9])
 
     def reward(captions, images, steps=None):
         return np.array([sum(words) % 7 + image * len(words) for words, image in zip(captions, images, strict=True)])
@@ -79,7 +82,7 @@ def test_the_loss_is_the_published_one(baseline):
 def test_samples_follow_the_models_distribution():
     model, features = small_model({}), small_batch()[0][:1]
     model.head.bias += torch.linspace(2, -1, len(model.head.bias))
-    first = sample(model, Images(features), 4000)[0][:, 0]
+    first = sample(model, Inputs(features), 4000)[0][:, 0]
     expected = next(paper.up_down(paper.Weights(model, features[0]), [START]))
     expected[[PAD, START]] = -torch.inf
     torch.testing.assert_close(first.bincount().double() / 4000, expected.softmax(0), rtol=0, atol=0.02)

@@ -16,7 +16,7 @@ from nas_altcalc.executors.ray.access import Access
 from nas_altcalc.executors.ray.joining import cluster_address
 from nas_altcalc.files import PathLike, claiming
 from nas_altcalc.notes import note
-from nas_altcalc.searching.run.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.tasks import open_task
 

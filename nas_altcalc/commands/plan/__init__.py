@@ -17,12 +17,10 @@ from nas_altcalc.executors.hardware import local_slots
 from nas_altcalc.executors.table import TableExecutor
 from nas_altcalc.notes import note
 from nas_altcalc.routing import fingerprint
-from nas_altcalc.searching.candidates import SpaceCandidates
-from nas_altcalc.searching.loop import Loop, Request
+from nas_altcalc.runs import Loop, Request, Run, SpaceCandidates
+from nas_altcalc.runs.beginning import begin_run
+from nas_altcalc.runs.folder import quiet_optuna
 from nas_altcalc.searching.policies import search_policy
-from nas_altcalc.searching.run import Run
-from nas_altcalc.searching.run.beginning import begin_run
-from nas_altcalc.searching.run.folder import quiet_optuna
 from nas_altcalc.space import Overrides, Space, SpaceSource, load_space
 from nas_altcalc.space.settings import seconds_in
 from nas_altcalc.tasks import open_task

@@ -15,9 +15,7 @@ from nas_altcalc.executors import choose_executor
 from nas_altcalc.executors.hardware import local_gpus
 from nas_altcalc.notes import note
 from nas_altcalc.routing import Config, DataSizes, Impossible, candidate_key, count_parameters
-from nas_altcalc.searching.ledger import Ledger
-from nas_altcalc.searching.loop import Loop
-from nas_altcalc.searching.run import Run
+from nas_altcalc.runs import Ledger, Loop, Run
 from nas_altcalc.space import Space
 from nas_altcalc.training.stacked import stack_size
 from nas_altcalc.training.task import Task

@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 import psutil
 
 from nas_altcalc.routing import Config
-from nas_altcalc.searching.ledger import Candidate
-from nas_altcalc.searching.loop import Request
+from nas_altcalc.runs import Candidate, Request
 from nas_altcalc.training.schedules import steps_per_pass
 from nas_altcalc.training.task import Task
 

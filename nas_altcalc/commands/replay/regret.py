@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from joblib import Parallel, cpu_count, delayed
 
-from nas_altcalc.analysis.report.figures import regret_curves
 from nas_altcalc.commands.replay.searches import BASELINES, REFERENCE, Pick, Strategies, own_search, search_often
 from nas_altcalc.commands.replay.table import Table, read_table
 from nas_altcalc.display.notebook import as_html
@@ -20,6 +19,7 @@ from nas_altcalc.progress import Progress, no_progress
 from nas_altcalc.searching.policies.pooled import HALVING_KEYS
 from nas_altcalc.space import Overrides, SpaceSource
 from nas_altcalc.space.settings import Search
+from nas_altcalc.views.report.figures import regret_curves
 
 if TYPE_CHECKING:
     from pandas import DataFrame

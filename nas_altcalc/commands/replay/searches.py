@@ -12,13 +12,10 @@ from optuna.trial import TrialState
 
 from nas_altcalc.commands.replay.table import Table
 from nas_altcalc.executors.table import TableExecutor
-from nas_altcalc.searching.ledger import Ledger
-from nas_altcalc.searching.loop import Loop, Request
+from nas_altcalc.runs import Ledger, Loop, Request, Study, Trial
+from nas_altcalc.runs.folder import quiet_optuna
+from nas_altcalc.runs.format_1 import METRIC
 from nas_altcalc.searching.policies import search_policy
-from nas_altcalc.searching.run.folder import quiet_optuna
-from nas_altcalc.searching.run.format_1 import METRIC
-from nas_altcalc.searching.run.study import Study
-from nas_altcalc.searching.trials import Trial
 from nas_altcalc.training.epoch import Epoch
 
 _MOST_MISSES = 200  # proposals in a row that the table lacks, after which a plain search gives up

@@ -10,17 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from nas_altcalc.analysis.tables import results, to_csv
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.text import read_text
 from nas_altcalc.routing import model_key
-from nas_altcalc.searching.candidates import Candidates, Params, Proposal, SpaceCandidates
-from nas_altcalc.searching.csv_tables import Cells, choices_in, number_in, point_in, scored_rows
-from nas_altcalc.searching.ledger import Candidate
-from nas_altcalc.searching.run import open_run
+from nas_altcalc.runs import Candidate, Candidates, Params, Proposal, SpaceCandidates, open_run
+from nas_altcalc.runs.csv_tables import Cells, choices_in, number_in, point_in, scored_rows
 from nas_altcalc.space import Overrides, Point, SpaceSource, load_space
 from nas_altcalc.space.settings import Search
 from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.views.tables import results, to_csv
 
 _MEASURES = ("score", "val_loss", "cpu_seconds")
 _COLUMNS = ("seed", "epoch", *_MEASURES)

@@ -31,7 +31,7 @@ from nas_altcalc.executors.ray.watchdog import Watchdog
 from nas_altcalc.executors.ray.worker import Assignment, StepResult, Worker
 from nas_altcalc.executors.signals import uninterrupted
 from nas_altcalc.executors.stacks import Stacks
-from nas_altcalc.searching.loop import Loop, Request
+from nas_altcalc.runs.loop import Loop, Request
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.training.task import Task
 

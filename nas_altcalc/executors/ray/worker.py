@@ -19,8 +19,8 @@ from nas_altcalc.executors.job import Job, Report, step_together
 from nas_altcalc.executors.ray.access import Access, node_name, unfit
 from nas_altcalc.executors.ray.embedded import restore_home
 from nas_altcalc.notes import collecting_notes, note
-from nas_altcalc.searching.ledger import Details
-from nas_altcalc.searching.loop import Request
+from nas_altcalc.runs.ledger import Details
+from nas_altcalc.runs.loop import Request
 from nas_altcalc.training.runtime import share_gpu
 from nas_altcalc.training.task import Task
 

@@ -1,13 +1,12 @@
-"""What to train next: a search, or the stages of a confirmation. Each implements `searching.loop.Policy`."""
+"""What a search trains next. Each implements `runs.Policy`."""
 
 from collections.abc import Sequence
 
-from nas_altcalc.searching.candidates import Candidates
+from nas_altcalc.runs import Candidates, Study
 from nas_altcalc.searching.policies.halving import HalvingPolicy
 from nas_altcalc.searching.policies.pooled import PooledPolicy
 from nas_altcalc.searching.policies.search import Listener, SearchPolicy
 from nas_altcalc.searching.pooled.model import Source
-from nas_altcalc.searching.run.study import Study
 from nas_altcalc.space.settings import Search
 
 

@@ -5,11 +5,10 @@ from itertools import chain, count
 
 from optuna.pruners import SuccessiveHalvingPruner
 
-from nas_altcalc.searching.candidates import Candidates, Params, Proposal, recipe_in
+from nas_altcalc.runs import Candidates, Params, Proposal, Study, Trial
+from nas_altcalc.runs.candidates import recipe_in
 from nas_altcalc.searching.policies.samplers import best_guess, draws
 from nas_altcalc.searching.policies.search import Listener, SearchPolicy
-from nas_altcalc.searching.run.study import Study
-from nas_altcalc.searching.trials import Trial
 from nas_altcalc.space.settings import Search
 
 

@@ -5,15 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from nas_altcalc.notes import note
-from nas_altcalc.searching.candidates import Candidates
-from nas_altcalc.searching.loop import Request
+from nas_altcalc.runs import Candidates, Request, Study, Trial
 from nas_altcalc.searching.policies.search import Listener, SearchPolicy
 from nas_altcalc.searching.pooled.assessment import RunModel
 from nas_altcalc.searching.pooled.decisions import Standing
 from nas_altcalc.searching.pooled.model import Source
 from nas_altcalc.searching.pooled.observations import early_epochs, failed
-from nas_altcalc.searching.run.study import Study
-from nas_altcalc.searching.trials import Trial
 from nas_altcalc.space.settings import Search
 
 HALVING_KEYS = ("prune_on", "prune_factor")  # of `search`; they steer the other samplers' pruner

@@ -9,9 +9,8 @@ from optuna.distributions import BaseDistribution
 from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import TrialState, create_trial
 
-from nas_altcalc.searching.candidates import Params
+from nas_altcalc.runs import Params, Study
 from nas_altcalc.searching.pooled.encoding import Choice
-from nas_altcalc.searching.run.study import Study
 from nas_altcalc.space.settings import Search
 
 STARTUP_TRIALS = 10  # random ones, before TPE has a say

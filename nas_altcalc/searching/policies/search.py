@@ -10,11 +10,10 @@ from statistics import fmean
 from time import monotonic
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.searching.candidates import Candidates, Proposal, recipe_in
-from nas_altcalc.searching.loop import Request
-from nas_altcalc.searching.run.ranking import Ranking
-from nas_altcalc.searching.run.study import Study
-from nas_altcalc.searching.trials import Trial, mean_score, ranked
+from nas_altcalc.runs import Candidates, Proposal, Request, Study, Trial
+from nas_altcalc.runs.candidates import recipe_in
+from nas_altcalc.runs.trials import mean_score, ranked
+from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.space.settings import Search, seconds_in
 from nas_altcalc.training.epoch import Epoch
 

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from nas_altcalc.routing import model_key
-from nas_altcalc.searching.candidates import Candidates, Params, Proposal
+from nas_altcalc.runs import Candidates, Params, Proposal, Trial
 from nas_altcalc.searching.pooled.decisions import Standing
 from nas_altcalc.searching.pooled.encoding import Alike, CandidateParams, Points
 from nas_altcalc.searching.pooled.estimates import Effect, Estimate, Gain, effects, estimates, gain
 from nas_altcalc.searching.pooled.model import Fit, PooledModel, Source
 from nas_altcalc.searching.pooled.observations import ObservedTraining
-from nas_altcalc.searching.trials import Trial
 from nas_altcalc.space.recipes import is_recipe
 from nas_altcalc.training.task import Metric
 

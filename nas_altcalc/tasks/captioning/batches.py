@@ -4,24 +4,24 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from nas_altcalc.seq2seq.batches import SequenceBatch
+from nas_altcalc.seq2seq.model import Seq2Seq
+from nas_altcalc.seq2seq.packing import to_device
 from nas_altcalc.tasks.captioning.data import Split
 from nas_altcalc.tasks.captioning.data.boxes.objects import ProposalBatch
 from nas_altcalc.tasks.captioning.data.ragged import spans
 from nas_altcalc.tasks.captioning.data.regions import Regions, StreamedRows
-from nas_altcalc.tasks.captioning.model import Captioner, Images
+from nas_altcalc.tasks.captioning.model import grounding_of
 from nas_altcalc.tasks.captioning.model.grounding import Proposals
-from nas_altcalc.tasks.captioning.model.packing import pack, pad, to_device
 from nas_altcalc.training.runtime import gpu_room
 
-_WORDS_BUCKET, _REGIONS_BUCKET = 4, 16  # padding to their multiples leaves few shapes
 _READ_AHEAD = 4  # batches
 _RESIDENT_SHARE = 0.5  # of the memory that is left to this process on its GPU
 _UPLOAD_BYTES = 2**28  # at a time, so that the host need not hold all of a streamed split
@@ -29,52 +29,9 @@ _UPLOAD_BYTES = 2**28  # at a time, so that the host need not hold all of a stre
 Item = TypeVar("Item")
 
 
-class CaptionBatch(NamedTuple):
-    features: Tensor
-    mask: Tensor | None
-    captions: Tensor  # stays on the host, where its lengths lay the steps out
-    proposals: Proposals | None = None
-
-    @property
-    def images(self) -> Images:
-        return Images(self.features, self.mask, self.proposals)
-
-    @property
-    def terms(self) -> int:
-        """Its words, and the end of each caption."""
-        return int(self.captions.count_nonzero() + self.captions[..., :1].count_nonzero())
-
-    def loss(self, model: Captioner, sampling: float) -> Tensor:
-        return model(self.features, self.mask, pack(self.captions, self.features.device), sampling, self.proposals)
-
-    def padded(self) -> "PaddedBatch | None":
-        if self.proposals:  # the shapes of pointing depend on the batch's values
-            return None
-        features, mask, captions, _ = self.bucketed()
-        return PaddedBatch(features, mask, to_device(captions, features.device))
-
-    def bucketed(self) -> "CaptionBatch":
-        features, mask, captions, proposals = self
-        if mask is not None:
-            more = -features.shape[1] % _REGIONS_BUCKET
-            features, mask = functional.pad(features, (0, 0, 0, more)), functional.pad(mask, (0, more))
-        return CaptionBatch(
-            features, mask, functional.pad(captions, (0, -captions.shape[2] % _WORDS_BUCKET)), proposals
-        )
-
-
-class PaddedBatch(NamedTuple):
-    features: Tensor
-    mask: Tensor | None
-    captions: Tensor
-
-    def loss(self, model: Captioner, sampling: float) -> Tensor:
-        return model(self.features, self.mask, pad(self.captions), sampling)
-
-
-def batches(split: Split, indices: Iterable[np.ndarray], model: Captioner) -> Iterator[CaptionBatch]:
+def batches(split: Split, indices: Iterable[np.ndarray], model: Seq2Seq) -> Iterator[SequenceBatch]:
     device, max_words = model.head.bias.device, model.most_words
-    grounded = split.grounded if model.grounding else None
+    grounded = split.grounded if grounding_of(model) else None
     # float16 crosses to a GPU as it is, in half the time, and is widened there.
     narrow = device.type != "cpu" and split.regions.rows.dtype == np.float16
     read: Callable[[np.ndarray], Any] = partial(split.regions.batch, dtype=np.float16) if narrow else split.features
@@ -83,7 +40,7 @@ def batches(split: Split, indices: Iterable[np.ndarray], model: Captioner) -> It
     # Other threads only ever read on the host: on the GPU a graph may be being captured.
     slow = not resident and (device.type != "cpu" or isinstance(split.regions.rows, StreamedRows))
     for images, (features, mask) in read_ahead(read, indices) if slow else ((each, read(each)) for each in indices):
-        yield CaptionBatch(
+        yield SequenceBatch(
             features if resident else to_device(torch.from_numpy(features), device),
             None if mask is None else to_device(torch.from_numpy(mask), device),
             torch.from_numpy(split.captions(images, max_words, grounded is not None)),
@@ -95,10 +52,6 @@ def as_tensors(proposals: ProposalBatch, device: torch.device) -> Proposals:
     places, classes, valid, positive = (to_device(torch.from_numpy(part), device) for part in proposals[:4])
     shares = None if proposals.shares is None else to_device(torch.from_numpy(proposals.shares), device)
     return Proposals(places, classes, valid, positive, shares)
-
-
-def in_order(images: np.ndarray, size: int) -> list[np.ndarray]:
-    return [images[start : start + size] for start in range(0, len(images), size)]
 
 
 def read_ahead(read: Callable[[np.ndarray], Item], indices: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, Item]]:

@@ -8,12 +8,13 @@ import torch
 from pydantic import PositiveInt
 
 from nas_altcalc.routing.config import FIRST_MAX_WORDS
+from nas_altcalc.seq2seq.model import Seq2Seq
 from nas_altcalc.tasks.captioning.data import Dataset, Vocabulary
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.copies import digest_of_features
 from nas_altcalc.tasks.captioning.data.names import image_key
 from nas_altcalc.tasks.captioning.data.photos.recipe import Recipe
-from nas_altcalc.tasks.captioning.model import Captioner
+from nas_altcalc.tasks.captioning.model import captioner, grounding_of
 from nas_altcalc.tasks.seen import DataRecord, Marked, Marks, mark_of, seen_in
 from nas_altcalc.training.model_folder import ModelFolder
 
@@ -31,7 +32,7 @@ class TrainedOn(DataRecord):
     drops_padding: bool = False  # whether it was trained without rows of zeros, so that it must be shown none
 
     @classmethod
-    def of(cls, dataset: Dataset, model: Captioner) -> Self:
+    def of(cls, dataset: Dataset, model: Seq2Seq) -> Self:
         train = dataset.split("train")
         regions = map(train.regions.of_image, range(len(train)))
         return cls(
@@ -41,7 +42,7 @@ class TrainedOn(DataRecord):
             encoder=dataset.encoder,
             vocabulary=dataset.vocabulary.words,
             tokenizer=dataset.vocabulary.tokenizer.name,
-            classes=dataset.classes if model.grounding or dataset.boxes_as_features else None,
+            classes=dataset.classes if grounding_of(model) or dataset.boxes_as_features else None,
             boxes_as_features=dataset.boxes_as_features,
             usual_words=dataset.usual_words,
             metric=dataset.score_name,
@@ -69,7 +70,7 @@ class CaptionerFolder(ModelFolder):
     def trained_on(self) -> TrainedOn:
         return self.record(TrainedOn)
 
-    def load(self, device: torch.device) -> Captioner:
+    def load(self, device: torch.device) -> Seq2Seq:
         data = self.trained_on
         sizes = len(Vocabulary(data.vocabulary)), data.feature_size
-        return self.best_model(lambda config: Captioner(config, *sizes, data.classes, data.usual_words), device)
+        return self.best_model(lambda config: captioner(config, *sizes, data.classes, data.usual_words), device)

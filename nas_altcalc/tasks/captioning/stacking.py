@@ -10,12 +10,13 @@ from torch import Tensor
 from nas_altcalc.nn.stacked.masks import Axis
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.parts import parts_of
-from nas_altcalc.tasks.captioning.batches import PaddedBatch, batches, in_order
-from nas_altcalc.tasks.captioning.data import PAD, Dataset
-from nas_altcalc.tasks.captioning.inference.writing import ROWS_PER_BATCH
-from nas_altcalc.tasks.captioning.model import Captioner
-from nas_altcalc.tasks.captioning.model.decoding import greedy_to_the_end, most_steps
-from nas_altcalc.tasks.captioning.model.packing import pack, packed_places, to_device
+from nas_altcalc.seq2seq.batches import PaddedBatch, in_order
+from nas_altcalc.seq2seq.decoding import ROWS_PER_BATCH, greedy_to_the_end, most_steps
+from nas_altcalc.seq2seq.model import Seq2Seq
+from nas_altcalc.seq2seq.packing import pack, packed_places, to_device
+from nas_altcalc.seq2seq.vocabulary import PAD
+from nas_altcalc.tasks.captioning.batches import batches
+from nas_altcalc.tasks.captioning.data import Dataset
 from nas_altcalc.training.task import StackedBatch
 
 
@@ -30,7 +31,7 @@ class CaptionStacking:
         return not (parts.grounded or parts.refiner == "bilstm" or drops_in_the_loop)
 
     def batches(
-        self, model: Captioner, examples: Iterable[Sequence[np.ndarray]], few_shapes: bool
+        self, model: Seq2Seq, examples: Iterable[Sequence[np.ndarray]], few_shapes: bool
     ) -> Iterator[StackedBatch]:
         """All members' images are read as one batch. A member with fewer repeats some, without their captions."""
         split, (steps, ahead) = self._dataset.split("train"), tee(examples)
@@ -51,19 +52,19 @@ class CaptionStacking:
             }
             yield StackedBatch(PaddedBatch(features, mask, to_device(captions, device)), axes)
 
-    def validation_loss(self, model: Captioner, examples: np.ndarray) -> Tensor:
+    def validation_loss(self, model: Seq2Seq, examples: np.ndarray) -> Tensor:
         """Cross-entropy for each word and end."""
         totals, tokens = [], 0
         for batch in batches(self._dataset.split("val"), in_order(examples, ROWS_PER_BATCH // 5), model):
-            packed = pack(batch.captions, batch.features.device)
-            loss = model(batch.features, batch.mask, packed, proposals=batch.proposals)
+            packed = pack(batch.outputs, batch.features.device)
+            loss = model(batch.features, batch.mask, packed, extras=batch.extras)
             totals.append(len(packed.targets) * loss.double())
             tokens += len(packed.targets)
         return sum(totals[1:], totals[0]) / tokens
 
-    def decode(self, model: Captioner, examples: np.ndarray) -> Tensor:
+    def decode(self, model: Seq2Seq, examples: np.ndarray) -> Tensor:
         shown = batches(self._dataset.split("val"), in_order(examples, ROWS_PER_BATCH), model)
-        return torch.cat([greedy_to_the_end(model, batch.images, most_steps(model)) for batch in shown])
+        return torch.cat([greedy_to_the_end(model, batch.inputs, most_steps(model)) for batch in shown])
 
     def texts(self, choices: Tensor) -> list[str]:
         return [self._dataset.vocabulary.decode(row).strip() for row in choices.tolist()]

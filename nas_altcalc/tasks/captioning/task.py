@@ -11,12 +11,14 @@ import torch
 from nas_altcalc.errors import InputError
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.config import MAX_WORDS
-from nas_altcalc.tasks.captioning.batches import CaptionBatch, batches
+from nas_altcalc.seq2seq.batches import SequenceBatch
+from nas_altcalc.seq2seq.model import Seq2Seq
+from nas_altcalc.tasks.captioning.batches import batches
 from nas_altcalc.tasks.captioning.data import Dataset
 from nas_altcalc.tasks.captioning.data.tokenizers import misfit
 from nas_altcalc.tasks.captioning.inference.writing import caption_images
 from nas_altcalc.tasks.captioning.metrics import CiderD
-from nas_altcalc.tasks.captioning.model import Captioner
+from nas_altcalc.tasks.captioning.model import captioner
 from nas_altcalc.tasks.captioning.model_folder import TrainedOn
 from nas_altcalc.tasks.captioning.self_critical import Reward, self_critical_loss
 from nas_altcalc.tasks.captioning.stacking import CaptionStacking
@@ -47,31 +49,31 @@ class Captioning:
         if self._misfit:
             raise InputError(f"{self.dataset.name}: {self._misfit} That is an option of `prepare`.")
 
-    def new_model(self, config: Config) -> Captioner:
+    def new_model(self, config: Config) -> Seq2Seq:
         return new_model(config, self.dataset)
 
-    def empty_model(self, config: Config) -> Captioner:
+    def empty_model(self, config: Config) -> Seq2Seq:
         data = self.dataset
-        return Captioner(config, len(data.vocabulary), data.feature_size, data.classes, data.usual_words)
+        return captioner(config, len(data.vocabulary), data.feature_size, data.classes, data.usual_words)
 
-    def model_record(self, model: Captioner) -> dict[str, Any]:
+    def model_record(self, model: Seq2Seq) -> dict[str, Any]:
         return TrainedOn.of(self.dataset, model).model_dump(exclude_defaults=True)
 
-    def batches(self, model: Captioner, examples: Iterable[np.ndarray]) -> Iterator[CaptionBatch]:
+    def batches(self, model: Seq2Seq, examples: Iterable[np.ndarray]) -> Iterator[SequenceBatch]:
         return batches(self.dataset.split("train"), examples, model)
 
     def self_critical_loss(
-        self, model: Captioner, batch: CaptionBatch, examples: np.ndarray
+        self, model: Seq2Seq, batch: SequenceBatch, examples: np.ndarray
     ) -> tuple[torch.Tensor, float]:
         settings = model.config.training.self_critical
         assert settings
-        return self_critical_loss(model, batch.images, examples, self._reward, settings)
+        return self_critical_loss(model, batch.inputs, examples, self._reward, settings)
 
     @torch.no_grad()
-    def validation_loss(self, model: Captioner, examples: np.ndarray) -> float:
+    def validation_loss(self, model: Seq2Seq, examples: np.ndarray) -> float:
         return self.stacking.validation_loss(model.eval(), examples).item()
 
-    def predict(self, model: Captioner, split: str, examples: np.ndarray) -> list[str]:
+    def predict(self, model: Seq2Seq, split: str, examples: np.ndarray) -> list[str]:
         return caption_images(model, self.dataset.split(split), examples, beam_size=1)
 
     def scores(self, split: str, examples: np.ndarray, predictions: Sequence[str]) -> np.ndarray:

@@ -10,13 +10,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from nas_altcalc.routing import Config, DataSizes
-from nas_altcalc.tasks.captioning.data import END
-from nas_altcalc.tasks.captioning.inference.writing import ROWS_PER_BATCH
-from nas_altcalc.tasks.captioning.model import Captioner, Images, beam_search
-from nas_altcalc.tasks.captioning.model.decoding import most_steps
-from nas_altcalc.tasks.captioning.model.generation import Writer, first_of
-from nas_altcalc.tasks.captioning.model.packing import to_device
-from nas_altcalc.tasks.sequences.model import Transducer
+from nas_altcalc.seq2seq.decoding import ROWS_PER_BATCH, beam_search, most_steps
+from nas_altcalc.seq2seq.encoder import VectorEncoder
+from nas_altcalc.seq2seq.ensemble import Predictor, first_of
+from nas_altcalc.seq2seq.model import Inputs, Seq2Seq
+from nas_altcalc.seq2seq.packing import to_device
+from nas_altcalc.seq2seq.routed import RoutedModel
+from nas_altcalc.seq2seq.vocabulary import END
+from nas_altcalc.tasks.sequences.encoder import SymbolEncoder
 from nas_altcalc.tasks.sequences.pairs import Input, Pair
 from nas_altcalc.tasks.sequences.symbols import Alphabet, Tokenizer
 
@@ -45,17 +46,17 @@ class Coding(BaseModel):
             return DataSizes(self.outputs.size, self.inputs.size, symbols=True)
         return DataSizes(self.outputs.size, self.inputs)
 
-    def model(self, config: Config) -> Captioner:
+    def model(self, config: Config) -> Seq2Seq:
         sizes = self.dimensions
-        model = (Transducer if sizes.symbols else Captioner)(config, sizes.vocab_size, sizes.feature_size)
-        model.most_words = self.longest_output * 3 // 2 + 1  # a new input may be longer than any before
-        return model
+        encoder = (SymbolEncoder if sizes.symbols else VectorEncoder)(config, sizes.feature_size)
+        # A new input may be longer than any before.
+        return RoutedModel(config, sizes.vocab_size, encoder, self.longest_output * 3 // 2 + 1)
 
-    def shown(self, inputs: Sequence[Input], device: torch.device) -> Images:
+    def shown(self, inputs: Sequence[Input], device: torch.device) -> Inputs:
         rows = [self._rows(each) for each in inputs]
         lengths = torch.tensor([len(each) for each in rows])
         mask = torch.arange(int(lengths.max())) < lengths[:, None]
-        return Images(to_device(pad_sequence(rows, batch_first=True), device), to_device(mask, device))
+        return Inputs(to_device(pad_sequence(rows, batch_first=True), device), to_device(mask, device))
 
     def targets(self, references: Sequence[Sequence[str]]) -> Tensor:
         """[inputs, references, symbols], padded with 0."""
@@ -67,10 +68,10 @@ class Coding(BaseModel):
                 row[: len(ids)] = ids
         return torch.from_numpy(targets)
 
-    def write(self, writer: Writer, inputs: Sequence[Input], beam: int) -> list[str]:
-        device = first_of(writer).eval().head.bias.device
+    def write(self, predictor: Predictor, inputs: Sequence[Input], beam: int) -> list[str]:
+        device = first_of(predictor).eval().head.bias.device
         batches = (self.shown(batch, device) for batch in _batches(inputs, beam))
-        written = (beam_search(writer, shown, beam, most_steps(writer)) for shown in batches)
+        written = (beam_search(predictor, shown, beam, most_steps(predictor)) for shown in batches)
         return [self.outputs.decode(ids) for batch in written for ids in batch.tolist()]
 
     def _rows(self, input_: Input) -> Tensor:

@@ -9,15 +9,15 @@ import numpy as np
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths
 from nas_altcalc.files.outputs import check_output
-from nas_altcalc.notes import note
+from nas_altcalc.notes import counted, note
 from nas_altcalc.routing.registry import TASK_PREFIX
-from nas_altcalc.tasks import open_task
-from nas_altcalc.tasks.captioning.data import UNKNOWN
-from nas_altcalc.tasks.captioning.data.names import counted
-from nas_altcalc.tasks.captioning.inference.ensembles import check_beam, weighted_folders, writer_of
-from nas_altcalc.tasks.seen import Marked, require_unseen
+from nas_altcalc.seq2seq.decoding import check_beam
+from nas_altcalc.seq2seq.ensemble import predictor_of, weighted_folders
+from nas_altcalc.seq2seq.vocabulary import UNKNOWN
+from nas_altcalc.tasks.seen import require_unseen
 from nas_altcalc.tasks.sequences.coding import Coding
 from nas_altcalc.tasks.sequences.pairs import Input
+from nas_altcalc.tasks.sequences.prepared import open_sequence_task
 from nas_altcalc.tasks.sequences.symbols import MAX_LENGTH, Alphabet, Tokenizer, normalised, symbols_of
 from nas_altcalc.tasks.sequences.task import SequenceRecord, SequenceTask
 from nas_altcalc.training.runtime import choose_device, flushing_denormals
@@ -41,21 +41,23 @@ class Models:
         check_beam(beam)
         task.coding = self.trained_on.coding  # a model's ids are its own symbols, whatever the data's are
         members = [folder.best_model(task.empty_model, self._device) for folder in self.folders]
-        writer = writer_of(self.folders, members, self._shares, "output")
+        predictor = predictor_of(self.folders, members, self._shares, "output")
         with flushing_denormals():
-            return task.decode(writer, inputs, beam)
+            return task.decode(predictor, inputs, beam)
 
 
 def evaluate_sequences(
     models: Models, split: str, beam: int, data: PathLike | None, out: PathLike | None, force: bool
 ) -> dict[str, Any]:
-    task, coding = open_task(data or models.source), models.trained_on.coding
-    if not isinstance(task, SequenceTask) or _kind_of_input(task.coding) != _kind_of_input(coding):
+    task, coding = open_sequence_task(str(data or models.source)), models.trained_on.coding
+    if _kind_of_input(task.coding) != _kind_of_input(coding):
         raise InputError(f"{models.folders[0].path} reads {_kind_of_input(coding)}, which {task.source} does not hold.")
     if not (pairs := task.pairs(split)):
         raise InputError(f"{task.source} has no examples in `{split}`. Choose another with --split.")
     for folder in models.folders:
-        require_unseen(folder, folder.record(SequenceRecord), task.marked, split, _marked)
+        require_unseen(
+            folder, folder.record(SequenceRecord), task.marked, split, lambda source: open_sequence_task(source).marked
+        )
     sources = [Path(task.source), split, *(file for folder in models.folders for file in folder.files)]
     output = check_output(out, "evaluate", sources, force=force) if out else None
     places, outputs = np.arange(len(pairs)), models.decode(task, [pair.input for pair in pairs], beam)
@@ -67,12 +69,6 @@ def evaluate_sequences(
         )
     by_symbol = symbol_error_rate(outputs, [pair.references for pair in pairs], coding.outputs.tokenizer)
     return {task.metric.name.replace(" ", "_"): float(scores.mean()), "symbol_error_rate": by_symbol}
-
-
-def _marked(source: str) -> Marked:
-    if not isinstance(task := open_task(source), SequenceTask):
-        raise InputError(f"{source} holds no pairs.")
-    return task.marked
 
 
 def predict(
@@ -93,8 +89,7 @@ def predict(
         raise InputError(f"{models.folders[0].path} reads vectors, not texts. Use `evaluate --out` on a split of them.")
     if unread := [text for text in texts if UNKNOWN in alphabet.encode(text)]:
         note(f"Inputs with a symbol that the model never saw: {counted(unread)}.")
-    task = open_task(models.source) if models.source.startswith(TASK_PREFIX) else SequenceTask(models.source)
-    assert isinstance(task, SequenceTask)
+    task = (open_sequence_task if models.source.startswith(TASK_PREFIX) else SequenceTask)(models.source)
     return models.decode(task, texts, beam)
 
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nas_altcalc.notes import note
-from nas_altcalc.tasks.captioning.data.names import counted
+from nas_altcalc.notes import counted, note
 
 Input = str | np.ndarray  # a text, or float32 [positions, width]
 

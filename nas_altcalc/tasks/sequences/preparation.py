@@ -8,9 +8,8 @@ from nas_altcalc.display.notebook import Verbatim, as_html
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths, as_paths
 from nas_altcalc.files.outputs import check_output
-from nas_altcalc.notes import collecting_notes, note
-from nas_altcalc.tasks.captioning.data.dataset import SPLITS
-from nas_altcalc.tasks.captioning.data.names import counted
+from nas_altcalc.notes import collecting_notes, counted, note
+from nas_altcalc.tasks.data_file import SPLITS
 from nas_altcalc.tasks.lots import draw
 from nas_altcalc.tasks.sequences.pairs import Pair, kept_apart
 from nas_altcalc.tasks.sequences.readers import ColumnChoice, Pairs, read_table

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from nas_altcalc.errors import InputError
+from nas_altcalc.routing.registry import TASK_PREFIX, lookup
 from nas_altcalc.tasks.sequences.pairs import Pair
 from nas_altcalc.tasks.sequences.store import read_pairs
 from nas_altcalc.tasks.sequences.task import SequenceTask
@@ -14,3 +16,13 @@ class PreparedTask(SequenceTask):
 
     def load(self, split: str) -> list[Pair]:
         return self._splits[split]
+
+
+def open_sequence_task(source: str) -> SequenceTask:
+    """Of `task:NAME`, or of a data file."""
+    if source == "demo":
+        raise InputError("The demo data holds images, and this needs pairs.")
+    if source.startswith(TASK_PREFIX):
+        entry = lookup("task", source.removeprefix(TASK_PREFIX))
+        return entry.module(source, entry.source_hash)
+    return PreparedTask(Path(source))

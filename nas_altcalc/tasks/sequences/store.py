@@ -8,8 +8,7 @@ import numpy as np
 
 from nas_altcalc.files import replacing
 from nas_altcalc.files.hdf5 import new_hdf5
-from nas_altcalc.tasks.captioning.data.dataset import SPLITS
-from nas_altcalc.tasks.captioning.data.store import KIND, PAIRS_VERSION, reading
+from nas_altcalc.tasks.data_file import FORMAT_VERSION, KIND, SPLITS, reading
 from nas_altcalc.tasks.sequences.pairs import Pair, digest_of
 
 
@@ -29,7 +28,7 @@ def write_pairs(path: Path, contents: PairFile) -> None:
             file[name] = np.frombuffer(json.dumps(pairs, ensure_ascii=False).encode(), np.uint8)
         file.attrs.update(
             kind=KIND,
-            format_version=PAIRS_VERSION,
+            format_version=FORMAT_VERSION,
             task="sequences",
             input_tokenizer=contents.input_tokenizer,
             output_tokenizer=contents.output_tokenizer,

@@ -10,7 +10,7 @@ from typing import Literal, Self, cast, get_args
 from pydantic import BaseModel
 
 from nas_altcalc.errors import InputError, suggest
-from nas_altcalc.tasks.captioning.data.vocabulary import PAD, UNKNOWN
+from nas_altcalc.seq2seq.vocabulary import PAD, UNKNOWN
 
 Tokenizer = Literal["characters", "words"]
 

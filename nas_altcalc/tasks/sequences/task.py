@@ -9,13 +9,13 @@ import torch
 
 from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.routing import Config, DataSizes
-from nas_altcalc.tasks.captioning.batches import CaptionBatch, in_order
-from nas_altcalc.tasks.captioning.data import END, PAD
-from nas_altcalc.tasks.captioning.data.dataset import SPLITS
-from nas_altcalc.tasks.captioning.inference.writing import ROWS_PER_BATCH
-from nas_altcalc.tasks.captioning.model import Captioner
-from nas_altcalc.tasks.captioning.model.generation import Writer
-from nas_altcalc.tasks.captioning.self_critical import policy_loss
+from nas_altcalc.seq2seq.batches import SequenceBatch, in_order
+from nas_altcalc.seq2seq.decoding import ROWS_PER_BATCH
+from nas_altcalc.seq2seq.ensemble import Predictor
+from nas_altcalc.seq2seq.model import Seq2Seq
+from nas_altcalc.seq2seq.self_critical import policy_loss
+from nas_altcalc.seq2seq.vocabulary import END, PAD
+from nas_altcalc.tasks.data_file import SPLITS
 from nas_altcalc.tasks.seen import DataRecord, Marked, Marks, mark_of, seen_in
 from nas_altcalc.tasks.sequences.coding import Coding
 from nas_altcalc.tasks.sequences.pairs import Input, Pair, content_of, digest_of, kept_apart
@@ -49,9 +49,9 @@ class SequenceTask:
     def score(self, prediction: str, references: list[str]) -> float:
         return float(prediction not in references)
 
-    def decode(self, writer: Writer, inputs: Sequence[Input], beam: int) -> list[str]:
+    def decode(self, predictor: Predictor, inputs: Sequence[Input], beam: int) -> list[str]:
         """By one model or an ensemble."""
-        return self.coding.write(writer, inputs, beam)
+        return self.coding.write(predictor, inputs, beam)
 
     def pairs(self, split: str, examples: Iterable[int] | None = None) -> list[Pair]:
         if split not in SPLITS:
@@ -88,46 +88,46 @@ class SequenceTask:
         if any(config.architecture.head == "grounded" for config in configs):
             raise InputError(f"{self.source} has no boxes for a grounded head. Set `architecture.head: words`.")
 
-    def new_model(self, config: Config) -> Captioner:
+    def new_model(self, config: Config) -> Seq2Seq:
         with seeded(torch.device("cpu"), config.training.seed, 0):
             model = self.empty_model(config)
         with torch.no_grad():
             model.head.bias.copy_(self._log_frequencies)
         return model
 
-    def empty_model(self, config: Config) -> Captioner:
+    def empty_model(self, config: Config) -> Seq2Seq:
         return self.coding.model(config)
 
-    def model_record(self, model: Captioner) -> dict[str, Any]:
+    def model_record(self, model: Seq2Seq) -> dict[str, Any]:
         record = SequenceRecord(data_digest=self.digest, seen=seen_in(self.marked), coding=self.coding)
         return {"task": "sequences", "metric": self.metric.name} | record.model_dump()
 
-    def batches(self, model: Captioner, examples: Iterable[np.ndarray]) -> Iterator[CaptionBatch]:
+    def batches(self, model: Seq2Seq, examples: Iterable[np.ndarray]) -> Iterator[SequenceBatch]:
         return (self._batch(model, "train", each) for each in examples)
 
     def self_critical_loss(
-        self, model: Captioner, batch: CaptionBatch, examples: np.ndarray
+        self, model: Seq2Seq, batch: SequenceBatch, examples: np.ndarray
     ) -> tuple[torch.Tensor, float]:
         def rewards(choices: torch.Tensor, places: np.ndarray) -> np.ndarray:
             return self.metric.sign * self.scores("train", places, [*map(self.coding.outputs.decode, choices.tolist())])
 
         settings = model.config.training.self_critical
         assert settings
-        loss, reward = policy_loss(model, batch.images, examples, rewards, settings)
+        loss, reward = policy_loss(model, batch.inputs, examples, rewards, settings)
         return loss, self.metric.sign * reward
 
     @torch.no_grad()
-    def validation_loss(self, model: Captioner, examples: np.ndarray) -> float:
+    def validation_loss(self, model: Seq2Seq, examples: np.ndarray) -> float:
         """Cross-entropy for each symbol and end."""
         model.eval()
         total, tokens = 0.0, 0
         for each in in_order(examples, ROWS_PER_BATCH):
             batch = self._batch(model, "val", each)
-            count = int(batch.captions.count_nonzero() + batch.captions[..., 0].count_nonzero())
+            count = int(batch.outputs.count_nonzero() + batch.outputs[..., 0].count_nonzero())
             total, tokens = total + count * batch.loss(model, 0.0).item(), tokens + count
         return total / tokens
 
-    def predict(self, model: Captioner, split: str, examples: np.ndarray) -> list[str]:
+    def predict(self, model: Seq2Seq, split: str, examples: np.ndarray) -> list[str]:
         return self.decode(model, [pair.input for pair in self.pairs(split, examples)], 1)
 
     def scores(self, split: str, examples: np.ndarray, predictions: Sequence[str]) -> np.ndarray:
@@ -141,10 +141,10 @@ class SequenceTask:
         pairs = zip(examples.tolist(), self.pairs(split, examples), strict=True)
         return [Example(pair.input if isinstance(pair.input, str) else place, pair.references) for place, pair in pairs]
 
-    def _batch(self, model: Captioner, split: str, examples: np.ndarray) -> CaptionBatch:
+    def _batch(self, model: Seq2Seq, split: str, examples: np.ndarray) -> SequenceBatch:
         inputs, references = zip(*self.pairs(split, examples), strict=True)
         shown = self.coding.shown(inputs, model.head.bias.device)
-        return CaptionBatch(shown.features, shown.mask, self.coding.targets(references))
+        return SequenceBatch(shown.features, shown.mask, self.coding.targets(references))
 
     @cached_property
     def _log_frequencies(self) -> torch.Tensor:

@@ -6,20 +6,9 @@ from nas_altcalc.tasks.captioning.data.dataset import Dataset, Split
 from nas_altcalc.tasks.captioning.data.demo import demo_dataset
 from nas_altcalc.tasks.captioning.data.preparation import Prepared, prepare
 from nas_altcalc.tasks.captioning.data.store import read_dataset
-from nas_altcalc.tasks.captioning.data.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
+from nas_altcalc.tasks.captioning.data.vocabulary import Vocabulary
 
-__all__ = [
-    "END",
-    "PAD",
-    "START",
-    "UNKNOWN",
-    "Dataset",
-    "Prepared",
-    "Split",
-    "Vocabulary",
-    "open_dataset",
-    "prepare",
-]
+__all__ = ["Dataset", "Prepared", "Split", "Vocabulary", "open_dataset", "prepare"]
 
 
 def open_dataset(source: str | Path) -> Dataset:

@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.notes import note
+from nas_altcalc.notes import counted, note
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage
-from nas_altcalc.tasks.captioning.data.names import counted
 
 Splits = dict[str, list[CaptionedImage]]
 Originals = Callable[[Sequence[CaptionedImage]], Mapping[str, str]]  # by each image's name, the first of its copies'

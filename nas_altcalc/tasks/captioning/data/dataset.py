@@ -19,8 +19,7 @@ from nas_altcalc.tasks.captioning.data.photos.recipe import Recipe
 from nas_altcalc.tasks.captioning.data.ragged import Indices
 from nas_altcalc.tasks.captioning.data.regions import Regions
 from nas_altcalc.tasks.captioning.data.vocabulary import Vocabulary, WordVectors
-
-SPLITS = ("train", "val", "test")
+from nas_altcalc.tasks.data_file import SPLITS
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,17 +9,13 @@ import h5py
 import numpy as np
 
 from nas_altcalc.files.checked import check_once, mark_checked
-from nas_altcalc.files.hdf5 import require_sound_strings
 from nas_altcalc.notes import note
-from nas_altcalc.tasks.captioning.data.dataset import SPLITS, Dataset, Split
+from nas_altcalc.tasks.captioning.data.dataset import Dataset, Split
 from nas_altcalc.tasks.captioning.data.summaries import content_digest
+from nas_altcalc.tasks.data_file import SPLITS
 
 ALWAYS_CHECKED = 32 * 2**20  # bytes; a check of so few costs less than starting a command
 _WORTH_A_NOTE = 2**30
-_STRINGS = (
-    *("vocabulary", "encoder", "classes", "held_out"),
-    *(f"{split}/{name}" for split in SPLITS for name in ("ids", "references", "places")),
-)
 # What the digest leaves out. It cannot take them in, since runs and models know their data by it.
 _OF_SPLIT = ("caption_offsets", "proposal_offsets", "step_offsets", "places")
 _OUTSIDE_THE_DIGEST = ("boxes", "encoder", "held_out", *(f"{split}/{name}" for split in SPLITS for name in _OF_SPLIT))
@@ -30,11 +26,6 @@ def checksum(file: h5py.File) -> str:
     values = [file.attrs["feature_scale"], bool(file.attrs.get("boxes_as_features"))]
     values += [file[name][()] for name in _OUTSIDE_THE_DIGEST if name in file]
     return hashlib.sha256(b"".join(np.asarray(value).tobytes() for value in values)).hexdigest()
-
-
-def require_readable(path: Path) -> None:
-    """Call it before reading any string of a data file. Like `require_whole`, it raises ValueError."""
-    check_once(path, "strings", partial(require_sound_strings, path, *_STRINGS))
 
 
 def require_whole(path: Path, file: h5py.File, dataset: Dataset) -> None:

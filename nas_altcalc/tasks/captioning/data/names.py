@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 from nas_altcalc.errors import InputError
+from nas_altcalc.notes import examples
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff")
 _SUFFIX = re.compile("(?i)(" + "|".join(map(re.escape, (*PHOTO_SUFFIXES, ".mp4", ".avi", ".webm"))) + ")$")
@@ -84,15 +85,3 @@ def _parts(key: str) -> _Parts:
     """The last part first, as a plain number where it is one, and then the folders from the innermost."""
     last, *folders = reversed(key.split("/"))
     return (number[1] if (number := _NUMBER.fullmatch(last)) else last, *folders)
-
-
-def examples(names: Iterable[object]) -> str:
-    """The first few names, for a message."""
-    shown = [str(name)[:80] for name in names]
-    return ", ".join(shown[:3]) + (", ..." if len(shown) > 3 else "")
-
-
-def counted(names: Iterable[object]) -> str:
-    """As in "12 (a, b, c, ...)"."""
-    names = list(names)
-    return f"{len(names):,} ({examples(names)})"

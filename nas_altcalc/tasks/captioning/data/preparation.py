@@ -10,7 +10,7 @@ from nas_altcalc.display.notebook import as_html
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths, as_paths
 from nas_altcalc.files.outputs import Output, check_output
-from nas_altcalc.notes import collecting_notes, note
+from nas_altcalc.notes import collecting_notes, counted, examples, note
 from nas_altcalc.progress import Progress, no_progress
 from nas_altcalc.tasks.captioning.data.boxes.proposals import BoxFeatures, require_grid
 from nas_altcalc.tasks.captioning.data.boxes.reading import read_objects
@@ -18,7 +18,6 @@ from nas_altcalc.tasks.captioning.data.boxes.splitting import SplitPlan
 from nas_altcalc.tasks.captioning.data.copies import originals_of, without_copies
 from nas_altcalc.tasks.captioning.data.features import FeatureSet
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage
-from nas_altcalc.tasks.captioning.data.names import counted, examples
 from nas_altcalc.tasks.captioning.data.numbering import by_place
 from nas_altcalc.tasks.captioning.data.photos.recipe import Recipe
 from nas_altcalc.tasks.captioning.data.readers.captions import ColumnChoice, read_captions

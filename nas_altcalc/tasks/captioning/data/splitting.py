@@ -6,13 +6,13 @@ from pathlib import Path
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.text import numbered_lines, read_text
-from nas_altcalc.notes import note
+from nas_altcalc.notes import counted, examples, note
 from nas_altcalc.tasks.captioning.data.copies import Originals, Splits
-from nas_altcalc.tasks.captioning.data.dataset import SPLITS
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage, index_images, split_named
-from nas_altcalc.tasks.captioning.data.names import counted, examples, image_key
+from nas_altcalc.tasks.captioning.data.names import image_key
 from nas_altcalc.tasks.captioning.data.numbering import by_place
 from nas_altcalc.tasks.captioning.data.readers.captions.columns import is_image_column
+from nas_altcalc.tasks.data_file import SPLITS
 from nas_altcalc.tasks.lots import draw
 
 

@@ -2,8 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from nas_altcalc.errors import Halt, InputError, require_format
+from nas_altcalc.errors import Halt, InputError
 from nas_altcalc.files import replacing
 from nas_altcalc.files.hdf5 import new_hdf5
 from nas_altcalc.files.watching import Watch
@@ -22,7 +21,7 @@ from nas_altcalc.tasks.captioning.data.boxes.grounded import Grounded, Lexicon, 
 from nas_altcalc.tasks.captioning.data.boxes.held_out import HeldOut
 from nas_altcalc.tasks.captioning.data.boxes.objects import COLUMNS, CONFIDENCE, Objects, region_cells
 from nas_altcalc.tasks.captioning.data.boxes.proposals import ImageObjects
-from nas_altcalc.tasks.captioning.data.dataset import SPLITS, Dataset, Split
+from nas_altcalc.tasks.captioning.data.dataset import Dataset, Split
 from nas_altcalc.tasks.captioning.data.encoded import EncodedCaptions, usual_words
 from nas_altcalc.tasks.captioning.data.features import FeatureSet
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage
@@ -32,13 +31,7 @@ from nas_altcalc.tasks.captioning.data.regions import Regions, map_rows
 from nas_altcalc.tasks.captioning.data.summaries import content_digest, feature_scale
 from nas_altcalc.tasks.captioning.data.tokenizers import BUILTIN
 from nas_altcalc.tasks.captioning.data.vocabulary import Vocabulary, WordVectors
-
-FORMAT_VERSION = 2  # adds `tokenizer`; a file that needs none is written as version 1, which earlier releases read
-PAIRS_VERSION = 3  # adds `task`, and is written for the pairs of a sequence task alone
-KIND = "nas-altcalc data"
-_DAMAGE = (OSError, LookupError, RuntimeError, ValueError, TypeError, AttributeError, OverflowError)
-_MOVED = "If it has moved, name its new place with --data or with --set data=FILE."
-_MEND = "Make one with `nas-altcalc prepare`."
+from nas_altcalc.tasks.data_file import FORMAT_VERSION, KIND, SPLITS, reading
 
 
 class Boxed(NamedTuple):
@@ -83,12 +76,13 @@ def write_dataset(path: Path, contents: Contents) -> None:
             file["held_out"] = contents.held_out.model_dump_json()
         file.attrs.update(
             kind=KIND,
-            format_version=1,
+            format_version=FORMAT_VERSION,
+            task="captioning",
             feature_scale=feature_scale(splits["train"]),
             digest=content_digest(vocabulary, splits, contents.word_vectors, boxed.lexicon if boxed else None),
         )
         if vocabulary.tokenizer != BUILTIN:
-            file.attrs.update(format_version=FORMAT_VERSION, tokenizer=vocabulary.tokenizer.name)
+            file.attrs["tokenizer"] = vocabulary.tokenizer.name
         file.attrs["checksum"] = integrity.checksum(file)
     integrity.mark_whole(path)
 
@@ -149,21 +143,6 @@ def _write_split(group: h5py.Group, split: Split) -> None:
         group["steps"], group["step_offsets"] = steps.words, steps.word_offsets
 
 
-def is_data_file(path: Path, if_damaged: bool = False) -> bool:
-    """Whether `prepare` wrote it. `if_damaged` is the answer for an HDF5 file that cannot be opened."""
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            return _has_our_kind(path, file)
-    except _DAMAGE:
-        return if_damaged and path.is_file() and h5py.is_hdf5(path)
-
-
-def _has_our_kind(path: Path, file: h5py.File) -> bool:
-    if "kind" in file.attrs:
-        integrity.require_readable(path)
-    return str(file.attrs.get("kind")) == KIND
-
-
 def read_dataset(path: Path) -> Dataset:
     """A damaged file is refused here, before anything is trained on it."""
     with reading(path) as file:
@@ -219,36 +198,3 @@ def _read_split(path: Path, vocabulary: Vocabulary, digest: str, name: str) -> S
         objects = Objects(Regions(group["proposals"][:], group["proposal_offsets"][:]), cells)
         steps = EncodedCaptions(group["steps"][:], group["step_offsets"][:], split.encoded.caption_offsets)
         return replace(split, grounded=Grounded(objects, steps))
-
-
-def task_of(path: Path) -> str:
-    with reading(path, task=None) as file:
-        return _task(file)
-
-
-def _task(file: h5py.File) -> str:
-    return str(file.attrs.get("task", "captioning"))
-
-
-@contextmanager
-def reading(path: Path, task: str | None = "captioning") -> Iterator[h5py.File]:
-    """Open a prepared file, and explain whatever is wrong with it."""
-    try:
-        path.open("rb").close()
-    except OSError as error:
-        raise InputError(f"Cannot read the data file {path}: {error.strerror}. {_MEND} {_MOVED}") from error
-    if not h5py.is_hdf5(path):
-        raise InputError(f"{path} is not an HDF5 data file. {_MEND}")
-    try:
-        # Network storage often cannot lock, and a file that is only ever replaced whole needs no lock.
-        with h5py.File(path, "r", locking=False) as file:
-            if not _has_our_kind(path, file):
-                raise InputError(f"{path} is an HDF5 file, but not a data file of nas-altcalc. {_MEND}")
-            require_format(np.asarray(file.attrs.get("format_version")).tolist(), PAIRS_VERSION, path)
-            if task not in (None, _task(file)):
-                raise InputError(f"{path} holds data for the task `{_task(file)}`, and this needs `{task}`.")
-            yield file
-    except InputError:
-        raise
-    except _DAMAGE as error:
-        raise InputError(f"{path} is cut off or damaged ({error}). Copy or prepare it again.") from error

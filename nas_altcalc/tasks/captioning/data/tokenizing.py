@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.notes import note
+from nas_altcalc.notes import counted, examples, note
 from nas_altcalc.tasks.captioning.data.images import Caption, CaptionedImage
-from nas_altcalc.tasks.captioning.data.names import counted, examples
 from nas_altcalc.tasks.captioning.data.tokenizers import CHARACTERS, NONE, UNSPACED, Tokenizer, misfit
 
 

@@ -7,10 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from nas_altcalc.seq2seq.vocabulary import END, PAD, SPECIALS, UNKNOWN
 from nas_altcalc.tasks.captioning.data.tokenizers import tokenizer_named
-
-PAD, START, END, UNKNOWN = 0, 1, 2, 3
-_SPECIALS = ("<pad>", "<start>", "<end>", "<unk>")
 
 
 class WordVectors(NamedTuple):
@@ -26,8 +24,8 @@ class Vocabulary:
     def __init__(self, words: Iterable[str], tokenizer: str = "builtin") -> None:
         self.tokenizer = tokenizer_named(tokenizer)
         self.words = list(words)
-        self._tokens = [*_SPECIALS, *self.words]
-        self._ids = {word: id_ for id_, word in enumerate(self.words, start=len(_SPECIALS))}
+        self._tokens = [*SPECIALS, *self.words]
+        self._ids = {word: id_ for id_, word in enumerate(self.words, start=len(SPECIALS))}
 
     @classmethod
     def from_captions(cls, captions: Iterable[Sequence[str]], threshold: int, tokenizer: str = "builtin") -> Self:

@@ -13,13 +13,14 @@ from nas_altcalc.display.containers import RowList
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths, as_paths
 from nas_altcalc.files.outputs import check_output
-from nas_altcalc.notes import note
+from nas_altcalc.notes import counted, note
 from nas_altcalc.progress import Progress, no_progress
+from nas_altcalc.seq2seq.decoding import check_beam
+from nas_altcalc.seq2seq.model import Inputs
 from nas_altcalc.tasks.captioning.batches import as_tensors
 from nas_altcalc.tasks.captioning.data.boxes.found import FoundObjects
 from nas_altcalc.tasks.captioning.data.boxes.objects import Objects, grid_cells
 from nas_altcalc.tasks.captioning.data.features import FeatureSet
-from nas_altcalc.tasks.captioning.data.names import counted
 from nas_altcalc.tasks.captioning.data.photos import extra
 from nas_altcalc.tasks.captioning.data.photos.encoder import PhotoEncoder
 from nas_altcalc.tasks.captioning.data.photos.extraction import encode_photos, photos_in
@@ -29,10 +30,9 @@ from nas_altcalc.tasks.captioning.data.regions import Regions
 from nas_altcalc.tasks.captioning.data.sources import EncoderChoice
 from nas_altcalc.tasks.captioning.inference.attention_picture import draw_attention
 from nas_altcalc.tasks.captioning.inference.coco_ids import ids_in_names, ids_listed
-from nas_altcalc.tasks.captioning.inference.ensembles import Loaded, check_beam, load_models
-from nas_altcalc.tasks.captioning.inference.writing import choose, grounded_words, spell, text_of
-from nas_altcalc.tasks.captioning.model import Images
-from nas_altcalc.tasks.captioning.model.decoding import replay
+from nas_altcalc.tasks.captioning.inference.ensembles import Loaded, load_models
+from nas_altcalc.tasks.captioning.inference.writing import choose, grounded_words, text_of, tokens_of
+from nas_altcalc.tasks.captioning.model.grounded import replay
 from nas_altcalc.tasks.captioning.model_folder import TrainedOn
 
 
@@ -105,15 +105,15 @@ def caption(
     for image in encode(ids):
         proposals = found.of(image.name).proposals if found and models.grounded else None
         shown = _shown(image, proposals, models)
-        choices = choose(models.writer, shown, beam, constraints)
-        (tokens,) = spell(models.writer, shown, choices, models.vocabulary)
+        choices = choose(models.predictor, shown, beam, constraints)
+        (tokens,) = tokens_of(models.predictor, shown, choices, models.vocabulary)
         results[image.name] = {"image_id": ids[image.name], "caption": text_of(tokens)}
         if proposals is not None:
             results[image.name]["objects"] = grounded_words(tokens, proposals)
         if pictures:
             if image.boxes is None:
                 raise InputError("These features have no boxes to draw the attention on. Leave out --attention.")
-            looked = replay(models.writer, shown, choices).attention[0, : len(tokens)].cpu().numpy()
+            looked = replay(models.predictor, shown, choices).attention[0, : len(tokens)].cpu().numpy()
             words = [token.text for token in tokens]
             drawings[image.name].write(draw_attention(Path(image.name), words, looked, image.boxes))
         progress("Captioning", len(results), len(ids))
@@ -131,17 +131,17 @@ def _found_objects(models: Loaded, paths: list[Path]) -> FoundObjects | None:
     return FoundObjects(paths, classes) if classes else None
 
 
-def _shown(image: _Encoded, proposals: np.ndarray | None, models: Loaded) -> Images:
+def _shown(image: _Encoded, proposals: np.ndarray | None, models: Loaded) -> Inputs:
     device = models.members[0].head.bias.device
     values = torch.from_numpy(image.values.astype(np.float32))[None].to(device)
     if proposals is None:
-        return Images(values)
+        return Inputs(values)
     cells = grid_cells(len(image.values)) if image.boxes is None else image.boxes
     if cells is None:
         raise InputError(f"The regions of {image.name} have no boxes and are no square grid. Store their boxes too.")
     table = Regions(proposals, offsets_of([len(proposals)]))
     objects = Objects(table, None if models.trained_on.boxes_as_features else cells)
-    return Images(values, None, as_tensors(objects.batch([0]), device))
+    return Inputs(values, None, as_tensors(objects.batch([0]), device))
 
 
 def _expand_folders(paths: Iterable[Path]) -> list[Path]:

@@ -8,8 +8,8 @@ from typing_extensions import TypedDict
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.json_text import parse_json, validated
 from nas_altcalc.files.text import read_text
-from nas_altcalc.notes import note
-from nas_altcalc.tasks.captioning.data.names import NameIndex, counted, examples, number_in
+from nas_altcalc.notes import counted, examples, note
+from nas_altcalc.tasks.captioning.data.names import NameIndex, number_in
 
 
 class _Image(TypedDict):

@@ -10,8 +10,9 @@ import numpy as np
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths
 from nas_altcalc.files.outputs import check_output
+from nas_altcalc.seq2seq.decoding import check_beam
 from nas_altcalc.tasks.captioning.data import Dataset, Split, open_dataset
-from nas_altcalc.tasks.captioning.inference.ensembles import Loaded, check_beam, load_models
+from nas_altcalc.tasks.captioning.inference.ensembles import Loaded, load_models
 from nas_altcalc.tasks.captioning.inference.writing import grounded_words, text_of, write_captions
 from nas_altcalc.tasks.captioning.metrics import Metrics, Scorer, Scores
 from nas_altcalc.tasks.captioning.metrics.objects import held_out_scores, pointing_scores
@@ -52,7 +53,7 @@ def evaluate_captions(
     for folder in models.folders:
         require_unseen(folder, folder.trained_on, marked(dataset), split, lambda path: marked(open_dataset(path)))
     with flushing_denormals():
-        written = list(write_captions(models.writer, images, np.arange(len(images)), beam, constraints))
+        written = list(write_captions(models.predictor, images, np.arange(len(images)), beam, constraints))
     if dataset.watch:
         dataset.watch.require_unchanged()
     captions = list(map(text_of, written))

@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from nas_altcalc.tasks.captioning.batches import batches, in_order
-from nas_altcalc.tasks.captioning.data import PAD, Split, Vocabulary
+from nas_altcalc.seq2seq.batches import in_order
+from nas_altcalc.seq2seq.decoding import ROWS_PER_BATCH, beam_search, most_steps
+from nas_altcalc.seq2seq.ensemble import Predictor, first_of
+from nas_altcalc.seq2seq.model import Inputs
+from nas_altcalc.seq2seq.vocabulary import PAD
+from nas_altcalc.tasks.captioning.batches import batches
+from nas_altcalc.tasks.captioning.data import Split, Vocabulary
 from nas_altcalc.tasks.captioning.data.boxes.objects import PIXELS
-from nas_altcalc.tasks.captioning.model import Images, beam_search
+from nas_altcalc.tasks.captioning.model import grounding_of
 from nas_altcalc.tasks.captioning.model.constrained import RequiredBoxes, constrained_search
-from nas_altcalc.tasks.captioning.model.decoding import most_steps, replay
-from nas_altcalc.tasks.captioning.model.generation import Writer, first_of
-
-ROWS_PER_BATCH = 250
+from nas_altcalc.tasks.captioning.model.grounded import replay
 
 
 class Token(NamedTuple):
@@ -27,22 +29,22 @@ class Token(NamedTuple):
     separator: str = " "  # between it and the next
 
 
-def choose(writer: Writer, images: Images, beam_size: int, constraints: RequiredBoxes | None = None) -> Tensor:
-    head = first_of(writer).grounding
-    if constraints and head and images.proposals:
-        required = constraints.boxes(head, images.proposals)
+def choose(predictor: Predictor, images: Inputs, beam_size: int, constraints: RequiredBoxes | None = None) -> Tensor:
+    head = grounding_of(predictor)
+    if constraints and head and images.extras:
+        required = constraints.boxes(head, images.extras)
         if required.numel():
-            return constrained_search(writer, images, required, beam_size, most_steps(writer))
-    return beam_search(writer, images, beam_size, most_steps(writer))
+            return constrained_search(predictor, images, required, beam_size, most_steps(predictor))
+    return beam_search(predictor, images, beam_size, most_steps(predictor))
 
 
-def spell(writer: Writer, images: Images, choices: Tensor, vocabulary: Vocabulary) -> list[list[Token]]:
+def tokens_of(predictor: Predictor, images: Inputs, choices: Tensor, vocabulary: Vocabulary) -> list[list[Token]]:
     """`choices` has equally many consecutive rows for each image."""
-    head = first_of(writer).grounding
+    head = grounding_of(predictor)
     if head is None:
         word = partial(Token, separator=vocabulary.tokenizer.separator)
         return [[word(vocabulary.decode([id_])) for id_ in row if id_ != PAD] for row in choices.tolist()]
-    _, names, plurals = replay(writer, images, choices)
+    _, names, plurals = replay(predictor, images, choices)
 
     def token(choice: int, name: int, plural: int) -> Token:
         if choice < len(vocabulary):
@@ -74,13 +76,15 @@ def grounded_words(tokens: list[Token], proposals: np.ndarray) -> list[dict[str,
 
 
 def write_captions(
-    writer: Writer, split: Split, images: np.ndarray, beam_size: int, constraints: RequiredBoxes | None = None
+    predictor: Predictor, split: Split, images: np.ndarray, beam_size: int, constraints: RequiredBoxes | None = None
 ) -> Iterator[list[Token]]:
-    model = first_of(writer).eval()
+    model = first_of(predictor).eval()
     rows_per_image = beam_size * (2**constraints.most if constraints else 1)
     for batch in batches(split, in_order(images, max(ROWS_PER_BATCH // rows_per_image, 1)), model):
-        yield from spell(writer, batch.images, choose(writer, batch.images, beam_size, constraints), split.vocabulary)
+        yield from tokens_of(
+            predictor, batch.inputs, choose(predictor, batch.inputs, beam_size, constraints), split.vocabulary
+        )
 
 
-def caption_images(writer: Writer, split: Split, images: np.ndarray, beam_size: int) -> list[str]:
-    return [text_of(tokens) for tokens in write_captions(writer, split, images, beam_size)]
+def caption_images(predictor: Predictor, split: Split, images: np.ndarray, beam_size: int) -> list[str]:
+    return [text_of(tokens) for tokens in write_captions(predictor, split, images, beam_size)]

@@ -9,17 +9,17 @@ from typing import Any
 from nas_altcalc.display.containers import ScoreSheet
 from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.files import PathLike, Paths, as_paths
-from nas_altcalc.notes import note
-from nas_altcalc.tasks.captioning.data.dataset import SPLITS, Dataset
+from nas_altcalc.notes import counted, examples, note
+from nas_altcalc.tasks.captioning.data.dataset import Dataset
 from nas_altcalc.tasks.captioning.data.images import Caption, CaptionedImage, index_images
-from nas_altcalc.tasks.captioning.data.names import counted, examples
 from nas_altcalc.tasks.captioning.data.numbering import by_place
 from nas_altcalc.tasks.captioning.data.readers.captions import ColumnChoice, read_caption_file, read_captions
 from nas_altcalc.tasks.captioning.data.readers.captions.json_files import read_content
-from nas_altcalc.tasks.captioning.data.store import is_data_file, read_dataset
+from nas_altcalc.tasks.captioning.data.store import read_dataset
 from nas_altcalc.tasks.captioning.data.tokenizing import as_scored
 from nas_altcalc.tasks.captioning.metrics.objects import held_out_scores
 from nas_altcalc.tasks.captioning.metrics.scores import DEFAULT_METRICS, Metrics, Scorer, with_more
+from nas_altcalc.tasks.data_file import SPLITS, is_data_file
 
 _PREDICTED = ColumnChoice(predicted=True)
 

@@ -1,7 +1,6 @@
-"""The captioner: an encoder and heads around the routed core, and decoding."""
+"""What captioning adds to `seq2seq`: the grounded head, and decoding that must point at certain boxes."""
 
-from nas_altcalc.tasks.captioning.model.captioner import Captioner, build_model
-from nas_altcalc.tasks.captioning.model.decoding import beam_search
-from nas_altcalc.tasks.captioning.model.generation import Ensemble, Images
+from nas_altcalc.tasks.captioning.model.captioner import build_model, captioner
+from nas_altcalc.tasks.captioning.model.grounded import grounding_of
 
-__all__ = ["Captioner", "Ensemble", "Images", "beam_search", "build_model"]
+__all__ = ["build_model", "captioner", "grounding_of"]

@@ -5,10 +5,11 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from nas_altcalc.tasks.captioning.data import END, PAD, START, UNKNOWN
+from nas_altcalc.seq2seq.decoding import MAX_STEPS, top_words
+from nas_altcalc.seq2seq.ensemble import Predictor, first_of
+from nas_altcalc.seq2seq.model import Inputs
+from nas_altcalc.seq2seq.vocabulary import END, PAD, START, UNKNOWN
 from nas_altcalc.tasks.captioning.data.boxes.objects import CONFIDENCE
-from nas_altcalc.tasks.captioning.model.decoding import MAX_STEPS, top_words
-from nas_altcalc.tasks.captioning.model.generation import Images, Writer, begin, first_of
 from nas_altcalc.tasks.captioning.model.grounding import GroundedHead, Proposals
 
 Mode = Literal["all", "unique", "novel"]
@@ -33,20 +34,20 @@ class RequiredBoxes(NamedTuple):
 
 @torch.no_grad()
 def constrained_search(
-    writer: Writer, images: Images, required: Tensor, beam_size: int, max_steps: int = MAX_STEPS
+    predictor: Predictor, images: Inputs, required: Tensor, beam_size: int, max_steps: int = MAX_STEPS
 ) -> Tensor:
     """As `beam_search`, with a beam for each subset of the `required` proposals, which has met exactly those."""
-    generation = begin(writer, images, max_steps)
+    generation = predictor.begin(images, max_steps)
     count, device = len(required), required.device
     subsets = 2 ** required.shape[1]
     width = subsets * beam_size
     # An absent constraint stands on padding, which is never chosen.
-    required = (required + generation.vocab_size).where(required >= 0, PAD)
+    required = (required + first_of(predictor).vocab_size).where(required >= 0, PAD)
     sizes = torch.tensor([subset.bit_count() for subset in range(subsets)], device=device)
 
     active = torch.arange(count, device=device)
     generation.keep(active, active[:, None].expand(count, width))
-    scores = first_of(writer).head.bias.new_full((count, subsets, beam_size), -torch.inf)
+    scores = first_of(predictor).head.bias.new_full((count, subsets, beam_size), -torch.inf)
     scores[:, 0, 0] = 0
     choices = torch.full((count, subsets, beam_size), START, device=device)
     written = torch.zeros(count * width, max_steps, dtype=torch.int64, device=device)

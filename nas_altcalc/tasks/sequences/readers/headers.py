@@ -19,7 +19,7 @@ _LANGUAGE = re.compile(
     r"german|spanish|italian|portuguese|dutch|russian|chinese|japanese|korean|arabic|hindi)(?:[ _.].*)?"
 )
 _ENGLISH = re.compile(r"(?i)(?:.*[ _.])?(?:en|eng|english)(?:[ _.].*)?")
-_NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|\.\d+)(?:[eE][-+]?\d+)?%?")
+_NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|\.\d+)(?:[eE][-+]?\d+)?%?|NaN|NA|N/A|-?(?i:inf|infinity)")
 _MOST, _ENOUGH_TO_JUDGE = 0.8, 20
 
 
@@ -43,7 +43,7 @@ def is_header(first: Sequence[str], rows: Sequence[Sequence[object]]) -> bool:
 def _stands_out(name: str, cells: Sequence[object]) -> bool:
     """A word above numbers or lists, or a long one above short symbols between spaces."""
     if len(cells) > 2 and all(map(is_number, cells)):
-        return re.fullmatch(r"[^\W\d][\w .:-]*", name) is not None
+        return re.fullmatch(r"[^\W\d]\D*", name) is not None and not is_number(name)
     if cells and all(isinstance(cell, tuple) for cell in cells):
         return not name.startswith("(")
     texts = [str(cell).split() for cell in cells]

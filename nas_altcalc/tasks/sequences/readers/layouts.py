@@ -27,7 +27,8 @@ PARALLEL_ADVICE = (
 )
 _HALF, _MOST = 0.5, 0.8
 _SAMPLE = 1000  # lines
-_JSON = re.compile(r'\s*(?:(?:\[\s*)?\{|\[\s*\[)\s*"')
+# After a stray line or two as well, which the parser then names.
+_JSON = re.compile(r'(?:.*\n){0,2}?\s*(?:(?:\[\s*)?\{|\[\s*\[)\s*"')
 _MARKED = re.compile(r"IN:(.*?)\sOUT:(.*)")
 _PROBABILITIES = re.compile(r"((?:\d\.\d+\s+)+)(.+)")  # before the phones, as Kaldi's lexicons have them
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nas_altcalc.errors import InputError
+from nas_altcalc.notes import examples
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.boxes.proposals import BoxFeatures, ImageObjects, Proposing
 from nas_altcalc.tasks.captioning.data.features import FeatureSet
-from nas_altcalc.tasks.captioning.data.names import examples, is_file_name
+from nas_altcalc.tasks.captioning.data.names import is_file_name
 from nas_altcalc.tasks.captioning.data.photos.pixels import open_photo
 from nas_altcalc.tasks.captioning.data.readers.boxes import BoxFiles
 

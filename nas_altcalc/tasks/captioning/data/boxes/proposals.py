@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nas_altcalc.errors import InputError, suggest
-from nas_altcalc.notes import note
+from nas_altcalc.notes import examples, note
 from nas_altcalc.tasks.captioning.data.boxes import objects as columns
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.boxes.naming import classes_of, plain_name
 from nas_altcalc.tasks.captioning.data.boxes.objects import areas, grid_cells, overlaps
 from nas_altcalc.tasks.captioning.data.features import FeatureSet, FeatureShape, ImageFeatures
-from nas_altcalc.tasks.captioning.data.names import examples
 from nas_altcalc.tasks.captioning.data.readers.boxes import Box, BoxedImage, BoxFiles
 
 MAX_PROPOSALS = 200

@@ -5,13 +5,12 @@ from pathlib import Path
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
-from nas_altcalc.notes import note
+from nas_altcalc.notes import counted, examples, note
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.boxes.naming import classes_of, read_class_names
 from nas_altcalc.tasks.captioning.data.boxes.proposals import ImageObjects, Proposing, classes_in
 from nas_altcalc.tasks.captioning.data.boxes.splitting import SplitPlan
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage
-from nas_altcalc.tasks.captioning.data.names import counted, examples
 from nas_altcalc.tasks.captioning.data.readers.boxes import BoxFiles
 
 

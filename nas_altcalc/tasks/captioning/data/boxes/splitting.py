@@ -7,7 +7,7 @@ from typing import Self
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
-from nas_altcalc.notes import note
+from nas_altcalc.notes import counted, note
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.boxes.held_out import (
     STAND_INS,
@@ -20,11 +20,10 @@ from nas_altcalc.tasks.captioning.data.boxes.held_out import (
 from nas_altcalc.tasks.captioning.data.boxes.naming import inflected, plain_name
 from nas_altcalc.tasks.captioning.data.boxes.proposals import ImageObjects, class_named
 from nas_altcalc.tasks.captioning.data.copies import Originals, Splits
-from nas_altcalc.tasks.captioning.data.dataset import SPLITS
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage, index_images
-from nas_altcalc.tasks.captioning.data.names import counted
 from nas_altcalc.tasks.captioning.data.readers.split_files import SplitKind, read_split_file
 from nas_altcalc.tasks.captioning.data.splitting import group_by_split, split_images
+from nas_altcalc.tasks.data_file import SPLITS
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from typing_extensions import TypedDict
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.json_text import parse_json, validated
 from nas_altcalc.files.text import read_text
-from nas_altcalc.tasks.captioning.data.names import NameIndex, examples, image_key, plain_id
+from nas_altcalc.notes import examples
+from nas_altcalc.tasks.captioning.data.names import NameIndex, image_key, plain_id
 
 _Id = Annotated[int | str, AfterValidator(plain_id)]
 _Coordinate = Annotated[float, Field(ge=-1e6, le=1e6)]

@@ -9,7 +9,8 @@ import numpy as np
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.containers import open_unpacked
-from nas_altcalc.tasks.captioning.data.vocabulary import UNKNOWN, Vocabulary, WordVectors
+from nas_altcalc.seq2seq.vocabulary import UNKNOWN
+from nas_altcalc.tasks.captioning.data.vocabulary import Vocabulary, WordVectors
 
 _WORD2VEC_HEADER = re.compile(r"\d+ \d+")  # as in fastText's .vec files, which are otherwise the same
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.cells import is_marked_missing, unpack
-from nas_altcalc.notes import note
+from nas_altcalc.notes import counted, examples, note
 from nas_altcalc.tasks.captioning.data.images import Caption, CaptionedImage, split_named
-from nas_altcalc.tasks.captioning.data.names import counted, examples, is_file_name, plain_id
+from nas_altcalc.tasks.captioning.data.names import is_file_name, plain_id
 from nas_altcalc.tasks.captioning.data.readers.captions import columns as naming
 from nas_altcalc.tasks.captioning.data.readers.captions.columns import ColumnChoice, Columns, Record
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.tabular import Row, find_table
-from nas_altcalc.notes import note
+from nas_altcalc.notes import counted, note
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage
-from nas_altcalc.tasks.captioning.data.names import counted, is_file_name, is_url
+from nas_altcalc.tasks.captioning.data.names import is_file_name, is_url
 from nas_altcalc.tasks.captioning.data.readers.captions.columns import (
     ColumnChoice,
     Columns,

@@ -11,7 +11,7 @@ from nas_altcalc.files.hdf5 import require_sound_strings
 from nas_altcalc.tasks.captioning.data.features import FeatureShape, FeatureSource, ImageFeatures
 from nas_altcalc.tasks.captioning.data.readers.features import arrays
 from nas_altcalc.tasks.captioning.data.readers.features.prepared import PreparedFeatures
-from nas_altcalc.tasks.captioning.data.store import is_data_file
+from nas_altcalc.tasks.data_file import is_data_file
 
 
 def open_hdf5(path: Path) -> FeatureSource:

@@ -47,7 +47,9 @@ class OscarTsv:
 
 
 def _decode(cell: str) -> np.ndarray:
-    content = json.loads(cell[1:-1].replace('""', '"') if cell.startswith('"') else cell)  # as a CSV writer quotes it
+    content = json.loads(
+        cell[1:-1].replace('""', '"') if cell.startswith('"') else cell
+    )  # as a CSV predictor quotes it
     if "features" in content:
         values = np.frombuffer(b64decode(content["features"], validate=True), "<f4").reshape(content["num_boxes"], -1)
     else:

@@ -1,0 +1,180 @@
+"""A run folder: what was searched, on what, the study of its trials and the ledger of its epochs."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.storages import BaseStorage
+from optuna.trial import FrozenTrial
+
+from nas_altcalc.errors import InputError, require_format
+from nas_altcalc.files import PathLike, read_json
+from nas_altcalc.files.outputs import Content, Output, check_output
+from nas_altcalc.routing import DataSizes
+from nas_altcalc.runs import format_1
+from nas_altcalc.runs.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.journal import Journal
+from nas_altcalc.runs.ledger import Candidate, Ledger
+from nas_altcalc.runs.sources import EarlierResults
+from nas_altcalc.runs.study import CONFIG, Study, stored_candidate
+from nas_altcalc.runs.trials import Trial, ranked
+from nas_altcalc.space import Space, load_space
+from nas_altcalc.tasks import open_task
+from nas_altcalc.training.task import Metric, Task
+
+FORMAT_VERSION = 3
+RECORD = "run.json"
+JOURNAL = "study.journal"
+_LEDGER = "ledger.jsonl"
+SOURCES = "start_from.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    path: Path
+    record: dict[str, Any]
+
+    @cached_property
+    def space(self) -> Space:
+        tree = self.record["space"]
+        if not self.is_fair:
+            tree = tree | {"search": {"tune": [], "match_parameters": None} | tree["search"]}
+        return load_space(tree).on_data(self.data_sizes)
+
+    @property
+    def is_fair(self) -> bool:
+        """Whether it began under the fair defaults. An earlier run keeps those that it began with."""
+        return self.record.get("defaults") == "fair"
+
+    @property
+    def data_sizes(self) -> DataSizes:
+        return DataSizes(**{name: size for name, size in self.record["data"].items() if name in DataSizes._fields})
+
+    @property
+    def metric(self) -> Metric:
+        return Metric(**self.record["metric"]) if "metric" in self.record else format_1.METRIC
+
+    @property
+    def checkpoints(self) -> CheckpointStore:
+        return CheckpointStore(self.path / "checkpoints", self.record["data"]["digest"])
+
+    @cached_property
+    def storage(self) -> BaseStorage:
+        return Journal(self.path / JOURNAL).as_storage()
+
+    @property
+    def began_in_a_database(self) -> bool:
+        """Up to format 2, a database held the study, and the journal was a copy from when the search last stopped."""
+        return self.record["format_version"] < 3 and bool(self.record["space"]["search"].get("storage"))
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        old = (trial for trial in self.stored_trials() if format_1.holds_epochs(trial))
+        searched = (format_1.trial_entries(trial, self.candidate_of(trial)) for trial in old)
+        return Ledger(Journal(self.path / _LEDGER), chain(*searched, format_1.confirm_entries(self.path)))
+
+    @cached_property
+    def study(self) -> Study:
+        seeds = self.space.search.seeds
+        return Study(self.storage, self.record["study"], self.ledger, seeds, self.metric, self.candidate_of)
+
+    @property
+    def has_study(self) -> bool:
+        """It is made a moment after the folder."""
+        found = self.record["study"] in optuna.get_all_study_names(self.storage)
+        if self.began_in_a_database and not found:
+            raise InputError(
+                f"{self.path} keeps its trials in a database, and has no copy of them. "
+                "Run its `search` again, with the `search.storage` that holds them, which brings them into the folder."
+            )
+        return found
+
+    def stored_trials(self) -> list[FrozenTrial]:
+        return self.storage.get_all_trials(self.storage.get_study_id_from_name(self.record["study"]), deepcopy=False)
+
+    def trials(self) -> list[Trial]:
+        """Complete trials first, and those in one state by their own scores. `ranking` goes by estimates."""
+        trials = self.study.trials() if self.has_study else []
+        if self.lacks_epochs(trials):
+            raise InputError(
+                f"{self.path / _LEDGER} lacks epochs of complete trials. Restore it from a backup, "
+                "or run `search` again, which trains them anew."
+            )
+        return ranked(trials)
+
+    def lacks_epochs(self, trials: Iterable[Trial]) -> bool:
+        """Whether the ledger is older than the study, as in a copy that was made during a search."""
+        return any(
+            len(history) < trial.candidate.epochs
+            for trial in trials
+            if trial.state == "COMPLETE"
+            for history in islice(trial.histories.values(), self.space.search.seeds)
+        )
+
+    @cached_property
+    def earlier_results(self) -> dict[str, EarlierResults]:
+        """The copies of all that `search.start_from` has ever named."""
+        if not (self.space.search.start_from or (self.path / SOURCES).exists()):
+            return {}
+        return {name: EarlierResults(**copy) for name, copy in read_json(self.path / SOURCES).items()}
+
+    @property
+    def files(self) -> list[Path]:
+        """The files and folders that reading the run may take, its data among them."""
+        records = [file for file in self.path.glob("*") if file.name in (RECORD, JOURNAL, _LEDGER, SOURCES)]
+        folders = [self.path / name for name in ("checkpoints", "trials", "confirm")]
+        return [*records, *folders, Path(self.record["space"]["data"])]
+
+    def output(
+        self, path: PathLike, command: str, force: bool, *, data: PathLike | None = None, content: Content | None = None
+    ) -> Output:
+        """A file that `command` makes from this run. A later run in the same folder is another source."""
+        sources = [self.path / RECORD, *(start["time"] for start in self.record["starts"][:1])]
+        return check_output(path, command, sources, inputs=[*self.files, data], force=force, content=content)
+
+    def weights(self, number: int) -> Path:
+        """A trial's first seed's, which are kept for the best few trials and the baselines."""
+        return self.path / "trials" / str(number) / "weights.safetensors"
+
+    def task(self, moved_to: PathLike | None = None) -> Task:
+        """The data that was searched. This imports torch."""
+        self.space.require_same_code(self.path)
+        task = open_task((self.space.settings.data or "") if moved_to is None else Path(moved_to).resolve())
+        if task.digest != self.record["data"]["digest"]:
+            raise InputError(f"{task.source} is not the data that {self.path} searched. Give that file with --data.")
+        return task
+
+    def candidate_of(self, trial: FrozenTrial) -> Candidate:
+        if CONFIG not in trial.system_attrs:
+            return Candidate.of(format_1.config_of(trial, self.space))
+        candidate = stored_candidate(trial)
+        current = {"name": self.space.settings.name, "data": self.space.settings.data}  # these may have changed
+        return Candidate(candidate.key, candidate.config.model_copy(update=current))
+
+
+def open_run(run: PathLike | Run) -> Run:
+    if isinstance(run, Run):
+        return run
+    path = Path(run)
+    if not (path / RECORD).is_file():
+        raise InputError(f"{path} is not a run folder: it has no {RECORD}. Give the folder that `search` wrote.")
+    record = read_json(path / RECORD)
+    require_format(record.get("format_version") if isinstance(record, dict) else None, FORMAT_VERSION, path / RECORD)
+    return Run(path.resolve(), record)
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    logger = logging.getLogger("optuna")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,150 @@
+"""The one control loop: a policy asks for trainings, an executor runs them, and the ledger records them.
+
+Policy --Request--> Executor
+  ^                    |
+  +------ Ledger <-----+
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from nas_altcalc.routing import Config
+from nas_altcalc.runs.ledger import Candidate, Details, Ledger, with_seed
+from nas_altcalc.training.epoch import Epoch
+
+
+@dataclass(frozen=True)
+class Request:
+    """Train this candidate, with this seed, up to this epoch."""
+
+    candidate: Candidate
+    seed: int
+    until: int
+    trial: int | None = None  # that it belongs to, in a search
+    again: bool = False  # although the ledger has the epochs: their weights are needed, and are gone
+
+    @property
+    def training(self) -> str:
+        return self.candidate.training(self.seed)
+
+    @property
+    def config(self) -> Config:
+        return with_seed(self.candidate.config, self.seed)
+
+
+class Policy(Protocol):
+    """Reads the ledger and says what to train next. It does not know how a training runs."""
+
+    def next_request(self) -> Request | None:
+        """None if there is nothing to train before more is known. With nothing running, that ends the loop."""
+
+    def on_start(self, request: Request) -> None:
+        """A worker has taken the request."""
+
+    def on_epoch(self, request: Request) -> bool:
+        """Before the next epoch of a request that is not yet met. False pauses its training, and ends the request."""
+
+    def on_end(self, request: Request, failure: str | None) -> None: ...
+
+
+class Executor(Protocol):
+    """Takes requests and gives back epochs. It does not know why a training was asked for."""
+
+    def run(self, loop: "Loop") -> None:
+        """Work until `loop.has_work()` is False. The executor makes the calls, since Ray Tune runs its own events."""
+
+
+class Loop:
+    def __init__(self, policy: Policy, ledger: Ledger) -> None:
+        self._policy, self._ledger = policy, ledger
+        self._running: dict[str, Request] = {}  # by training
+        self._ready: deque[Request] = deque()  # asked for, and not yet handed out
+        self._blocked: list[Request] = []  # whose training is running for another request
+        self._idle = False  # whether the policy has had nothing to ask since the last news
+
+    def run(self, executor: Executor) -> None:
+        if self.has_work():  # else Ray need not start
+            executor.run(self)
+
+    def has_work(self) -> bool:
+        return bool(self._running or self._peek())
+
+    def next_request(self) -> Request | None:
+        """None if there is nothing to start just now."""
+        if request := self._peek():
+            self._running[request.training] = self._ready.popleft()
+        return request
+
+    def waiting(self, count: int) -> list[Request]:
+        """For an executor that chooses among requests with `take`. It asks the policy until `count` of them wait."""
+        self._peek()
+        while len(self._ready) < count and (request := self._ask()):
+            self._ready.append(request)
+        return list(self._ready)
+
+    def take(self, request: Request) -> bool:
+        """One of those that wait. False if it needs no worker now: it may have been met, or the time may be over."""
+        self._ready.remove(request)
+        if not self._needs_a_worker(request):
+            return False
+        self._running[request.training] = request
+        if not (wanted := self._policy.on_epoch(request)):
+            self._end(request, None)
+        return wanted
+
+    def hand_back(self, training: str) -> None:
+        """Its request has not ended, and waits for a worker again, before all others."""
+        self._ready.appendleft(self._running.pop(training))
+
+    def on_start(self, training: str) -> None:
+        self._policy.on_start(self._running[training])
+
+    def on_epochs(self, training: str, epochs: Sequence[Epoch], details: Details | None = None) -> bool:
+        """Takes all epochs so far, since a resumed training may repeat a report. True asks for one more."""
+        self._ledger.record(training, epochs, details)
+        self._idle, request = False, self._running[training]
+        if len(epochs) < request.until and self._policy.on_epoch(request):
+            return True
+        self._end(request, None)
+        # A training that is extended at once stays in its worker, and is not read back from its checkpoint.
+        self._ready.extend([following] if (following := self._ask()) else [])
+        if following and following.training == training and following.until > len(epochs):
+            self._running[training] = self._ready.pop()
+            self._policy.on_start(following)
+        return training in self._running
+
+    def on_failure(self, training: str, reason: str) -> None:
+        self._end(self._running[training], reason)
+
+    def _end(self, request: Request, failure: str | None) -> None:
+        del self._running[request.training]
+        self._ready.extend(self._blocked)
+        self._idle, self._blocked = False, []
+        self._policy.on_end(request, failure)
+
+    def _peek(self) -> Request | None:
+        while self._ready and not self._needs_a_worker(self._ready[0]):
+            self._ready.popleft()
+        if not self._ready and (request := self._ask()):
+            self._ready.append(request)
+        return self._ready[0] if self._ready else None
+
+    def _ask(self) -> Request | None:
+        while not self._idle and (request := self._policy.next_request()):
+            if self._needs_a_worker(request):
+                return request
+        self._idle = True
+        return None
+
+    def _needs_a_worker(self, request: Request) -> bool:
+        """No training is paid for twice: a request for epochs that are done, or under way, is met by those."""
+        if len(self._ledger.epochs(request.training)) >= request.until and not request.again:
+            self._idle = False
+            self._policy.on_end(request, None)
+        elif request.training in self._running:
+            self._blocked.append(request)
+        else:
+            return True
+        return False

@@ -1,0 +1,8 @@
+"""The encoder-decoder that every task trains. A task adds its data, its score, and an encoder if it needs another.
+
+vocabulary, packing, batches     outputs as ids, and their layout in a batch
+encoder, refiner, head           what stands before and after the decoder
+model, routed                    the whole model, and its decoder of routed LSTMs
+decoding, ensemble               writing outputs, by one model or several
+self_critical                    training on the score
+"""

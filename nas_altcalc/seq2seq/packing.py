@@ -1,0 +1,70 @@
+"""Laying a batch of outputs out in time: packed, so that no step works on padding, or in a fixed shape."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nas_altcalc.errors import InputError
+from nas_altcalc.seq2seq.vocabulary import END, PAD, START
+
+
+class Tokens(NamedTuple):
+    """All of a batch's tokens, step after step. Each step's rows are the first rows of the step before."""
+
+    inputs: Tensor  # [tokens]
+    targets: Tensor  # [tokens]
+    owners: Tensor  # [tokens], the example that each belongs to
+    rows: list[int]  # at each step
+    counted: Tensor | None = None  # [tokens], False on padding; None where there is none
+    group_size: int | None = None  # this many consecutive rows share an example; None where rows are sorted
+
+    def mean(self, losses: Tensor) -> Tensor:
+        return losses.mean() if self.counted is None else (losses * self.counted).sum() / self.counted.sum()
+
+
+def pack(captions: Tensor, device: torch.device) -> Tokens:
+    """Longest caption first, so that a step drops the captions that have ended by slicing."""
+    inputs, targets, live = _shifted(captions.cpu())
+    lengths, order = live.sum(1).sort(descending=True, stable=True)
+    if not lengths.any():
+        raise InputError("The batch has no caption: every row of `captions` is zero.")
+    steps, ranks = live[order].T.nonzero(as_tuple=True)
+    rows = order[ranks]
+    columns = torch.stack([inputs[rows, steps], targets[rows, steps], rows // captions.shape[1]])
+    inputs, targets, owners = to_device(columns, device)
+    return Tokens(inputs, targets, owners, steps.bincount().tolist())
+
+
+def pad(captions: Tensor) -> Tokens:
+    """Shapes that depend on the shape of `captions` alone, worked out on its device, as a CUDA graph needs."""
+    images, per_image, words = captions.shape
+    inputs, targets, live = (tensor.T.flatten() for tensor in _shifted(captions))
+    owners = torch.arange(len(inputs), device=captions.device) // per_image % images
+    return Tokens(inputs, targets, owners, [images * per_image] * (words + 1), live, per_image)
+
+
+def packed_places(captions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For [batches, images, per_image, words]: where `pack` puts each token of `pad`, and how many tokens it keeps."""
+    words = (captions != PAD).sum(3).reshape(len(captions), -1)
+    lengths = words + (words > 0)  # [batches, rows], with the end
+    ranks = (-lengths).argsort(1, kind="stable").argsort(1)
+    rows = (np.arange(captions.shape[3] + 1)[:, None] < lengths[:, None]).sum(2)  # [batches, steps]
+    places = (rows.cumsum(1) - rows)[:, :, None] + ranks[:, None]
+    return places.reshape(len(captions), -1), lengths.sum(1)
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """From pinned memory a copy is queued, and the host need not wait for the GPU to catch up."""
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+
+def _shifted(captions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Inputs, targets and which steps count, each [captions, words + 1]."""
+    words = captions.flatten(0, 1)
+    lengths = (words != PAD).sum(1, keepdim=True)
+    steps = torch.arange(words.shape[1] + 1, device=words.device)
+    inputs = torch.nn.functional.pad(words, (1, 0), value=START)
+    targets = torch.nn.functional.pad(words, (0, 1)).masked_fill(steps == lengths, END)
+    return inputs, targets, (steps <= lengths) & (lengths > 0)

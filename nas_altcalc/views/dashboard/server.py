@@ -1,0 +1,118 @@
+"""Serving the Optuna dashboard for a run: on loopback, read-only, and with a note on each trial's page."""
+
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterable
+from http import HTTPStatus
+from socketserver import ThreadingMixIn
+from threading import Lock
+from typing import Any
+from urllib.parse import parse_qs
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from nas_altcalc.errors import InputError
+from nas_altcalc.files import PathLike
+from nas_altcalc.routing.diagram import wiring_svg
+from nas_altcalc.runs import Run, open_run
+from nas_altcalc.verdict.looks import Looks
+from nas_altcalc.views.dashboard.script import mended_script
+from nas_altcalc.views.dashboard.view import View
+from nas_altcalc.views.pareto import objective_names
+from nas_altcalc.views.tables import to_csv, trial_rows
+
+HOST = "127.0.0.1"
+# Any port, since a tunnel may change it. Another name means that a web page has pointed its own at this machine.
+_OWN_HOSTS = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+
+
+def dashboard(run: PathLike, *, port: int = 8080, ready: Callable[[str], None] = print) -> None:
+    """Serve until interrupted. `ready` is given the study's address; port 0 takes any free port."""
+    application = Dashboard(open_run(run))
+    try:
+        server = make_server(HOST, port, application, _Server, _QuietHandler)
+    except (OSError, OverflowError) as error:
+        raise InputError(f"Cannot listen on port {port}: {error}. Choose another with --port.") from error
+    with server:
+        ready(f"http://{HOST}:{server.server_port}/dashboard/studies/0")
+        server.serve_forever()
+
+
+class Dashboard:
+    """A WSGI application around Optuna's, which it gives a `View` of the run and never the run's own study."""
+
+    def __init__(self, run: Run) -> None:
+        if not run.has_study:
+            raise InputError(f"{run.path} has no study yet. Run `search` on it first.")
+        self._run, self._lock = run, Lock()
+        self._latest: tuple[object, View] | None = None
+
+    def __call__(self, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+        path = environ["PATH_INFO"].rstrip("/")
+        if not _OWN_HOSTS.fullmatch(environ.get("HTTP_HOST", "")):
+            return _refuse(respond, HTTPStatus.FORBIDDEN, f"Open the dashboard as {HOST} or localhost.")
+        if environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
+            return _refuse(respond, HTTPStatus.FORBIDDEN, "This dashboard is read-only: only the search writes.")
+        if path == "/static/bundle.js":
+            return _send(respond, "text/javascript", mended_script(objective_names(self._run)))
+        view = self._view()
+        if match := re.fullmatch(r"/wiring/(\d{1,9})\.svg", path):
+            if int(match[1]) not in view.trials:
+                return _refuse(respond, HTTPStatus.NOT_FOUND, f"There is no trial {match[1]}.")
+            return _send(respond, "image/svg+xml", wiring_svg(view.trials[int(match[1])].candidate.config))
+        if path == "/csv/0":
+            chosen = parse_qs(environ.get("QUERY_STRING", "")).get("trial_ids", [""])[0]
+            rows = [
+                row
+                for row in trial_rows(self._run, view.ranking)
+                if not chosen or str(row["number"]) in chosen.split(",")
+            ]
+            return _send(respond, "text/csv", to_csv(rows), ("Content-Disposition", "attachment; filename=trials.csv"))
+        if path == "/api/studies/0" and environ["REQUEST_METHOD"] == "GET":
+            return _send(respond, "application/json", json.dumps(_study(view, environ)))
+        if path == "/api/studies/0/param_importances":
+            return _send(respond, "application/json", json.dumps({"param_importances": [view.importances()]}))
+        return view.application(environ, respond)
+
+    def _view(self) -> View:
+        """A new one only when the run has moved, since that takes a fit."""
+        with self._lock:
+            if (now := open_run(self._run.path)).record != self._run.record:  # a new start may have a new space
+                self._run = now
+            trials, looks = self._run.trials(), Looks.of(self._run.path)
+            state = self._run.record, looks.verdict, [(t.number, t.state, t.histories) for t in trials]
+            if self._latest is None or self._latest[0] != state:
+                self._latest = state, View(self._run, trials, looks)
+            return self._latest[1]
+
+
+def _study(view: View, environ: WSGIEnvironment) -> dict[str, Any]:
+    """Optuna's answer, in which the best trial is the run's own pick rather than the luckiest."""
+    study = json.loads(b"".join(view.application(environ | {"QUERY_STRING": ""}, lambda *_: None)))
+    shown = {each["number"]: each for each in study["trials"] if each["number"] in view.trials}
+    for number, each in shown.items():
+        each["note"] = {"version": zlib.crc32(view.notes[number].encode()), "body": view.notes[number]}
+        for param in each["params"]:
+            if param["distribution"]["type"] == "FloatDistribution":
+                param["param_external_value"] = f"{param['param_internal_value']:.4g}"
+    return study | {"trials": list(shown.values()), "best_trials": [shown[trial.number] for trial in view.best]}
+
+
+def _refuse(respond: StartResponse, status: HTTPStatus, reason: str) -> list[bytes]:
+    respond(f"{status.value} {status.phrase}", [("Content-Type", "application/json")])
+    return [json.dumps({"reason": reason}).encode()]
+
+
+def _send(respond: StartResponse, kind: str, body: str, *headers: tuple[str, str]) -> list[bytes]:
+    respond("200 OK", [("Content-Type", f"{kind}; charset=utf-8"), *headers])
+    return [body.encode()]
+
+
+class _Server(ThreadingMixIn, WSGIServer):
+    daemon_threads = True
+
+
+class _QuietHandler(WSGIRequestHandler):
+    def log_message(self, format: str, *args: Any) -> None:
+        """The page polls every few seconds, which would fill the terminal."""
