@@ -14,7 +14,7 @@ from nas_altcalc import load_config
 from nas_altcalc.cli import app
 from nas_altcalc.cli.examples import EXAMPLES
 from nas_altcalc.routing import registry
-from nas_altcalc.routing.diagram import wiring_svg
+from nas_altcalc.routing.diagram import wiring_diagram
 from nas_altcalc.routing.rules import LEARNED, RULES
 from nas_altcalc.routing.sources import LAYERS
 from nas_altcalc.space.settings import SpaceSettings
@@ -31,7 +31,7 @@ def generated() -> dict[Path, str]:
     """Each file as it should be."""
     pages = {DOCS / "keys.md": keys(), DOCS / "commands.md": commands()}
     files = {path: _written_by_hand(path) + MARK + "\n" + "\n\n".join(blocks) + "\n" for path, blocks in pages.items()}
-    return files | {DOCS / "nttud_v1.svg": wiring_svg(load_config("nttud_v1"))}
+    return files | {DOCS / "nttud_v1.svg": wiring_diagram(load_config("nttud_v1")).svg()}
 
 
 def _written_by_hand(page: Path) -> str:

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from nas_altcalc.views.dashboard.server import dashboard as dashboard
     from nas_altcalc.views.paper.files import paper as paper
     from nas_altcalc.views.report import report as report
-    from nas_altcalc.views.tables import results as results
+    from nas_altcalc.views.rows import results as results
 
 _HOMES = {
     "Cell": "nn.extending",
@@ -69,7 +69,7 @@ _HOMES = {
     "prepare": "tasks.captioning.data",
     "prepare_pairs": "tasks.sequences.preparation",
     "predict": "tasks.sequences.inference",
-    "results": "views.tables",
+    "results": "views.rows",
     "search": "commands.search",
     "caption": "tasks.captioning.inference.caption",
     "ablate": "commands.ablate",

@@ -136,7 +136,7 @@ def test_a_half_done_search_ends_as_it_would_have(change, interrupted, trained):
     assert [row[4] for row in now] == pytest.approx([row[4] for row in then], rel=1e-5)
     assert 6 < before == len(then) - len(trained)
     opened = open_run(run)
-    assert (opened.space.search.sampler, Ranking.of(opened).by_estimate) == ("tpe", False)
+    assert (opened.space.search.sampler, Ranking(opened).by_estimate) == ("tpe", False)
 
 
 def test_a_half_done_confirmation_keeps_its_seeds_and_its_trainings(interrupted, trained, monkeypatch):

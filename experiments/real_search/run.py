@@ -27,7 +27,7 @@ def search(space: Space, folder: Path) -> tuple[list[Trial], Trial]:
     """The trials and the pick. TPE's pruner saves epochs, so it gets further trials until it has spent them."""
     run = open_run(nas_altcalc.search(space, folder))
     if space.search.sampler == "pooled":
-        pick = Ranking.of(run).pick
+        pick = Ranking(run).pick
         assert pick
         return run.trials(), pick
     epochs = run.trials()[0].candidate.epochs

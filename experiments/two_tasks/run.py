@@ -20,7 +20,7 @@ from experiments.routing_table.restore import restore
 from nas_altcalc.files import read_json, write_json, write_text
 from nas_altcalc.space import Space
 from nas_altcalc.verdict.result import Verdict
-from nas_altcalc.views.tables import to_csv
+from nas_altcalc.views.rows import to_csv
 
 SPACE = Path(__file__).with_name("space.yaml")
 TRAINING = {  # two passes over Flickr8k's images, and over the English words

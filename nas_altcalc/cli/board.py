@@ -1,10 +1,7 @@
-"""The leader board: live during a search, and as a table after it."""
+"""The leader board, live during a search."""
 
 import math
 import time
-from collections.abc import Iterable
-from itertools import groupby
-from operator import itemgetter
 from types import TracebackType
 
 from rich.console import Group, RenderableType
@@ -12,80 +9,23 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from nas_altcalc.cli.common import err, print_table, say, table
-from nas_altcalc.display.tables import Row, duration, value_text
-from nas_altcalc.runs import Run, Trial
-from nas_altcalc.runs.trials import ranked
+from nas_altcalc.cli.common import err, say, terminal_table
+from nas_altcalc.display.tables import duration
+from nas_altcalc.runs import Trial
 from nas_altcalc.searching.policies.search import Progress
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.space.settings import NO_LIMIT
-from nas_altcalc.training.task import Metric
-from nas_altcalc.verdict.looks import Looks
-from nas_altcalc.views.pareto import pareto_front
-from nas_altcalc.views.pick import Recommendation, chance_text, estimate_text, is_setting, outlook
+from nas_altcalc.views.rows import trial_row
+from nas_altcalc.views.tables import trial_table
 
 LEADERS = 5
 _SHARE_FOR_RANKING = 0.1  # of the driver's time, at most
 
 
-def trial_table(trials: Iterable[Trial], ranking: Ranking) -> Table:
-    trials = list(trials)
-    settings = [key for key in {key: None for trial in trials for key in trial.params} if is_setting(key)]
-    measures = "estimate (95%)", "best?", trials[0].metric.name if trials else "score", "seeds", "epochs"
-    names = [key.partition(".")[2] for key in settings]
-    result = table("trial", "state", *measures, "parameters", "time", *names, "routing", left=("routing",))
-    for trial in trials:
-        label = f" ({trial.baseline}{'' if trial.in_space else ', outside the space'})" if trial.baseline else ""
-        estimate = ranking.estimate(trial)
-        result.add_row(
-            str(trial.number),
-            trial.state,
-            estimate_text(estimate),
-            "-" if estimate.estimate is None else chance_text(estimate.chance_best),
-            "-" if trial.score is None else f"{trial.score:.3f}",
-            str(trial.seeds),
-            str(len(trial.epochs)),
-            f"{trial.parameters:,}",
-            duration(trial.seconds),
-            *(value_text(trial.params.get(key, "-")) for key in settings),
-            trial.routing + label,
-            style=None if trial.state in ("COMPLETE", "RUNNING") else "dim",
-        )
-    return result
-
-
-def print_pick(run: Run, ranking: Ranking) -> None:
-    if recommended := Recommendation.of(ranking, Looks.of(run.path)):
-        print(f"\n{recommended.reason}", *filter(None, [outlook(ranking)]), sep="\n")
-
-
-def print_effects(rows: list[Row], metric: Metric) -> None:
-    if not rows:
-        say("No effect is known before two trials have scores that differ.")
-        return
-    result = table("choice", "value", f"effect on {metric.name}", "95% interval", left=("choice", "value"))
-    for choice, own in groupby(rows, itemgetter("choice")):
-        for place, row in enumerate(own):
-            figures = f"{row['effect']:+.4f}", f"{row['low']:+.4f} to {row['high']:+.4f}"
-            style = "dim" if row["low"] <= 0 <= row["high"] else None
-            result.add_row("" if place else choice, value_text(row["value"]), *figures, style=style)
-    print_table(result)
-
-
-def print_front(run: Run) -> None:
-    if front := pareto_front(run, run.trials()):
-        rows = table("trial", run.metric.name, "parameters", "decoding", "routing", left=("routing",))
-        for trial in front:
-            measures = f"{trial.score:.3f}", f"{trial.parameters:,}", f"{trial.decoding_ms:.3g} ms"
-            rows.add_row(str(trial.number), *measures, trial.routing)
-        print(f"\nThe Pareto front of {', '.join([run.metric.key, *run.space.search.objectives[1:]])}:")
-        print_table(rows)
-
-
-def leaders(best_first: Iterable[Trial]) -> list[Trial]:
-    """The best complete trials, and the baselines wherever they stand."""
-    complete = [trial for trial in best_first if trial.state == "COMPLETE"]
-    return [trial for rank, trial in enumerate(complete) if rank < LEADERS or trial.baseline]
+def leaders(ranking: Ranking) -> list[Trial]:
+    """The best models, and the baselines wherever they stand."""
+    complete = [trial for trial in ranking.models if trial.state == "COMPLETE"]
+    return [trial for rank, trial in enumerate(complete) if rank < LEADERS or trial.model in ranking.baselines]
 
 
 class LiveBoard:
@@ -166,5 +106,5 @@ class LiveBoard:
         bar = Table.grid(padding=(0, 2))
         bar.add_row(ProgressBar(1, share, width=30), self._status())
         running = [trial for trial in progress.trials if trial.number in progress.started]
-        shown = leaders(ranked(progress.trials, ranking.trials)) + running  # the ranking may be some epochs old
-        return Group(bar, "", trial_table(shown, ranking) if shown else "Starting workers…")
+        rows = [trial_row(trial, ranking) for trial in leaders(ranking) + running]  # the ranking may be a little old
+        return Group(bar, "", terminal_table(trial_table(ranking.run, rows)) if rows else "Starting workers…")

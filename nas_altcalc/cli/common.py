@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from nas_altcalc.cli.imports import imported
+from nas_altcalc.display.notebook import Block, Drawing
 from nas_altcalc.display.tables import PrintedTable
 from nas_altcalc.errors import InputError
 
@@ -72,10 +74,20 @@ def print_table(content: Table) -> None:
     (out if out.is_terminal else Console(markup=False, highlight=False, emoji=False, width=1000)).print(content)
 
 
-def print_printed(content: PrintedTable) -> None:
-    """With a blank line after it."""
+def terminal_table(content: PrintedTable) -> Table:
     rows = table(*content.columns, left=content.text_columns)
     for cells in content.cells():
         rows.add_row(*cells)
-    print_table(rows)
-    print()
+    return rows
+
+
+def print_blocks(blocks: Iterable[Block | None]) -> None:
+    """The terminal's form of what a notebook shows."""
+    for block in blocks:
+        if isinstance(block, PrintedTable):
+            print_table(terminal_table(block))
+            print()
+        elif isinstance(block, Mapping):
+            print(*(f"{name:{max(map(len, block))}}  {text}" for name, text in block.items()), sep="\n")
+        elif block and not isinstance(block, Drawing):
+            print(block if isinstance(block, str) else block.text)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import nas_altcalc
-from nas_altcalc.cli.common import AsJson, Assignments, Force, overrides, print_json, print_printed, say
+from nas_altcalc.cli.common import AsJson, Assignments, Force, overrides, print_blocks, print_json, say
 from nas_altcalc.cli.stages import showing_stages
 
 
@@ -38,5 +38,5 @@ def replay(
         print_json(asdict(result))
         return
     print(f"{result.sentence}\n")
-    print_printed(table := result.table())
+    print_blocks([table := result.table()])
     print(table.caption)

@@ -14,10 +14,9 @@ from nas_altcalc.cli.common import (
     RunFolder,
     command_line,
     overrides,
+    print_blocks,
     print_json,
-    print_table,
     say,
-    table,
 )
 from nas_altcalc.cli.replay import replay
 from nas_altcalc.cli.verdict import ablate, compare, confirm, paper, report
@@ -27,6 +26,7 @@ from nas_altcalc.errors import InputError
 def results(
     run: RunFolder,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with a column for each choice.")] = False,
+    every_trial: Annotated[bool, typer.Option("--all", help="Every trial, as --csv and --json always have.")] = False,
     epochs: Annotated[bool, typer.Option("--epochs", help="A row for each trial, seed and epoch.")] = False,
     effects: Annotated[bool, typer.Option("--effects", help="Each choice's effect, with its interval.")] = False,
     tensorboard: Annotated[
@@ -34,11 +34,10 @@ def results(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List a run's trials, complete ones first and best first. Works during a search."""
-    from nas_altcalc.cli.board import print_effects, print_front, print_pick, trial_table
+    """List a run's models, each at its best recipe, the best first. Works during a search."""
     from nas_altcalc.runs import open_run
     from nas_altcalc.searching.ranking import Ranking
-    from nas_altcalc.views.tables import to_csv
+    from nas_altcalc.views.rows import overview, to_csv, trial_rows
 
     if as_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
@@ -48,24 +47,12 @@ def results(
         print_json(nas_altcalc.results(run, epochs=epochs, effects=effects))
     elif as_csv:
         print(to_csv(nas_altcalc.results(run, epochs=epochs, effects=effects)), end="")
-    elif effects:
-        print_effects(nas_altcalc.results(run, epochs=epochs, effects=True), open_run(run).metric)
-    elif epochs:
-        score = open_run(run).metric.key
-        columns = ("number", "seed", "epoch", "train_loss", "val_loss", score, "learning_rate", "clamped")
-        rows = table("trial", *columns[1:])
-        for row in nas_altcalc.results(run, epochs=True):
-            rows.add_row(*(f"{row[name]:.4g}" if isinstance(row[name], float) else str(row[name]) for name in columns))
-        print_table(rows)
+    elif epochs or effects:
+        rows = nas_altcalc.results(run, epochs=epochs, effects=effects)
+        print_blocks(rows.blocks() if rows or epochs else ["No effect is known before two trials' scores differ."])
     else:
-        opened = open_run(run)
-        ranking = Ranking.of(opened)
-        print_table(trial_table(ranking.trials, ranking))
-        print_front(opened)
-        print_pick(opened, ranking)
-        for trial in ranking.trials:
-            if trial.failure:
-                print(f"Trial {trial.number} failed: {trial.failure}")
+        ranking = Ranking(opened := open_run(run))
+        print_blocks(overview(opened, ranking, trial_rows(opened, ranking), every_trial))
 
 
 def _log_trials(run: Path, folder: Path) -> None:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import typer
 
 import nas_altcalc
-from nas_altcalc.cli.common import Assignments, RunFolder, command_line, overrides, print_table, say
+from nas_altcalc.cli.common import Assignments, RunFolder, command_line, overrides, print_blocks, say
 from nas_altcalc.errors import InputError
 
 if TYPE_CHECKING:
@@ -45,12 +45,13 @@ def search(
 
 
 def _summarise(folder: Path, progress: "Progress | None") -> None:
-    from nas_altcalc.cli.board import leaders, print_front, print_pick, trial_table
+    from nas_altcalc.cli.board import leaders
     from nas_altcalc.runs import open_run
     from nas_altcalc.searching.ranking import Ranking
+    from nas_altcalc.views.rows import overview, trial_rows
 
     run = open_run(folder)
-    ranking, budget = Ranking.of(run), run.space.search.trials
+    ranking, budget = Ranking(run), run.space.search.trials
     finished = [trial for trial in ranking.trials if trial.finished]
     if progress and monotonic() >= progress.deadline:
         say(f"The time of {run.space.search.time} is over. The same command goes on for as long again.")
@@ -64,9 +65,9 @@ def _summarise(folder: Path, progress: "Progress | None") -> None:
     if not ranking.complete:
         reasons = " ".join(dict.fromkeys(trial.failure for trial in finished if trial.failure))
         raise InputError(f"No trial has finished. {reasons}")
-    print_table(trial_table(leaders(ranking.trials), ranking))
-    print_front(run)
-    print_pick(run, ranking)
+    shown = {trial.number for trial in leaders(ranking)}
+    rows = [row for row in trial_rows(run, ranking) if row["number"] in shown or row.get("pareto")]
+    print_blocks(overview(run, ranking, rows, every_trial=True))
     print("\nNext:")
     print(f"  {command_line('dashboard', folder)}")
     print(f"  {command_line('confirm', folder)}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -14,14 +14,10 @@ from nas_altcalc.cli.common import (
     RunFolder,
     command_line,
     overrides,
+    print_blocks,
     print_json,
-    print_printed,
     say,
 )
-
-if TYPE_CHECKING:
-    from nas_altcalc.verdict.cost import Cost
-    from nas_altcalc.verdict.result import Verdict
 
 MovedData = Annotated[Path | None, typer.Option(help="The data file that was searched, if it has moved.")]
 Seeds = Annotated[int | None, typer.Option(help="Trainings of each model. By default 5, or as last time.")]
@@ -132,21 +128,4 @@ def _ask(command: Callable[..., Any], subject: object, as_json: bool, **options:
     if as_json:
         print_json(outcome.as_json())
     else:
-        (_print_cost if options["dry_run"] else _print_verdict)(outcome)
-
-
-def _print_cost(cost: "Cost") -> None:
-    if cost.stages:
-        print_printed(cost.table())
-    print(cost.sentence)
-
-
-def _print_verdict(verdict: "Verdict") -> None:
-    from nas_altcalc.verdict.tables import finalist_table, main_table
-
-    first, *further = verdict.sentences
-    print(first, end="\n\n")
-    if len(verdict.finalists) > 1:
-        print_printed(finalist_table(verdict))
-    print_printed(main_table(verdict))
-    print(*further, sep="\n")
+        print_blocks(outcome.blocks())

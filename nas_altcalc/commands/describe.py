@@ -1,15 +1,16 @@
 """What can be said of a space or a model without training it. Captioning with LSTMs needs no torch."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import psutil
 
-from nas_altcalc.display.notebook import Drawing, Verbatim, as_html
+from nas_altcalc.display.notebook import Block, Displayed, Drawing, Verbatim
 from nas_altcalc.errors import InputError
 from nas_altcalc.notes import note
 from nas_altcalc.routing import Config, DataSizes, count_parameters, fingerprint, wiring_of
-from nas_altcalc.routing.diagram import wiring_svg
+from nas_altcalc.routing.diagram import wiring_diagram
 from nas_altcalc.routing.equations import equations, routing_summary
 from nas_altcalc.routing.latex import latex
 from nas_altcalc.routing.registry import lookup
@@ -34,7 +35,7 @@ _PART_LEGENDS = {  # by what stands in the equations
 
 
 @dataclass(frozen=True)
-class Description:
+class Description(Displayed):
     config: Config
     fingerprint: str
     parameters: int
@@ -60,9 +61,9 @@ class Description:
         parts = [text for sign, text in _PART_LEGENDS.items() if any(sign in line for line in self.equations)]
         return [_LEGEND, *parts, *self.definitions]
 
-    def _repr_html_(self) -> str:
+    def blocks(self) -> Iterable[Block | None]:
         equations = Verbatim("\n".join(self.equations))
-        return as_html(self.facts(), Drawing(self.svg, "The wiring"), equations, " ".join(self.legend()))
+        return [self.facts(), Drawing(self.svg, "The wiring"), equations, " ".join(self.legend())]
 
 
 def describe(config: ConfigSource, *, vocab_size: int | None = None, feature_size: int | None = None) -> Description:
@@ -85,7 +86,7 @@ def describe(config: ConfigSource, *, vocab_size: int | None = None, feature_siz
         routing=routing_summary(settings),
         equations=equations(settings),
         latex=latex(settings),
-        svg=wiring_svg(settings),
+        svg=wiring_diagram(settings).svg(),
         definitions=_definitions(wiring_of(settings).frame),
     )
 

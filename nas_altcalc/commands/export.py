@@ -1,10 +1,11 @@
 """A run's best routing as a training config."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nas_altcalc.display.notebook import Heading, Verbatim, as_html
+from nas_altcalc.display.notebook import Block, Displayed, Heading, Verbatim
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
 from nas_altcalc.routing import Config
@@ -23,7 +24,7 @@ from nas_altcalc.views.pick import chance_text, estimate_text
 
 
 @dataclass(frozen=True)
-class Exported:
+class Exported(Displayed):
     config: Config
     name: str  # such as `trial 3`, or that of a control which is clearly ahead of it
     trial: Trial  # that was chosen, even where the config is a control's
@@ -35,9 +36,9 @@ class Exported:
     def routing(self) -> str:
         return routing_summary(self.config)
 
-    def _repr_html_(self) -> str:
+    def blocks(self) -> Iterable[Block | None]:
         heading = Heading(f"{self.name.replace('trial ', 'Trial ', 1)}: {self.routing}")
-        return as_html(heading, self.evidence, Verbatim(config_yaml(self.config)))
+        return [heading, self.evidence, Verbatim(config_yaml(self.config))]
 
 
 def export(
@@ -51,14 +52,15 @@ def export(
     """The config of `trial`, else of the model that the verdict favours, else of the pick, at the `final` settings."""
     opened = open_run(run)
     opened.space.require_same_code(opened.path)
-    looks, ranking = Looks.of(opened.path), Ranking.of(opened)
+    looks, ranking = Looks.of(opened.path), Ranking(opened)
     chosen = chosen_trial(opened, ranking, looks, trial)
     verdict = looks.verdict if confirmed_winner(ranking, looks) else None
     confirmed = verdict is not None and verdict.winner.number == chosen.number
-    name, config, evidence = f"trial {chosen.number}", settled_config(chosen), _evidence(ranking, chosen, verdict)
+    name, config, evidence = ranking.name(chosen), settled_config(chosen), _evidence(ranking, chosen, verdict)
     final = opened.space.final
     if verdict and confirmed:
         tested = verdict.favoured if trial is None else verdict.winner
+        name = verdict.winner.name
         if tested.config:  # which a verdict of format 1 does not hold
             name, config = tested.name, Config.model_validate(config.model_dump(mode="json") | tested.config)
             final = {} if verdict.final else final
@@ -67,7 +69,8 @@ def export(
         evidence = f"{evidence} {stale_note(opened, ranking, looks)}".strip()
     config = load_config(_at_final(config, final, opened), overrides)
     score = "" if chosen.score is None else f", validation {opened.metric.name} {chosen.score:.3f}"
-    title = f"Trial {chosen.number} ({chosen.state}{score})" if name == f"trial {chosen.number}" else name
+    is_control = confirmed and verdict and name != verdict.winner.name
+    title = name if is_control else f"Trial {chosen.number} ({chosen.state}{score})"
     header = (f"{title}: {routing_summary(config)}", evidence)
     text = "".join(f"# {' '.join(line.split())}\n" for line in header) + config_yaml(config)
     if out is not None:
@@ -92,7 +95,7 @@ def export_front(
         raise InputError(
             f"{opened.path} has no Pareto front: the score was its only objective. See `search.objectives`."
         )
-    best_trials(opened, Ranking.of(opened))  # refuses a run with nothing to export
+    best_trials(opened, Ranking(opened))  # refuses a run with nothing to export
     paths = {Path(folder, f"trial-{each.number}.yaml"): each.number for each in pareto_front(opened, opened.trials())}
     front = {path: export(run, trial=number, overrides=overrides) for path, number in paths.items()}
     outputs = {opened.output(path, "export", force, content=one.yaml): one.yaml for path, one in front.items()}

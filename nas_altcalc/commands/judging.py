@@ -83,7 +83,8 @@ class Judging:
         shown = shown_examples(self.compute.task, "test")
         rungs = read_test_split(trained, trainings, self.compute, shown)
         look = looks.place_of(question.plan) + 1
-        return judge(question.plan, rungs, look, self.run.metric, question.plain_routing, shown.samples)
+        verdict = judge(question.plan, rungs, look, self.run.metric, question.plain_routing, shown.samples)
+        return verdict.model_copy(update={"data": self.run.data_name})
 
     def _say(self, text: str) -> None:
         if self.progress:

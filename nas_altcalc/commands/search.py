@@ -26,7 +26,7 @@ from nas_altcalc.searching.retention import BEST_KEPT, tidy
 from nas_altcalc.space import Options, Overrides, Space, SpaceSource, load_space
 from nas_altcalc.space.fairness import warn_of_tilted_space
 from nas_altcalc.tasks import open_task
-from nas_altcalc.views.tables import RunPath
+from nas_altcalc.views.rows import RunPath
 
 _STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ESTALE)
 
@@ -97,7 +97,7 @@ def _tidying(run: Run, mirror: Mirror | None, listener: Listener | None) -> List
         if mirror:
             mirror.update()
         if listener:
-            listener(replace(progress, ranking=Ranking.of(run, progress.trials)))
+            listener(replace(progress, ranking=Ranking(run, progress.trials)))
 
     return listen
 

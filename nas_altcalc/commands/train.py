@@ -1,13 +1,13 @@
 """Training one config into a model folder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nas_altcalc.display.notebook import as_html
+from nas_altcalc.display.notebook import Block, Displayed
 from nas_altcalc.display.tables import COUNT, SCORE, PrintedTable, dataframe
 from nas_altcalc.files import PathLike, claiming
 from nas_altcalc.space import ConfigSource, Overrides, load_config
@@ -26,7 +26,7 @@ TrainingProgress = Callable[[int, int, list[Epoch]], None]  # updates done, upda
 
 
 @dataclass(frozen=True)
-class Trained:
+class Trained(Displayed):
     folder: Path
     epochs: list[Epoch]
     best: Epoch  # on validation: the one whose weights were kept
@@ -41,11 +41,11 @@ class Trained:
         """A row for each epoch, with the columns of `results(epochs=True)`."""
         return dataframe([epoch.row(self.key) for epoch in self.epochs])
 
-    def _repr_html_(self) -> str:
+    def blocks(self) -> Iterable[Block | None]:
         columns = {"epoch": COUNT, "training loss": SCORE, "validation loss": SCORE, f"validation {self.metric}": SCORE}
         columns |= {"learning rate": "{:.2g}", "clamped": "{:.1%}", "seconds": "{:,.1f}"}
         measures = attrgetter("epoch", "train_loss", "val_loss", "score", "learning_rate", "clamped", "seconds")
-        return as_html(self.sentence, PrintedTable.of(columns, map(measures, self.epochs)))
+        return [self.sentence, PrintedTable.of(columns, map(measures, self.epochs))]
 
 
 def train(

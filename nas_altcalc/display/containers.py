@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 from yaml.representer import Representer, SafeRepresenter
 
-from nas_altcalc.display.notebook import Block, as_html
+from nas_altcalc.display.notebook import Block, Displayed
 from nas_altcalc.display.tables import TEXT, PrintedTable, Row, dataframe, flattened
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def _every_column(rows: list[Row]) -> list[Block]:
     return [PrintedTable("", {key: TEXT for row in rows for key in row}, rows)]
 
 
-class RowList(list[Row]):
+class RowList(list[Row], Displayed):
     def __init__(self, rows: Iterable[Row] = (), layout: Layout = _every_column) -> None:
         """`layout` is given the rows as they are when shown, since a user may have sorted or thinned them."""
         super().__init__(rows)
@@ -30,21 +30,21 @@ class RowList(list[Row]):
         """With a column for each choice, under its dotted key."""
         return dataframe(flattened(self))
 
-    def _repr_html_(self) -> str:
-        return as_html(*self._layout(self)) if self else as_html("There are no rows.")
+    def blocks(self) -> Iterable[Block | None]:
+        return self._layout(self) if self else ["There are no rows."]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (), None, iter(self)
 
 
-class ScoreSheet(dict[str, Any]):
+class ScoreSheet(dict[str, Any], Displayed):
     def to_dataframe(self) -> "DataFrame":
         """One row, so that several models' scores can be concatenated."""
         return dataframe([self])
 
-    def _repr_html_(self) -> str:
+    def blocks(self) -> Iterable[Block | None]:
         columns = {name: "{:.4f}" if isinstance(value, float) else TEXT for name, value in self.items()}
-        return as_html(PrintedTable("", columns, [self]))
+        return [PrintedTable("", columns, [self])]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Scores are often saved beside weights, and `torch.load` rebuilds this class but refuses a call of `dict`."""

@@ -28,6 +28,16 @@ class Drawing(NamedTuple):
 Block = str | Heading | Verbatim | Drawing | PrintedTable | Mapping[str, str]  # a text is a paragraph
 
 
+class Displayed:
+    """A result that says what it consists of. A notebook shows that, and so may the terminal."""
+
+    def blocks(self) -> Iterable[Block | None]:
+        raise NotImplementedError
+
+    def _repr_html_(self) -> str:
+        return as_html(*self.blocks())
+
+
 def as_html(*blocks: Block | None) -> str:
     """Empty blocks are left out. The classes stop Jupyter from reading text between dollar signs as a formula."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(_block(each) for each in blocks if each)}</div>'

@@ -20,6 +20,7 @@ class PrintedTable:
     caption: str
     columns: dict[str, str]  # the format of each, by its heading
     rows: list[Row]  # a value may be missing or None
+    remarks: tuple[str, ...] = ()  # columns of numbers that a narrow page may set below their row
 
     @classmethod
     def of(cls, columns: dict[str, str], rows: Iterable[Sequence[Any]], caption: str = "") -> Self:

@@ -1,6 +1,5 @@
-"""A wiring drawn as SVG, with hidden and cell states apart."""
+"""A wiring as a drawing, with hidden and cell states apart."""
 
-from fractions import Fraction
 from html import escape
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from nas_altcalc.routing.sources import MERGED, Layer, State
 from nas_altcalc.routing.wiring import StateKind, Wiring, wiring_of
 
 _COLOURS: dict[StateKind, str] = {"hidden": "#1f6feb", "cell": "#c4500a"}
+_FAINT = "#59636e"
 _BOX_WIDTH, _BOX_HEIGHT, _PITCH, _LAYER_GAP = 54, 26, 36, 14
 _PANEL_WIDTH, _TOP = 380, 78
 _COLUMNS = {False: 24, True: 218}  # the left edge of the previous step's boxes, and of this step's
@@ -26,27 +26,83 @@ class _Label(NamedTuple):
     y: float
 
 
-def wiring_svg(config: Config) -> str:
-    wiring = wiring_of(config)
+class Text(NamedTuple):
+    text: str
+    x: float
+    y: float
+    size: int = 13
+    colour: str = "#1f2328"
+    centred: bool = False
+    bold: bool = False
+    halo: bool = False
+
+    def svg(self) -> str:
+        style = ' text-anchor="middle"' * self.centred + ' font-weight="bold"' * self.bold
+        style += ' stroke="white" stroke-width="3" paint-order="stroke"' * self.halo
+        place = f'x="{self.x:.1f}" y="{self.y:.1f}"'
+        return f'<text {place} font-size="{self.size}" fill="{self.colour}"{style}>{escape(self.text)}</text>'
+
+
+class Box(NamedTuple):
+    x: float
+    y: float
+    width: float
+    height: float
+    colour: str
+    opacity: float
+
+    def svg(self) -> str:
+        place = f'x="{self.x:g}" y="{self.y:g}" width="{self.width}" height="{self.height}" rx="5"'
+        return f'<rect {place} fill="{self.colour}" fill-opacity="{self.opacity}" stroke="{self.colour}"/>'
+
+
+class Arrow(NamedTuple):
+    curve: list[tuple[float, float]]  # the four points of a cubic Bézier
+    head: list[tuple[float, float]]
+    colour: str
+    dashed: bool
+
+    def svg(self) -> str:
+        (start, *bends), head = ([f"{x:g} {y:g}" for x, y in points] for points in (self.curve, self.head))
+        stroke = 'stroke-width="0.8" stroke-dasharray="3 3"' if self.dashed else 'stroke-width="1.4"'
+        return (
+            f'<path class="edge" d="M{start}C{" ".join(bends)}" fill="none" stroke="{self.colour}" {stroke}/>'
+            f'<path d="M{" ".join(head)}z" fill="{self.colour}"/>'
+        )
+
+
+Shape = Text | Box | Arrow
+
+
+class Diagram(NamedTuple):
+    title: str
+    width: int
+    height: int
+    groups: dict[str, list[Shape]]  # by the kind of state, and under "" what belongs to neither
+
+    def svg(self) -> str:
+        drawn = {name: "".join(shape.svg() for shape in shapes) for name, shapes in self.groups.items()}
+        groups = "".join(f'<g class="{name}">{shapes}</g>' if name else shapes for name, shapes in drawn.items())
+        return (
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {self.width} {self.height}" width="{self.width}" '
+            f'role="img" font-family="sans-serif"><title>{escape(self.title)}</title>'
+            f'<rect width="{self.width}" height="{self.height}" fill="white"/>{groups}</svg>\n'
+        )
+
+
+def wiring_diagram(config: Config) -> Diagram:
+    wiring, title = wiring_of(config), routing_summary(config)
     frame = wiring.frame
     height = _TOP + _PITCH * len(frame.lstms) + _LAYER_GAP * len(frame.layers) + 20
-    width, title = 2 * _PANEL_WIDTH, escape(routing_summary(config))
-    panels = (
-        f'<g class="{kind}" transform="translate({index * _PANEL_WIDTH})">{"".join(_panel(wiring, kind))}</g>'
-        for index, kind in enumerate(frame.kinds)
-    )
     legend = (
         "An arrow gives an LSTM its start state, at weight 1 unless marked; dashed ones are learned. G marks a gate."
     ) + " M marks a merge." * reads_merge(wiring.hidden + wiring.cell)
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" role="img" '
-        f'font-family="sans-serif" font-size="13" fill="#1f2328"><title>{title}</title>'
-        f'<rect width="{width}" height="{height}" fill="white"/><text x="24" y="20">{title}</text>{"".join(panels)}'
-        f'<text x="24" y="{height - 10}" font-size="11" fill="#59636e">{legend}</text></svg>\n'
-    )
+    groups: dict[str, list[Shape]] = {"": [Text(title, 24, 20), Text(legend, 24, height - 10, 11, _FAINT)]}
+    groups |= {kind: _panel(wiring, kind, place * _PANEL_WIDTH) for place, kind in enumerate(frame.kinds)}
+    return Diagram(title, 2 * _PANEL_WIDTH, height, groups)
 
 
-def _panel(wiring: Wiring, kind: StateKind) -> list[str]:
+def _panel(wiring: Wiring, kind: StateKind, offset: int) -> list[Shape]:
     frame, colour = wiring.frame, _COLOURS[kind]
 
     def middle(layer: Layer, channel: int) -> float:
@@ -54,28 +110,24 @@ def _panel(wiring: Wiring, kind: StateKind) -> list[str]:
         above = [lstm for lstm in frame.lstms if frame.layers.index(lstm[0]) > frame.layers.index(layer)]
         return _TOP + _PITCH * (len(above) + channel) + _LAYER_GAP * len({name for name, _ in above}) + _BOX_HEIGHT / 2
 
-    parts = [f'<text x="24" y="46" font-weight="bold" fill="{colour}">{kind.capitalize()} states</text>']
+    shapes: list[Shape] = [Text(f"{kind.capitalize()} states", offset + 24, 46, colour=colour, bold=True)]
     for current, left in _COLUMNS.items():
-        heading = "this step" if current else "previous step"
-        parts.append(f'<text x="{left}" y="68" font-size="11" fill="#59636e">{heading}</text>')
+        x = offset + left
+        shapes.append(Text("this step" if current else "previous step", x, 68, 11, _FAINT))
         for lstm in frame.lstms:
-            name = kind[0] + lstm_name(*lstm) + ("" if current else "′")
+            name, y = kind[0] + lstm_name(*lstm) + ("" if current else "′"), middle(*lstm)
             name += " G" if current and kind == frame.kinds[-1] and frame.gate_terms(*lstm) else ""
-            parts.append(
-                f'<rect x="{left}" y="{middle(*lstm) - _BOX_HEIGHT / 2}" width="{_BOX_WIDTH}" height="{_BOX_HEIGHT}" '
-                f'rx="5" fill="{colour}" fill-opacity="{0.16 if current else 0.04}" stroke="{colour}"/>'
-                f'<text x="{left + _BOX_WIDTH / 2}" y="{middle(*lstm) + 4.5}" text-anchor="middle">{name}</text>'
-            )
+            shapes.append(Box(x, y - _BOX_HEIGHT / 2, _BOX_WIDTH, _BOX_HEIGHT, colour, 0.16 if current else 0.04))
+            shapes.append(Text(name, x + _BOX_WIDTH / 2, y + 4.5, centred=True))
     labels: list[_Label] = []
     for lstm, row in zip(frame.lstms, getattr(wiring, kind), strict=True):
         for state, weight in row:
             text = ("" if weight in (1, None) else f"{float(weight or 0):.2g}") + "M" * (state.channel == MERGED)
             for channel in range(frame.channels) if state.channel == MERGED else [state.channel]:
                 curve = _curve(state, middle(state.layer, channel), middle(*lstm))
-                parts.append(_arrow(curve, weight, colour))
+                shapes.append(_arrow(curve, offset, colour, dashed=weight is None))
                 labels += [_place(text, curve, labels)] if text else []
-    halo = 'font-size="10" text-anchor="middle" stroke="white" stroke-width="3" paint-order="stroke"'
-    return parts + [f'<text x="{x:.0f}" y="{y + 3.5:.0f}" {halo}>{text}</text>' for text, x, y in labels]
+    return shapes + [Text(text, offset + x, y + 3.5, 10, centred=True, halo=True) for text, x, y in labels]
 
 
 def _curve(source: State, start: float, end: float) -> _Curve:
@@ -87,14 +139,11 @@ def _curve(source: State, start: float, end: float) -> _Curve:
     return (tail, tail + 70, _COLUMNS[True] - 70, _COLUMNS[True] - _HEAD), (start, start, end, end)
 
 
-def _arrow(curve: _Curve, weight: Fraction | None, colour: str) -> str:
-    (tail, *bends, neck), (start, _, _, end) = curve
-    back = _HEAD if neck < bends[1] else -_HEAD
-    stroke = 'stroke-width="0.8" stroke-dasharray="3 3"' if weight is None else 'stroke-width="1.4"'
-    return (
-        f'<path class="edge" d="M{tail} {start}C{bends[0]:g} {start} {bends[1]:g} {end} {neck} {end}" '
-        f'fill="none" stroke="{colour}" {stroke}/><path d="M{neck - back} {end}l{back} -4v8z" fill="{colour}"/>'
-    )
+def _arrow(curve: _Curve, offset: int, colour: str, dashed: bool) -> Arrow:
+    points = [(offset + x, y) for x, y in zip(*curve, strict=True)]
+    (bend, _), (neck, end) = points[2:]
+    tip = neck - _HEAD if neck < bend else neck + _HEAD
+    return Arrow(points, [(tip, end), (neck, end - 4), (neck, end + 4)], colour, dashed)
 
 
 def _place(text: str, curve: _Curve, others: list[_Label]) -> _Label:

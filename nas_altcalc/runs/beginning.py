@@ -83,7 +83,7 @@ def _record(space: Space, task: Task, earlier: Run | None) -> dict[str, Any]:
     return record | {
         "format_version": FORMAT_VERSION,
         "space": resolved,
-        "data": {"digest": task.digest} | task.dimensions._asdict(),
+        "data": {"digest": task.digest, "examples": task.sizes} | task.dimensions._asdict(),
         "metric": task.metric._asdict(),
         "starts": [*record["starts"], _circumstances()],
     }

@@ -17,6 +17,7 @@ from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import PathLike, read_json
 from nas_altcalc.files.outputs import Content, Output, check_output
 from nas_altcalc.routing import DataSizes
+from nas_altcalc.routing.registry import TASK_PREFIX
 from nas_altcalc.runs import format_1
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.runs.journal import Journal
@@ -55,6 +56,11 @@ class Run:
     @property
     def data_sizes(self) -> DataSizes:
         return DataSizes(**{name: size for name, size in self.record["data"].items() if name in DataSizes._fields})
+
+    @property
+    def data_name(self) -> str:
+        source = self.record["space"]["data"]
+        return "the demo scenes" if source == "demo" else Path(source).stem.removeprefix(TASK_PREFIX)
 
     @property
     def metric(self) -> Metric:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Self
+from math import inf
+from operator import attrgetter
 from weakref import WeakKeyDictionary
 
 from nas_altcalc.runs import Run, SpaceCandidates, Trial
@@ -21,21 +22,16 @@ _models: WeakKeyDictionary[Run, RunModel] = WeakKeyDictionary()  # a model remem
 class Ranking:
     """Each part is worked out when first asked for."""
 
-    def __init__(self, model: RunModel, trials: Iterable[Trial], by_estimate: bool) -> None:
-        """Without `by_estimate` the best trial is the one that scored best, as in a run begun in format 1."""
-        self.by_estimate, self._model, self._unordered = by_estimate, model, list(trials)
-
-    @classmethod
-    def of(cls, run: Run, trials: Iterable[Trial] | None = None) -> Self:
+    def __init__(self, run: Run, trials: Iterable[Trial] | None = None) -> None:
         """Of `trials`, or else of all."""
-        if run not in _models:
-            _models[run] = RunModel(SpaceCandidates(run.space), run.metric, sources_of(run))
-        in_order = sorted(run.trials() if trials is None else trials, key=lambda trial: trial.number)
-        return cls(_models[run], in_order, by_estimate=run.record.get("pick") == "estimate")
+        self.run, self._unordered = run, sorted(run.trials() if trials is None else trials, key=attrgetter("number"))
+        self.by_estimate = run.record.get("pick") == "estimate"  # a run begun in format 1 goes by scores
 
     @cached_property
     def assessment(self) -> Assessment:
-        return self._model.assess(self._unordered)
+        if self.run not in _models:
+            _models[self.run] = RunModel(SpaceCandidates(self.run.space), self.run.metric, sources_of(self.run))
+        return _models[self.run].assess(self._unordered)
 
     @cached_property
     def trials(self) -> list[Trial]:
@@ -46,21 +42,44 @@ class Ranking:
     def complete(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.state == "COMPLETE"]
 
+    @cached_property
+    def models(self) -> list[Trial]:
+        """Each model once, as its trial with the best recipe."""
+        models: dict[str, Trial] = {}
+        for trial in self.trials:
+            models.setdefault(trial.model, trial)
+        return list(models.values())
+
     @property
     def best_models(self) -> list[Trial]:
-        """The best trial of each model. Stopped trials cannot win, nor can a baseline outside the space."""
-        models: dict[str, Trial] = {}
-        for trial in self.complete:
-            if trial.in_space:
-                models.setdefault(trial.model, trial)
-        return list(models.values())
+        """Those that may win. Stopped trials cannot, nor can a baseline outside the space."""
+        return [trial for trial in self.models if trial.state == "COMPLETE" and trial.in_space]
+
+    @cached_property
+    def baselines(self) -> dict[str, str]:
+        """Their names, by model."""
+        return {trial.model: trial.baseline for trial in reversed(self._unordered) if trial.baseline}
+
+    def name(self, trial: Trial) -> str:
+        """What every table, figure and sentence calls it."""
+        return trial.baseline or self.baselines.get(trial.model) or f"trial {trial.number}"
 
     @property
     def pick(self) -> Trial | None:
         return next(iter(self.best_models), None)
 
     def estimate(self, trial: Trial) -> Estimate:
-        return self.assessment.estimates.get(trial.number, UNKNOWN)
+        *figures, chance = self.assessment.estimates.get(trial.number, UNKNOWN)
+        low, high = self._bounds
+        return Estimate._make([*(None if x is None else min(max(x, low), high) for x in figures), chance])
+
+    @cached_property
+    def _bounds(self) -> tuple[float, float]:
+        """What the score can be. One of the user's own is taken to stay above 0 if it always has."""
+        scores = [epoch.score for trial in self._unordered for own in trial.histories.values() for epoch in own]
+        is_rate = self.run.metric.key.endswith("error_rate")
+        low = -inf if any(score < 0 for score in scores) else 0.0
+        return low, 1.0 if is_rate and max(scores, default=0) <= 1 else inf
 
 
 def sources_of(run: Run) -> list[Source]:

@@ -33,6 +33,6 @@ def tidy(run: Run, trials: Collection[Trial], spare: int = 0) -> None:
     unwanted = [trial for trial in present if trial.state in ("PRUNED", "FAIL")]
     rivals = {trial.number for trial in present if trial.state == "COMPLETE" and not trial.baseline}
     if len(rivals) > BEST_KEPT + spare:
-        unwanted += [trial for trial in Ranking.of(run, trials).trials if trial.number in rivals][BEST_KEPT:]
+        unwanted += [trial for trial in Ranking(run, trials).trials if trial.number in rivals][BEST_KEPT:]
     for trial in unwanted:
         shutil.rmtree(folders[str(trial.number)], ignore_errors=True)

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from nas_altcalc.display.notebook import as_html
+from nas_altcalc.display.notebook import Displayed
 from nas_altcalc.errors import InputError
 from nas_altcalc.notes import with_noun
 from nas_altcalc.routing.config import SIZES, Config, Routing, Training
@@ -63,7 +63,8 @@ _MAX_SIZES = 20_000_000
 _MAX_MODULE_SIZES = 5_000  # a registered cell or merge is weighed by building it
 
 
-class Count(NamedTuple):
+@dataclass(frozen=True)
+class Count(Displayed):
     combinations: int | None  # None with a real-valued range
     models: int
     exact: bool  # False if `models` is an upper bound
@@ -82,8 +83,8 @@ class Count(NamedTuple):
             yield "Before any constraint, they have from {:,} to {:,} parameters.".format(*self.parameters)
         yield from (f"Some combinations are left out: {reason}." for reason in self.left_out)
 
-    def _repr_html_(self) -> str:
-        return as_html(f"The space is valid: {self.in_brief}.", *self.remarks())
+    def blocks(self) -> list[str]:
+        return [f"The space is valid: {self.in_brief}.", *self.remarks()]
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """A search space: fixed settings, and the choices that a search makes."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
-from nas_altcalc.display.notebook import Heading, as_html
+from nas_altcalc.display.notebook import Block, Displayed, Heading
 from nas_altcalc.errors import InputError
 from nas_altcalc.routing.config import SIZES, Config, OutputRates
 from nas_altcalc.routing.parts import DataSizes
@@ -27,7 +27,7 @@ _TAKEN_BY_BASELINES = (*SIZES, "attention_heads", "refiner_layers", "readout", "
 
 
 @dataclass(frozen=True)
-class Space:
+class Space(Displayed):
     settings: SpaceSettings  # with each choice at its typical value
     choices: Mapping[str, Choice]  # by dotted key, such as `routing.language.hidden`
     data_sizes: DataSizes | None = None
@@ -75,9 +75,9 @@ class Space:
         vars(sized)["distinct"] = self.distinct.on_data(sized)
         return sized
 
-    def _repr_html_(self) -> str:
+    def blocks(self) -> Iterable[Block | None]:
         choices = {key: json.dumps(choice.written(), ensure_ascii=False) for key, choice in self.choices.items()}
-        return as_html(Heading(self.settings.name or "A search space"), choices or "It leaves no choice.")
+        return [Heading(self.settings.name or "A search space"), choices or "It leaves no choice."]
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached: `distinct` is large, and holds hashes that are valid in this process only."""

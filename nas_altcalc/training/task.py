@@ -22,7 +22,19 @@ Model = Any
 # A score stands beside these in the rows of `results`.
 _OTHER_COLUMNS = {field.name for field in fields(Epoch) if field.name != "score"} | {
     *("number", "state", "fingerprint", "params", "parameters", "baseline", "routing", "seed", "seeds", "epochs"),
-    *("failure", "estimate", "low", "high", "chance_best", "pareto", "metric", "better"),
+    *(
+        "failure",
+        "estimate",
+        "low",
+        "high",
+        "chance_best",
+        "pareto",
+        "metric",
+        "better",
+        "name",
+        "best_recipe",
+        "in_space",
+    ),
 }
 
 
@@ -38,6 +50,11 @@ class Metric(NamedTuple):
             return "cider"
         key = "_".join(re.findall(r"[^\W_]+", re.split(r"[(,]", self.name)[0].lower())) or "score"
         return f"{key}_score" if key in _OTHER_COLUMNS else key
+
+    @property
+    def title(self) -> str:
+        """For an axis or a heading."""
+        return self.name if self.higher_is_better else f"{self.name} (lower is better)"
 
     @property
     def columns(self) -> dict[str, str]:

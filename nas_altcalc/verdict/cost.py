@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from nas_altcalc.display.notebook import as_html
+from nas_altcalc.display.notebook import Block, Displayed
 from nas_altcalc.display.tables import COUNT, TEXT, PrintedTable, dataframe
 from nas_altcalc.routing import Config, count_parameters
 from nas_altcalc.runs import Run
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-class Cost(BaseModel):
+class Cost(BaseModel, Displayed):
     """It is an estimate where earlier stages decide what later ones train."""
 
     trainings: int
@@ -48,8 +48,8 @@ class Cost(BaseModel):
     def to_dataframe(self) -> "DataFrame":
         return dataframe(self.table().records())
 
-    def _repr_html_(self) -> str:
-        return as_html(self.sentence, self.table() if self.stages else None)
+    def blocks(self) -> Iterable[Block | None]:
+        return [self.sentence, self.table() if self.stages else None]
 
 
 def cost_of(run: Run, stages: Iterable[Stage], examples: Callable[[], int], look: int, is_new_look: bool) -> Cost:

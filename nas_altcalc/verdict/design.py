@@ -21,7 +21,7 @@ MORE_COMPUTE = 1.1  # a winner that takes this many times the reference's operat
 
 
 @dataclass(frozen=True)
-class Row:
+class TunedModel:
     """A model at one scale, with its recipe chosen."""
 
     model: Model
@@ -36,10 +36,10 @@ class Row:
 @dataclass(frozen=True)
 class Design:
     question: Question
-    rungs: Sequence[Sequence[Row]]  # the smallest scale first; on each, the rows of the question's models
+    rungs: Sequence[Sequence[TunedModel]]  # the smallest scale first; on each, the rows of the question's models
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[TunedModel]:
         return [row for rung in self.rungs for row in rung]
 
     def stages(self) -> Iterator[Stage]:
@@ -69,13 +69,15 @@ def design(question: Question, trainings: Trainings, compute: Compute) -> Design
     return Design(question, [_rung(plan, models, seeds, trainings, compute) for models in scales])
 
 
-def _rung(plan: Plan, models: list[Model], seeds: list[list[int]], trainings: Trainings, compute: Compute) -> list[Row]:
+def _rung(
+    plan: Plan, models: list[Model], seeds: list[list[int]], trainings: Trainings, compute: Compute
+) -> list[TunedModel]:
     rows = []
     for model, its_seeds in zip(models, seeds, strict=True):
         if model.matched:
             model = replace(model, config=sized_like(model.config, models[0].config, trainings.run.data_sizes))
         config, rounds = tune(model, plan.tuning or 0, trainings)
-        rows.append(Row(model, rounds, _requests(config, its_seeds)))
+        rows.append(TunedModel(model, rounds, _requests(config, its_seeds)))
     winner, reference, *_ = rows
     ratio = compute.operations(winner.config) / compute.operations(reference.config)
     if plan.command != "ablate" and ratio >= MORE_COMPUTE:
@@ -83,7 +85,7 @@ def _rung(plan: Plan, models: list[Model], seeds: list[list[int]], trainings: Tr
         steps = math.ceil(ratio * steps_per_epoch(reference.config, compute.examples))
         longer = changed(reference.config, {"training.steps_per_epoch": steps})
         model = replace(reference.model, name=f"{reference.model.name}, equal compute", role="equal_time")
-        rows.append(Row(model, reference.tuning, _requests(longer, seeds[1])))
+        rows.append(TunedModel(model, reference.tuning, _requests(longer, seeds[1])))
     return rows
 
 

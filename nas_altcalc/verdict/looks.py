@@ -115,14 +115,17 @@ class Looks(BaseModel):
         """The one that `confirm` gave last."""
         return None if self.current is None else self.looks[self.current].verdict
 
-    def verdicts(self) -> dict[str, Verdict]:
-        """Those worth showing: the one that stands, the latest ladder, the latest ablation, and every comparison."""
+    def verdicts(self, data: str) -> dict[str, Verdict]:
+        """Those worth showing: the one that stands, the latest ladder, the latest ablation, and every comparison.
+
+        `data` names the data set for those that were stored without.
+        """
         named = {"verdict": self.verdict} if self.verdict else {}
         for number, look in enumerate(self.looks, start=1):
             name = {"confirm": "ladder", "ablate": "ablation", "compare": f"comparison-{number}"}[look.plan.command]
             if look.verdict and (look.verdict.ladder or name != "ladder"):
                 named[name] = look.verdict
-        return named
+        return {name: one.model_copy(update={"data": one.data or data}) for name, one in named.items()}
 
     def plans(self, command: Command) -> list[Plan]:
         """The latest first."""

@@ -10,7 +10,7 @@ from nas_altcalc.errors import InputError
 from nas_altcalc.routing import Config, Impossible, candidate_key, count_parameters, model_key
 from nas_altcalc.routing.sizing import resized
 from nas_altcalc.routing.wiring import layer_parameters
-from nas_altcalc.runs import Candidate, Run, Trial
+from nas_altcalc.runs import Candidate, Request, Run, Trial
 from nas_altcalc.space.recipes import TUNABLE, built_in_range, has_built_in_rates
 from nas_altcalc.verdict.finalists import best_trials, digest, settled_config, space_digest
 from nas_altcalc.verdict.looks import Looks, Plan
@@ -96,7 +96,7 @@ def confirmation(
     if effort.tuning is None and (stored := _of_format_1(run, looks, plan)):
         return Question(stored, [])
     first, *others = (trials[number] for number in plan.placings)
-    winner = _winner(run, first)
+    winner = _winner(trainings, first)
 
     def control(name: str, role: Role, config: Config) -> Model:
         return _control(trainings, winner, name, role, sized_like(config, winner.config, run.data_sizes))
@@ -104,7 +104,7 @@ def confirmation(
     plain = control(f"{winner.name}, plain routing", "plain_routing", plainly_routed(winner.config))
     controls = [control(against, "reference", reference)]
     if others and _identity(controls[0]) == _identity(winner):  # what is left to learn is how far the rest are behind
-        controls.append(control(f"trial {others[0].number}", "runner_up", settled_config(others[0])))
+        controls.append(control(trainings.ranking.name(others[0]), "runner_up", settled_config(others[0])))
     controls += [control(name, "baseline", run.space.baseline(name)) for name in run.space.search.baselines]
     distinct: dict[str, Model] = {}
     for model in (controls[0], winner, *controls[1:], plain):
@@ -117,7 +117,7 @@ def confirmation(
 def ablation(trainings: Trainings, looks: Looks, effort: Effort, trial: Trial, against: str) -> Question:
     """`trial`, against itself with one choice at a time put back to the reference's."""
     run = trainings.run
-    winner = _winner(run, trial)
+    winner = _winner(trainings, trial)
     if not (found := variants(run.space, winner.config, reference_config(run.space, against))):
         raise InputError(
             f"Trial {trial.number} is {against} itself, so it has no choice to put back. "
@@ -133,7 +133,7 @@ def ablation(trainings: Trainings, looks: Looks, effort: Effort, trial: Trial, a
         command="ablate",
         against=against,
         seeds=effort.seeds_after(plan for plan in looks.plans("ablate") if plan.winner == trial.number),
-        finalists=[_finalist(trial, [], failed=0)],
+        finalists=[_finalist(trainings, trial)],
         higher_is_better=run.metric.higher_is_better,
     )
     return Question(_completed(plan, models, effort, looks, _default_tuning(run, models)), models)
@@ -190,28 +190,34 @@ def _as_large_as(config: Config, winner: Config, run: Run) -> Config:
 def _retrained(trainings: Trainings, trials: list[Trial]) -> tuple[list[Finalist], list[Stage]]:
     seeds = range(FINALIST_SEEDS if len(trials) > 1 else 0)
     requests = [[trainings.fresh(settled_config(trial), "finalist", index) for index in seeds] for trial in trials]
-    named = {request: f"trial {t.number}" for t, seeded in zip(trials, requests, strict=True) for request in seeded}
+    names = map(trainings.ranking.name, trials)
+    named = {request: name for name, seeded in zip(names, requests, strict=True) for request in seeded}
     if named and all(request.training in trainings.failures for request in named):
         raise InputError(f"No finalist could be trained. {trainings.reasons(named)}")
-    finalists = [
-        _finalist(trial, trainings.validation(seeded), -trainings.merit(seeded)[0])
-        for trial, seeded in zip(trials, requests, strict=True)
-    ]
+    finalists = [_finalist(trainings, trial, seeded) for trial, seeded in zip(trials, requests, strict=True)]
     return finalists, [Stage("Choosing among the finalists", named)]
 
 
-def _finalist(trial: Trial, scores: list[float], failed: int) -> Finalist:
-    return Finalist(number=trial.number, routing=trial.routing, search_score=trial.score, scores=scores, failed=failed)
+def _finalist(trainings: Trainings, trial: Trial, requests: Sequence[Request] = ()) -> Finalist:
+    return Finalist(
+        number=trial.number,
+        name=trainings.ranking.name(trial),
+        routing=trial.routing,
+        search_score=trial.score,
+        scores=trainings.validation(requests),
+        failed=-trainings.merit(requests)[0],
+    )
 
 
-def _winner(run: Run, trial: Trial) -> Model:
+def _winner(trainings: Trainings, trial: Trial) -> Model:
+    run = trainings.run
     choices, settings = run.space.recipe, run.space.settings
     if not run.is_fair:  # its record writes every key, so those at their defaults are taken to have been left out
         defaults = values_at(Config(), TUNABLE)
         unwritten = [key for key, value in values_at(settings, TUNABLE).items() if value == defaults[key]]
         choices = {key: built_in_range(key, settings.architecture) for key in unwritten} | choices
     return Model(
-        name=f"trial {trial.number}",
+        name=trainings.ranking.name(trial),
         role="winner",
         config=settled_config(trial),
         ranges={key: steps_of(choice) for key, choice in choices.items()},

@@ -1,13 +1,14 @@
 """A verdict, as it is stored and shown. Reading one needs neither torch nor scipy."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import AliasChoices, BaseModel, Field
 
-from nas_altcalc.display.notebook import Heading, as_html
+from nas_altcalc.display.notebook import Block, Displayed, Heading
 from nas_altcalc.display.tables import dataframe
 from nas_altcalc.training.task import Metric
-from nas_altcalc.verdict.tables import main_table
+from nas_altcalc.verdict.tables import finalist_table, main_table
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -98,6 +99,7 @@ class Trend(EstimatedDifference):
 
 class Finalist(BaseModel):
     number: int
+    name: str | None = None
     routing: str
     search_score: float | None = Field(validation_alias=AliasChoices("search_score", "search_cider"))
     scores: list[float]  # on validation, by seed; none for a lone finalist
@@ -109,7 +111,7 @@ class Sample(BaseModel):
     references: list[str]
 
 
-class Verdict(BaseModel):
+class Verdict(BaseModel, Displayed):
     verdict: Outcome  # of the winner against the reference, or against all the configs that it was compared with
     routing_verdict: Outcome | None = None  # against its own architecture under plain routing
     plain_routing: str | None = None  # the name of that control
@@ -125,6 +127,7 @@ class Verdict(BaseModel):
     finalists: list[Finalist]
     samples: list[Sample]
     metric: Metric = Metric("CIDEr", higher_is_better=True, examples="images")
+    data: str | None = None  # the data set's name
     final: dict[str, Any] = {}  # the settings that took the place of the search's
     ladder: list[Rung] = []  # the smallest first; the verdict is the last one's
     trends: list[Trend] = []
@@ -132,6 +135,12 @@ class Verdict(BaseModel):
     @property
     def scale(self) -> str:
         return "the final settings" if self.final else "the search's size and epochs"
+
+    @property
+    def controls(self) -> list[Comparison]:
+        """The comparisons to show: not that with a reference which is the winner itself, unless it is the only one."""
+        itself = self.winner.candidate, self.winner.seeds
+        return [other for other in self.comparisons if (other.candidate, other.seeds) != itself] or self.comparisons
 
     @property
     def ahead(self) -> list[Comparison]:
@@ -183,5 +192,8 @@ class Verdict(BaseModel):
         """The winner and its controls, on every rung if there is a ladder."""
         return dataframe(main_table(self).records())
 
-    def _repr_html_(self) -> str:
-        return as_html(Heading(f"Verdict on {self.winner.name}: {self.in_brief}"), *self.sentences, main_table(self))
+    def blocks(self) -> Iterable[Block | None]:
+        first, *further = self.sentences
+        finalists = finalist_table(self) if len(self.finalists) > 1 else None
+        heading = Heading(f"Verdict on {self.winner.name}: {self.in_brief}")
+        return [first, heading, finalists, main_table(self), *further]

@@ -16,7 +16,7 @@ from nas_altcalc.space.recipes import at_the_edge
 from nas_altcalc.training.prediction import predict_from
 from nas_altcalc.training.task import Task, fixed_subset
 from nas_altcalc.verdict.compute import Compute
-from nas_altcalc.verdict.design import Design, Row
+from nas_altcalc.verdict.design import Design, TunedModel
 from nas_altcalc.verdict.judge import Scored
 from nas_altcalc.verdict.models import values_at
 from nas_altcalc.verdict.result import PRIMARY, ModelResult, Sample
@@ -79,7 +79,7 @@ def _scored(run: Run, requests: Iterable[Request]) -> list[Request]:
     return [request for request in requests if request.training in run.ledger.tests]
 
 
-def _result(run: Run, row: Row, compute: Compute, failure: np.ndarray) -> Scored:
+def _result(run: Run, row: TunedModel, compute: Compute, failure: np.ndarray) -> Scored:
     tests, model, config, scored = run.ledger.tests, row.model, row.config, _scored(run, row.requests)
     scores = np.array([tests[r.training].scores if r in scored else failure for r in row.requests])  # [seeds, examples]
     tuning, recipe = sum(map(len, row.tuning)), values_at(config, model.ranges)

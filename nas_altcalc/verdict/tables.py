@@ -6,9 +6,12 @@ from statistics import fmean, stdev
 from typing import TYPE_CHECKING
 
 from nas_altcalc.display.tables import COUNT, INTERVAL, LEAD, SCORE, TEXT, PrintedTable, Row
+from nas_altcalc.notes import with_noun
 
 if TYPE_CHECKING:
     from nas_altcalc.verdict.result import Comparison, ModelResult, Verdict
+
+_REMARKS = ("failed", "confidence")
 
 
 def main_table(verdict: Verdict) -> PrintedTable:
@@ -16,8 +19,8 @@ def main_table(verdict: Verdict) -> PrintedTable:
 
 
 def verdict_table(verdict: Verdict) -> PrintedTable:
-    rows = _rows(verdict, verdict.winner, verdict.comparisons)
-    return PrintedTable(_caption(verdict, rows), _columns(verdict, rows), rows)
+    rows = _rows(verdict, verdict.winner, verdict.controls)
+    return PrintedTable(_caption(verdict), _columns(verdict, rows), rows, _REMARKS)
 
 
 def ladder_table(verdict: Verdict) -> PrintedTable:
@@ -27,16 +30,23 @@ def ladder_table(verdict: Verdict) -> PrintedTable:
         for row in _rows(verdict, rung.winner, rung.comparisons)
     ]
     columns = {"rung": COUNT, "model": TEXT, "epochs": COUNT, "GFLOP": "{:,.4g}"} | _columns(verdict, rows)
-    return PrintedTable(f"{_caption(verdict, rows)} GFLOP are the counted operations of one training.", columns, rows)
+    caption = f"{_caption(verdict)} GFLOP are the counted operations of one training."
+    return PrintedTable(caption, columns, rows, ("rung", "epochs", "GFLOP", *_REMARKS))
 
 
 def finalist_table(verdict: Verdict) -> PrintedTable:
     columns = {"finalist": TEXT, "in the search": SCORE, "on fresh seeds": SCORE, "failed": COUNT, "routing": TEXT}
     rows = [
-        (f"trial {one.number}", one.search_score, fmean(one.scores) if one.scores else None, one.failed, one.routing)
+        (
+            one.name or f"trial {one.number}",
+            one.search_score,
+            fmean(one.scores) if one.scores else None,
+            one.failed,
+            one.routing,
+        )
         for one in verdict.finalists
     ]
-    return PrintedTable.of(columns, rows, f"Validation {verdict.metric.name}.")
+    return PrintedTable.of(columns, rows, f"Validation {verdict.metric.title}.")
 
 
 def who_is_ahead(winner: ModelResult, control: Comparison) -> str:
@@ -45,14 +55,14 @@ def who_is_ahead(winner: ModelResult, control: Comparison) -> str:
 
 
 def _columns(verdict: Verdict, rows: list[Row]) -> dict[str, str]:
-    columns = {"model": TEXT, "parameters": COUNT, f"test {verdict.metric.name}": SCORE, "sd": SCORE}
+    columns = {"model": TEXT, "parameters": COUNT, f"test {verdict.metric.title}": SCORE, "sd": SCORE}
     columns |= {"failed": COUNT} if any(row["failed"] for row in rows) else {}
     return columns | {"difference": LEAD, "interval": INTERVAL, "confidence": "{:.2%}", "verdict": TEXT}
 
 
 def _rows(verdict: Verdict, winner: ModelResult, controls: list[Comparison]) -> list[Row]:
     def measures(model: ModelResult) -> Row:
-        row = {"model": model.name, f"test {verdict.metric.name}": model.score, "sd": stdev(model.scores)}
+        row = {"model": model.name, f"test {verdict.metric.title}": model.score, "sd": stdev(model.scores)}
         row |= {"GFLOP": model.operations and model.operations / 1e9}
         return row | model.model_dump(include={"parameters", "epochs", "failed"})
 
@@ -64,15 +74,23 @@ def _rows(verdict: Verdict, winner: ModelResult, controls: list[Comparison]) -> 
     ]
 
 
-def _caption(verdict: Verdict, rows: list[Row]) -> str:
-    winner, metric = verdict.winner, verdict.metric
-    failed = [model for model in (winner, *verdict.comparisons) if model.failed] or [winner]
-    failures = f" A training that failed {failed[0].fate_of_a_failure}."
-    tuned = all(control.tuning == winner.tuning for control in verdict.comparisons) and winner.tuning
-    return (
-        f"Test {metric.name} ({'higher' if metric.higher_is_better else 'lower'} is better) of {winner.name} "
-        f"({winner.routing}) and of the models that it is compared with: the mean and the standard deviation (sd) over "
-        f"{winner.trainings} seeds.{f' Each was tuned on validation in {tuned} trainings.' if tuned else ''}"
-        f"{failures * any(row['failed'] for row in rows)} A difference is {winner.name}'s score minus the row's. "
-        f"Intervals cover both the seeds and the {verdict.test_images:,} test {metric.examples}."
+def on_test(verdict: Verdict) -> str:
+    """What every caption of a verdict says."""
+    winner, metric, reference = verdict.winner, verdict.metric, verdict.comparisons[0]
+    failed = [model for model in (winner, *verdict.comparisons) if model.failed]
+    failures = "".join(
+        f" {model.failed} failed for {model.name}, and each {model.fate_of_a_failure}." for model in failed
     )
+    return (
+        f"{metric.title} on the {verdict.test_images:,} test {metric.examples} of {verdict.data or 'the data'}, over "
+        f"{winner.trainings} seeds.{failures} A difference is {winner.name}'s score minus the other model's. Its "
+        f"confidence interval covers both the seeds and the {metric.examples}, at a level that is corrected for the "
+        f"other comparisons and looks ({reference.confidence_text} against {reference.name})."
+    )
+
+
+def _caption(verdict: Verdict) -> str:
+    tuning = verdict.winner.tuning
+    is_tuned = tuning and all(control.tuning == tuning for control in verdict.comparisons)
+    tuned = f" Each model was tuned on validation in {with_noun(tuning, 'training')}." if is_tuned else ""
+    return f"{on_test(verdict)} The standard deviation (sd) is over seeds.{tuned}"

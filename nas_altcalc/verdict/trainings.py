@@ -38,7 +38,7 @@ class Trainings:
     @cached_property
     def ranking(self) -> Ranking:
         """Of the search's trials."""
-        return Ranking.of(self.run)
+        return Ranking(self.run)
 
     @cached_property
     def _search_seeds(self) -> set[int]:

@@ -56,7 +56,7 @@ def _contest(verdict: Verdict, outlook: str | None) -> Iterator[str]:
     if plain := next((control for control in verdict.comparisons if control.name == verdict.plain_routing), None):
         yield _routing(plain, plain is reference, metric)
     elif winner.number is not None and not is_itself:
-        yield f"{winner.name.capitalize()} is itself plainly routed, so no part of any difference is a routing's doing."
+        yield "The winner is itself plainly routed, so no part of any difference is a routing's doing."
     for control in others:
         if control is not plain and control.role != "runner_up":
             made = {
@@ -89,7 +89,7 @@ def _headline(verdict: Verdict) -> str:
         ending += f"; but it is worse than {in_series(control.name for control in verdict.ahead)}"
     return (
         f"{_scale(winner, reference)}, {winner.name} ({winner.routing}) {_RELATIONS[reference.verdict]} "
-        f"{reference.name}: {_score_name(metric)} {winner.score:.3f} against {reference.score:.3f} over "
+        f"{reference.name}: test {metric.title} {winner.score:.3f} against {reference.score:.3f} over "
         f"{len(winner.seeds)} seeds{_failed(winner, reference)}, a difference of {_with_interval(reference)}{ending}."
     )
 
@@ -101,12 +101,12 @@ def _nothing_found(verdict: Verdict) -> str:
     if second is None:
         return (
             f"{opening}: at {winner.parameters:,} parameters and after {_epochs(winner)} it is itself the winner "
-            f"({winner.name}), with a {_score_name(metric)} of {winner.score:.3f}{_failed(winner)}."
+            f"(trial {winner.number}), with a test {metric.title} of {winner.score:.3f}{_failed(winner)}."
         )
     ruled_out = f", which rules out that the latter has {_lead_ruled_out(second, -metric.sign)}"
     return (
         f"{opening}; {_scale(winner, second).replace('At', 'at', 1)}, it {_RELATIONS[second.verdict]} the best other "
-        f"model, {second.name} ({second.routing}): {_score_name(metric)} {winner.score:.3f} against {second.score:.3f} "
+        f"model, {second.name} ({second.routing}): test {metric.title} {winner.score:.3f} against {second.score:.3f} "
         f"over {len(winner.seeds)} seeds{_failed(winner, second)}, a difference of {_with_interval(second)}"
         f"{ruled_out * (second.verdict == 'no_clear_difference')}."
     )
@@ -164,7 +164,7 @@ def _ablation(plan: Plan, verdict: Verdict) -> Iterator[str]:
     winner, metric = verdict.winner, verdict.metric
     yield (
         f"At {winner.parameters:,} parameters and after {_epochs(winner)}, {winner.name} ({winner.routing}) has a "
-        f"{_score_name(metric)} of {winner.score:.3f}. Each of its choices was put back to {plan.against}'s in turn."
+        f"test {metric.title} of {winner.score:.3f}. Each of its choices was put back to {plan.against}'s in turn."
     )
     merits = {
         "better": "earns its place",
@@ -207,10 +207,6 @@ def failures(verdict: Verdict) -> Iterator[str]:
                     f"{model.failed} of the {model.trainings} trainings of {model.name}{place} failed, "
                     f"and a failure {model.fate_of_a_failure}."
                 )
-
-
-def _score_name(metric: Metric) -> str:
-    return f"test {metric.name}" + ("" if metric.higher_is_better else " (lower is better)")
 
 
 def _settings(model: ModelResult, keys: Iterable[str]) -> str:

@@ -1,92 +1,76 @@
-"""A run's trials as rows."""
+"""The tables of a search. The terminal, a notebook, the report and a paper all show these."""
 
-import csv
-import io
-from functools import partial
-from pathlib import Path
-from typing import Any
+from nas_altcalc.display.tables import COUNT, INTERVAL, LEAD, SCORE, TEXT, PrintedTable, Row, duration, value_text
+from nas_altcalc.notes import with_noun
+from nas_altcalc.runs import Run
+from nas_altcalc.searching.pooled.estimates import Estimate
+from nas_altcalc.training.task import Metric
+from nas_altcalc.views.pareto import objective_names
+from nas_altcalc.views.pick import chance_text, estimate_text, settings_text
 
-from nas_altcalc.display.containers import RowList
-from nas_altcalc.display.tables import Row, flattened
-from nas_altcalc.errors import InputError
-from nas_altcalc.files import PathLike
-from nas_altcalc.runs import Run, Trial, open_run
-from nas_altcalc.runs.folder import RECORD
-from nas_altcalc.searching.ranking import Ranking
-from nas_altcalc.views import layouts
-from nas_altcalc.views.pareto import pareto_front
-
-_FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
+_RIGHT = "{!s}"  # unlike TEXT, it stands right
+ESTIMATE = (
+    "An estimate is of a model's mean score over many seeds, pooled from all trainings, and has a 95% interval. "
+    "`best?` is its chance of being the best of those tried."
+)
 
 
-def results(run: PathLike, *, epochs: bool = False, effects: bool = False) -> RowList:
-    """The trials, complete ones first and best first.
-
-    With `epochs`, a row for each trial, seed and epoch. With `effects`, a row for each value of each choice.
-    """
-    if epochs and effects:
-        raise InputError("Give --epochs or --effects, not both.")
-    opened = open_run(run)
-    ranking = Ranking.of(opened)
-    if effects:
-        rows = [{"choice": key} | each._asdict() for key, own in ranking.assessment.effects.items() for each in own]
-        return RowList(rows, partial(layouts.effects, opened.metric))
-    if epochs:
-        rows = [row for trial in ranking.trials for row in _epoch_rows(trial)]
-        return RowList(rows, partial(layouts.epochs, opened.metric))
-    return RowList(trial_rows(opened, ranking), partial(layouts.trials, opened, ranking))
+def on_validation(run: Run) -> str:
+    """How every caption of a search begins."""
+    counts = [run.space.settings.training.validation_images, run.record["data"].get("examples", {}).get("val")]
+    size = f"{min(filter(None, counts)):,} validation {run.metric.examples}" if any(counts) else "the validation split"
+    seeds = with_noun(run.space.search.seeds, "seed")
+    return f"{run.metric.title} on {size} of {run.data_name}. A trial's own score is the mean over {seeds}."
 
 
-class RunPath(type(Path())):  # type: ignore[misc]  # Path itself takes no subclass before Python 3.12
-    """A run's folder, which a notebook shows as its trials."""
-
-    def _repr_html_(self) -> str | None:
-        """None for a path that was made from it, such as its parent."""
-        return results(self)._repr_html_() if (self / RECORD).is_file() else None
-
-
-def trial_rows(run: Run, ranking: Ranking) -> list[Row]:
-    rows = [_trial_row(trial) | ranking.estimate(trial)._asdict() for trial in ranking.trials]
-    if len(run.space.search.objectives) == 1:
-        return rows
-    front = {trial.number for trial in pareto_front(run, ranking.trials)}
-    return [row | {"pareto": row["number"] in front} for row in rows]
+def trial_table(run: Run, rows: list[Row]) -> PrintedTable:
+    """From the rows of `results`."""
+    columns = {"model": TEXT, "state": TEXT, "estimate (95%)": _RIGHT, "best?": _RIGHT, run.metric.title: SCORE}
+    columns |= {"seeds": COUNT, "epochs": COUNT, "parameters": COUNT, "time": _RIGHT, "routing": TEXT, "note": TEXT}
+    return PrintedTable.of(columns, map(_trial, rows), f"{on_validation(run)} {ESTIMATE}")
 
 
-def to_csv(rows: list[Row]) -> str:
-    flat = flattened(rows)
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list({key: None for row in flat for key in row}), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({key: _inert(value) for key, value in row.items()} for row in flat)
-    return text.getvalue()
-
-
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_SIGNS) else value
-
-
-def _identity(trial: Trial) -> Row:
-    names = ("number", "state", "fingerprint", "params", "parameters", "baseline", "in_space", "routing")
-    return {name: getattr(trial, name) for name in names}
-
-
-def _trial_row(trial: Trial) -> Row:
-    outcome = {
-        trial.metric.key: trial.score,
-        "seconds": trial.seconds,
-        "decoding_ms": trial.decoding_ms,
-        "epochs": len(trial.epochs),
-        "failure": trial.failure,
-        "seeds": trial.seeds,
-    }
-    return _identity(trial) | outcome | trial.metric.columns
-
-
-def _epoch_rows(trial: Trial) -> list[Row]:
-    return [
-        _identity(trial) | {"seed": seed} | epoch.row(trial.metric.key) | trial.metric.columns
-        for seed, history in trial.histories.items()
-        for epoch in history
+def _trial(row: Row) -> tuple[object, ...]:
+    estimate = Estimate(*(row[name] for name in Estimate._fields))
+    told = (None, None) if estimate.estimate is None else (estimate_text(estimate), chance_text(estimate.chance_best))
+    notes = [
+        f"trial {row['number']}" * (not row["name"].startswith("trial ")),
+        "outside the space" * (not row["in_space"]),
+        "on the Pareto front" * row.get("pareto", False),
+        settings_text(row["params"]),
     ]
+    measures = row[row["metric"]], row["seeds"], row["epochs"], row["parameters"], duration(row["seconds"])
+    return row["name"], row["state"], *told, *measures, row["routing"], "; ".join(filter(None, notes))
+
+
+def front_table(run: Run, rows: list[Row]) -> PrintedTable:
+    keys = {"parameters": "parameters", "decoding_time": "decoding_ms"}
+    fields = [keys.get(objective, run.metric.key) for objective in run.space.search.objectives]
+    forms = [COUNT if field == "parameters" else SCORE for field in fields]
+    columns = {"model": TEXT} | dict(zip(objective_names(run), forms, strict=True)) | {"routing": TEXT}
+    caption = f"The Pareto front: no other trial beats these on every objective. {on_validation(run)}"
+    front = ([row[key] for key in ("name", *fields, "routing")] for row in rows if row.get("pareto"))
+    return PrintedTable.of(columns, front, caption)
+
+
+def epoch_table(metric: Metric, rows: list[Row]) -> PrintedTable:
+    columns = {"trial": _RIGHT, "seed": _RIGHT, "epoch": COUNT, "training loss": SCORE, "validation loss": SCORE}
+    columns |= {metric.title: SCORE, "learning rate": "{:.2g}", "clamped": "{:.1%}", "routing": TEXT}
+    keys = "number", "seed", "epoch", "train_loss", "val_loss", metric.key, "learning_rate", "clamped", "routing"
+    return PrintedTable.of(columns, ([row[key] for key in keys] for row in rows))
+
+
+def effect_table(metric: Metric, rows: list[Row]) -> PrintedTable:
+    columns = {"choice": TEXT, "value": TEXT, f"effect on {metric.title}": LEAD, "95% interval": INTERVAL, "note": TEXT}
+    values = (
+        (
+            row["choice"],
+            value_text(row["value"]),
+            row["effect"],
+            (row["low"], row["high"]),
+            "untried" * (not row["tried"]),
+        )
+        for row in rows
+    )
+    caption = "A value's effect is how far it moves the final score from the mean over that choice's values."
+    return PrintedTable.of(columns, values, caption)

@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 import pytest
 
 from nas_altcalc import InputError, ablate, compare, confirm, paper, report
+from nas_altcalc.views import figures
 from nas_altcalc.views.paper.drawing import redrawn
-from nas_altcalc.views.report import figures
 from tests.analysis.runs import searched
 from tests.support import tiny
 

@@ -82,7 +82,7 @@ def test_all_views_name_the_best_estimate(run):
     )
 
     opened, board = open_run(run), LiveBoard()
-    board(replace(Progress(opened.trials(), set(), 24, 24), ranking=Ranking.of(opened)))
+    board(replace(Progress(opened.trials(), set(), 24, 24), ranking=Ranking(opened)))
     assert f"trial {pick['number']} leads" in board._status()
 
 

@@ -14,7 +14,7 @@ from nas_altcalc.commands.replay.searches import Pick, Searched, own_search
 from nas_altcalc.commands.replay.table import read_table
 from nas_altcalc.routing import fingerprint
 from nas_altcalc.searching.policies import search_policy
-from nas_altcalc.views.tables import to_csv
+from nas_altcalc.views.rows import to_csv
 from tests.pretend import Search, run_through
 from tests.support import run_command
 

@@ -6,12 +6,12 @@ import pytest
 from bs4 import BeautifulSoup
 
 from nas_altcalc import InputError, confirm, load_config, report, results
-from nas_altcalc.routing.diagram import wiring_svg
+from nas_altcalc.routing.diagram import wiring_diagram
 from nas_altcalc.runs import open_run
 from nas_altcalc.tasks.captioning.data import Dataset, open_dataset
 from nas_altcalc.tasks.captioning.start import new_model
 from nas_altcalc.training.checkpoints import save_weights
-from nas_altcalc.views.tables import to_csv
+from nas_altcalc.views.rows import to_csv
 from tests.analysis.runs import searched
 from tests.browser import browser_page
 from tests.pretend import Search
@@ -106,7 +106,9 @@ def test_a_diagrams_labels_do_not_overlap(channels, language):
         "merge": "mean",
         "rules": {"mix": "0.25 * self + 0.75 * joint"},
     }
-    svg = wiring_svg(load_config({"architecture": {"channels": channels, "joint_lstm": True}, "routing": routing}))
+    svg = wiring_diagram(
+        load_config({"architecture": {"channels": channels, "joint_lstm": True}, "routing": routing})
+    ).svg()
     labels = BeautifulSoup(svg, "html.parser").select('.hidden text[font-size="10"]')
     assert len(labels) >= channels**2 + channels
     for one, other in combinations(labels, 2):

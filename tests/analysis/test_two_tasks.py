@@ -7,7 +7,7 @@ from experiments.routing_table.restore import restore
 from experiments.two_tasks import findings
 from experiments.two_tasks.run import SPACE, rematch
 from nas_altcalc import confirm, load_space, results
-from nas_altcalc.views.tables import to_csv
+from nas_altcalc.views.rows import to_csv
 from tests.analysis import runs
 from tests.pretend import Search, run_through
 

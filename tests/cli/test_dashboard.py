@@ -8,7 +8,7 @@ import pytest
 
 from nas_altcalc import results
 from nas_altcalc.runs import Details
-from nas_altcalc.views.dashboard.script import MENDS
+from nas_altcalc.views.dashboard.script import PATCHES
 from tests.browser import browser_page, serving, traces
 from tests.pretend import Search, epochs_of, run_through
 from tests.support import tiny
@@ -58,9 +58,9 @@ def test_the_dashboard_shows_a_trials_wiring_and_captions_and_follows_a_live_sea
 
 def test_each_mend_finds_its_place_in_the_dashboards_script():
     script = files("optuna_dashboard").joinpath("public/bundle.js").read_text(encoding="utf-8")
-    for mend in MENDS:
-        script, places = re.subn(mend.pattern, mend.replacement, script)
-        assert places == mend.places, mend.pattern
+    for patch in PATCHES:
+        script, places = re.subn(patch.pattern, patch.replacement, script)
+        assert places == patch.places, patch.pattern
 
 
 def points(page, plot):

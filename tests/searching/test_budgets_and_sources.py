@@ -12,7 +12,7 @@ from nas_altcalc.runs import open_run
 from nas_altcalc.searching.policies import search as policy
 from nas_altcalc.searching.ranking import sources_of
 from nas_altcalc.space.document import to_yaml
-from nas_altcalc.views.tables import to_csv
+from nas_altcalc.views.rows import to_csv
 from tests.pretend import PretendExecutor, Search, run_through
 from tests.support import tiny
 

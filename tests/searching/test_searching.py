@@ -9,7 +9,7 @@ from nas_altcalc import InputError, export, load_config, results
 from nas_altcalc.routing import candidate_key, fingerprint
 from nas_altcalc.runs.trials import ranked
 from nas_altcalc.training.task import Metric
-from nas_altcalc.views.tables import to_csv
+from nas_altcalc.views.rows import to_csv
 from tests.pretend import Search, epochs_of, run_through
 from tests.support import tiny
 

@@ -4,7 +4,7 @@ import pytest
 
 from nas_altcalc import Metric, load_space, replay, results, train
 from nas_altcalc.runs import open_run
-from nas_altcalc.views.tables import to_csv
+from nas_altcalc.views.rows import to_csv
 from tests.pretend import Search, run_through
 from tests.support import tiny
 

@@ -1,6 +1,7 @@
 """`doctor`: trying a machine or a cluster before a search is trusted to it."""
 
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from nas_altcalc.commands.doctor.finding import Finding
 from nas_altcalc.commands.doctor.node import examine, versions
-from nas_altcalc.display.notebook import Block, Heading, as_html
+from nas_altcalc.display.notebook import Block, Displayed, Heading
 from nas_altcalc.display.tables import TEXT, PrintedTable, dataframe
 from nas_altcalc.errors import InputError
 from nas_altcalc.executors.ray import started_ray
@@ -27,7 +28,7 @@ ANSWER_SECONDS = 900  # Numba compiles its kernels the first time
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(Displayed):
     nodes: dict[str, list[Finding]]  # of those that could run a trial, by name
 
     @property
@@ -42,12 +43,12 @@ class Diagnosis:
     def to_dataframe(self) -> "DataFrame":
         return dataframe([{"node": name} | each._asdict() for name, own in self.nodes.items() for each in own])
 
-    def _repr_html_(self) -> str:
+    def blocks(self) -> Iterable[Block | None]:
         columns = {"status": TEXT, "topic": TEXT, "finding": TEXT}
         blocks: list[Block] = [self.sentence]
         for name, findings in self.nodes.items():
             blocks += [Heading(f"Node {name}"), PrintedTable.of(columns, findings)]
-        return as_html(*blocks)
+        return blocks
 
 
 def doctor(*, address: str | None = None, folder: PathLike = ".", data: PathLike = "demo") -> Diagnosis:

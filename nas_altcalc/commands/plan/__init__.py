@@ -3,6 +3,7 @@
 import math
 import tempfile
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -10,7 +11,7 @@ from random import Random
 from nas_altcalc.commands.confirm import confirm
 from nas_altcalc.commands.describe import note_oversize
 from nas_altcalc.commands.plan.measuring import Measures, measure
-from nas_altcalc.display.notebook import as_html
+from nas_altcalc.display.notebook import Block, Displayed
 from nas_altcalc.display.tables import duration
 from nas_altcalc.errors import InputError
 from nas_altcalc.executors.hardware import local_slots
@@ -33,7 +34,7 @@ _MOST_IMAGINED = 60  # trials that are played through; a longer search is scaled
 
 
 @dataclass(frozen=True)
-class Forecast:
+class Forecast(Displayed):
     seconds: float  # of the search, by the clock
     memory_bytes: int  # at its peak: the driver, Ray and all workers
     confirm_seconds: float  # of `confirm` with its defaults
@@ -49,8 +50,8 @@ class Forecast:
             "Memory": f"{_gib(self.memory_bytes)} in all, and {_gib(self.trial_memory_bytes)} for each trial",
         } | ({"GPU": f"{_gib(self.gpu_memory_bytes)} for each trial"} if self.gpu_memory_bytes else {})
 
-    def _repr_html_(self) -> str:
-        return as_html(self.facts())
+    def blocks(self) -> Iterable[Block | None]:
+        return [self.facts()]
 
 
 def _gib(size: int) -> str:

@@ -1,5 +1,6 @@
 """Many replayed searches, judged by the seeds that they did not see."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from joblib import Parallel, cpu_count, delayed
 
 from nas_altcalc.commands.replay.searches import BASELINES, REFERENCE, Pick, Strategies, own_search, search_often
 from nas_altcalc.commands.replay.table import Table, read_table
-from nas_altcalc.display.notebook import as_html
+from nas_altcalc.display.notebook import Block, Displayed
 from nas_altcalc.display.tables import GAP, TEXT, PrintedTable, dataframe, duration
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
@@ -19,7 +20,8 @@ from nas_altcalc.progress import Progress, no_progress
 from nas_altcalc.searching.policies.pooled import HALVING_KEYS
 from nas_altcalc.space import Overrides, SpaceSource
 from nas_altcalc.space.settings import Search
-from nas_altcalc.views.report.figures import regret_curves
+from nas_altcalc.views.figures import regret_curves
+from nas_altcalc.views.interactive import plotly_figure
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -49,7 +51,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Replay:
+class Replay(Displayed):
     candidates: int
     seeds: int
     repeats: int
@@ -94,8 +96,8 @@ class Replay:
         )
         return dataframe([{"strategy": name, "compute": compute, "regret": regret} for name, compute, regret in points])
 
-    def _repr_html_(self) -> str:
-        return as_html(self.sentence, self.table())
+    def blocks(self) -> Iterable[Block | None]:
+        return [self.sentence, self.table()]
 
 
 def replay(
@@ -130,7 +132,7 @@ def replay(
     result = compare(measured, ours, trials, repeats, progress)
     if output:
         curves = {outcome.name: outcome.regret for outcome in result.outcomes}
-        figure = regret_curves(result.compute, curves, result.blind_regret)
+        figure = plotly_figure(regret_curves(result.compute, curves, result.blind_regret))
         output.write(figure.to_html(include_plotlyjs=True, config={"displaylogo": False}))
     return result
 

@@ -18,7 +18,7 @@ from nas_altcalc.runs.csv_tables import Cells, choices_in, number_in, point_in, 
 from nas_altcalc.space import Overrides, Point, SpaceSource, load_space
 from nas_altcalc.space.settings import Search
 from nas_altcalc.training.epoch import Epoch
-from nas_altcalc.views.tables import results, to_csv
+from nas_altcalc.views.rows import results, to_csv
 
 _MEASURES = ("score", "val_loss", "cpu_seconds")
 _COLUMNS = ("seed", "epoch", *_MEASURES)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nas_altcalc.searching.pooled.encoding import CandidateParams, Points
+from nas_altcalc.searching.pooled.encoding import Alike, CandidateParams, Points
 from nas_altcalc.searching.pooled.model import Fit, one_thread
 
 _DRAWS, _TAILS = 4000, [0.025, 0.975]
@@ -33,6 +33,7 @@ class Effect(NamedTuple):
     effect: float
     low: float
     high: float
+    tried: int  # candidates with this value, or in a range nearest to it. With none, the effect is a guess.
 
 
 class Gain(NamedTuple):
@@ -85,7 +86,10 @@ def effects(fit: Fit) -> dict[str, list[Effect]]:
         by_value = fit.observations.in_units(scores.reshape(len(scores), len(shown), -1).mean(2))
         effect, *draws = by_value - by_value.mean(1, keepdims=True)
         figures = _with_interval(np.vstack([effect, np.quantile(draws, _TAILS, axis=0)]))
-        result[name] = [Effect(choice.values[place], *row) for place, row in zip(shown, figures, strict=True)]
+        used = [place for one in fit.candidates for place in choice.places(one.params.get(name, Alike()))]
+        counts = np.bincount([abs(shown - place).argmin() for place in used], minlength=len(shown))
+        rows = zip(shown, figures, counts.tolist(), strict=True)
+        result[name] = [Effect._make([choice.values[place], *row, count]) for place, row, count in rows]
     return result
 
 

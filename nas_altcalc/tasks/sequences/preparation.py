@@ -1,10 +1,10 @@
 """From tables of pairs to a data file."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from nas_altcalc.display.notebook import Verbatim, as_html
+from nas_altcalc.display.notebook import Block, Displayed, Verbatim
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths, as_paths
 from nas_altcalc.files.outputs import check_output
@@ -24,7 +24,7 @@ _SHOWN, _SHOWN_SYMBOLS = 3, 40
 
 
 @dataclass(frozen=True)
-class PreparedPairs:
+class PreparedPairs(Displayed):
     inputs: dict[str, int]  # per split
     pairs: int
     input_tokenizer: str
@@ -42,8 +42,8 @@ class PreparedPairs:
             f"symbols, and their outputs as {self.output_tokenizer}, with {self.output_symbols:,}"
         )
 
-    def _repr_html_(self) -> str:
-        return as_html(f"Prepared {self.in_brief}.", *self.notes, Verbatim(self.examples))
+    def blocks(self) -> Iterable[Block | None]:
+        return [f"Prepared {self.in_brief}.", *self.notes, Verbatim(self.examples)]
 
 
 def prepare_pairs(

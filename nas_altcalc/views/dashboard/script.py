@@ -1,4 +1,4 @@
-"""optuna-dashboard's script, with the mends that cannot be made through the data that it is given.
+"""optuna-dashboard's script, with the patches that cannot be made through the data that it is given.
 
 Its names are minified, so each pattern goes by the words around them. A test counts the places that each finds.
 """
@@ -10,7 +10,7 @@ from importlib.resources import files
 from typing import NamedTuple
 
 
-class Mend(NamedTuple):
+class Patch(NamedTuple):
     pattern: str
     replacement: str
     places: int = 1
@@ -18,69 +18,69 @@ class Mend(NamedTuple):
 
 _VALUES = [
     # The contour plot pairs the n-th complete trial's score with the parameters of the n-th of all trials.
-    Mend(
+    Patch(
         r'\.trials(:\[\],\w+=\w+\.filter\(\w+=>\{return"Complete"===.{1,900}?connectgaps:!0,hoverinfo)',
         r'.trials.filter(trial=>trial.state==="Complete")\1',
     ),
     # Where trials share a point of it, the last one's score stands for them all. This keeps a running mean.
-    Mend(
+    Patch(
         r';(\w+\[\w+\])\[(\w+)\]=(\w+)(?=\}\}\),!\w+\.is_preferential\)\{const \w+=\[\{type:"contour")',
         r';\1[\2]+=(\3-\1[\2])/(\1["count"+\2]=(\1["count"+\2]??0)+1)',
     ),
     # The rank plot colours only the first of two trials.
-    Mend(r"\.length>2(?=\?\w+\.map\(\w+=>\w+/\(\w+\.length-1\)\):\[\.5\])", ".length>1"),
+    Patch(r"\.length>2(?=\?\w+\.map\(\w+=>\w+/\(\w+\.length-1\)\):\[\.5\])", ".length>1"),
     # It asks only once for a finished trial, whose estimate goes on changing, and for the study's attributes.
-    Mend(r'\["Running","Waiting"\]\.includes\(\w+\.state\)', "true"),
-    Mend(r"(\(null==\w+\?void 0:\w+\.user_attrs\))\|\|(\(null==\w+\?void 0:\w+\.user_attrs\))", r"\2||\1", 2),
+    Patch(r'\["Running","Waiting"\]\.includes\(\w+\.state\)', "true"),
+    Patch(r"(\(null==\w+\?void 0:\w+\.user_attrs\))\|\|(\(null==\w+\?void 0:\w+\.user_attrs\))", r"\2||\1", 2),
     # It draws a stopped trial's learning curve only if that trial has a final value.
-    Mend(r'("Pruned"===(\w+)\.state)&&\2\.values&&\2\.values\.length>0', r"\1"),
+    Patch(r'("Pruned"===(\w+)\.state)&&\2\.values&&\2\.values\.length>0', r"\1"),
 ]
 
 _WORDS = [
     # It never shows the reason that a refusal gives.
-    Mend(
+    Patch(
         r"Failed to (?:(?:delete|create a|rename) study|update trial|skip trial)[^`]*",
         "This dashboard is read-only.",
         7,
     ),
     # It leaves the objectives unnamed: in the learning curves, the slice and EDF plots, the tables and the front.
-    Mend(r'"Objective Value"(,type:[^}]*\},xaxis:\{title:)"Step"', r'objectiveNames[0]\1"epoch"'),
-    Mend(
+    Patch(r'"Objective Value"(,type:[^}]*\},xaxis:\{title:)"Step"', r'objectiveNames[0]\1"epoch"'),
+    Patch(
         r'(=\(\w+,(\w+)[\w,]*\)=>\{if\(null===document[^"]{1,250}(?:""[^"]*"log":"linear"[^"]*)?)"Objective Value"',
         r"\1\2.toLabel(objectiveNames)",
         2,
     ),
-    Mend(r'(?<="values",\{header:)"Value"|(?<=\["value",)"Value"', 'objectiveNames.join(", ")', 2),
-    Mend(r'"Objective Values = \["', 'objectiveNames.join(", ")," = ["', 2),
-    Mend(r'(?<=color:"secondary",children:)(\w+\.values)', r'[objectiveNames[0]," ",\1]'),
-    Mend(r"Empirical Distribution of the Objective Value", "Empirical Distribution"),
-    Mend(
+    Patch(r'(?<="values",\{header:)"Value"|(?<=\["value",)"Value"', 'objectiveNames.join(", ")', 2),
+    Patch(r'"Objective Values = \["', 'objectiveNames.join(", ")," = ["', 2),
+    Patch(r'(?<=color:"secondary",children:)(\w+\.values)', r'[objectiveNames[0]," ",\1]'),
+    Patch(r"Empirical Distribution of the Objective Value", "Empirical Distribution"),
+    Patch(
         r'(=\(\w+,(\w+),(\w+),[\w,]*\)=>\{if\(null===document[^"]{1,60}?const \w+=\{)'
         r'(margin:[^"]*"true"\},\w+=\w+\?\w+\.trials)',
         r"\1xaxis:{title:objectiveNames[\2],automargin:!0},yaxis:{title:objectiveNames[\3],automargin:!0},\4",
     ),
-    Mend(r'(?<=xaxis:\{title:)"Hyperparameter Importance"', '"share of the effects on "+objectiveNames[0]'),
+    Patch(r'(?<=xaxis:\{title:)"Hyperparameter Importance"', '"share of the effects on "+objectiveNames[0]'),
 ]
 
 _LAYOUT = [
     # The first page opens with the study's attributes, which say what the pick is and why.
-    Mend(
+    Patch(
         r"\(null==(\w+)\?void 0:\1\.trials\)\|\|\[\];return(\(0,\w+\.jsxs\))"
         r'\(\w+,\{component:"div",sx:\{[^}]*\},children:\[',
         r'\g<0>\2("dl",{id:"summary",children:\1?.user_attrs.flatMap(each=>'
         r'[\2("dt",{children:[each.key]}),\2("dd",{children:[each.value]})])}),',
     ),
     # A trial's routing and estimate come before its choices, which are too many to fit the table's width.
-    Mend(
+    Patch(
         r"(?<=union_user_attrs\))(\w+)\.push\((.{1,200}?header:)`UserAttribute ([^`]*)`",
         r'\1.splice(\1.findIndex(column=>column.id?.startsWith("params_")),0,\2`\3`',
     ),
     # A plot of ours would miss the grid, and the longest bar's label be cut off.
-    Mend(r"(plotly_graph_objects\.map\(\w+=>\(0,\w+\.jsx\)\(\w+,\{)", r"\1item:!0,"),
-    Mend(r'textposition:"outside"(?=,hovertemplate)', r"\g<0>,cliponaxis:!1"),
+    Patch(r"(plotly_graph_objects\.map\(\w+=>\(0,\w+\.jsx\)\(\w+,\{)", r"\1item:!0,"),
+    Patch(r'textposition:"outside"(?=,hovertemplate)', r"\g<0>,cliponaxis:!1"),
 ]
 
-MENDS = _VALUES + _WORDS + _LAYOUT
+PATCHES = _VALUES + _WORDS + _LAYOUT
 
 # Two trials side by side, and the study's attributes, are otherwise wider than their page, and a routing
 # makes its row of the trials' table five lines tall. `:where` lets the list of trials keep its own least width.
@@ -97,10 +97,10 @@ main, :where(main .MuiBox-root) { min-width: 0 }
 
 
 @cache
-def mended_script(objectives: tuple[str, ...]) -> str:
+def patched_script(objectives: tuple[str, ...]) -> str:
     """`objectives` are their names, the score's first."""
     script = files("optuna_dashboard").joinpath("public/bundle.js").read_text(encoding="utf-8")
-    for mend in MENDS:
-        script = re.sub(mend.pattern, mend.replacement, script)
+    for patch in PATCHES:
+        script = re.sub(patch.pattern, patch.replacement, script)
     style = f"document.head.appendChild(document.createElement('style')).textContent={json.dumps(_STYLE)}"
     return f"const objectiveNames={json.dumps(objectives)};{script}\n;{style};"

@@ -14,13 +14,13 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
-from nas_altcalc.routing.diagram import wiring_svg
+from nas_altcalc.routing.diagram import wiring_diagram
 from nas_altcalc.runs import Run, open_run
 from nas_altcalc.verdict.looks import Looks
-from nas_altcalc.views.dashboard.script import mended_script
+from nas_altcalc.views.dashboard.script import patched_script
 from nas_altcalc.views.dashboard.view import View
 from nas_altcalc.views.pareto import objective_names
-from nas_altcalc.views.tables import to_csv, trial_rows
+from nas_altcalc.views.rows import to_csv, trial_rows
 
 HOST = "127.0.0.1"
 # Any port, since a tunnel may change it. Another name means that a web page has pointed its own at this machine.
@@ -55,12 +55,12 @@ class Dashboard:
         if environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
             return _refuse(respond, HTTPStatus.FORBIDDEN, "This dashboard is read-only: only the search writes.")
         if path == "/static/bundle.js":
-            return _send(respond, "text/javascript", mended_script(objective_names(self._run)))
+            return _send(respond, "text/javascript", patched_script(objective_names(self._run)))
         view = self._view()
         if match := re.fullmatch(r"/wiring/(\d{1,9})\.svg", path):
             if int(match[1]) not in view.trials:
                 return _refuse(respond, HTTPStatus.NOT_FOUND, f"There is no trial {match[1]}.")
-            return _send(respond, "image/svg+xml", wiring_svg(view.trials[int(match[1])].candidate.config))
+            return _send(respond, "image/svg+xml", wiring_diagram(view.trials[int(match[1])].candidate.config).svg())
         if path == "/csv/0":
             chosen = parse_qs(environ.get("QUERY_STRING", "")).get("trial_ids", [""])[0]
             rows = [

@@ -1,7 +1,6 @@
 """Writing all that a paper takes from a run into one folder."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -9,20 +8,11 @@ from nas_altcalc.display.tables import PrintedTable
 from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.files import PathLike
 from nas_altcalc.files.outputs import write_set
-from nas_altcalc.routing.diagram import wiring_svg
-from nas_altcalc.runs import Run, open_run
-from nas_altcalc.searching.ranking import Ranking
-from nas_altcalc.verdict.finalists import settled_config
-from nas_altcalc.verdict.looks import Looks
-from nas_altcalc.verdict.tables import ladder_table, verdict_table
+from nas_altcalc.runs import open_run
 from nas_altcalc.views.paper import markup
-from nas_altcalc.views.paper.drawing import chart_bytes, svg_as_pdf
-from nas_altcalc.views.paper.leaders import leader_table
-from nas_altcalc.views.paper.methods import methods
-from nas_altcalc.views.pareto import pareto_front
-from nas_altcalc.views.pick import Recommendation
-from nas_altcalc.views.report import figures
-from nas_altcalc.views.tables import to_csv
+from nas_altcalc.views.paper.contents import Contents
+from nas_altcalc.views.paper.drawing import as_bytes
+from nas_altcalc.views.rows import to_csv
 
 FORMATS = ("tex", "md", "csv", "svg", "pdf")
 _LISTING = ".nas-altcalc-paper"  # named the files of a folder, before each had a receipt
@@ -45,54 +35,31 @@ def paper(
         raise InputError(
             f"`paper` writes several files, so --out is a folder, not {folder}. --format picks their kind."
         )
-    contents = dict(_contents(opened, suffixes))
+    contents = Contents.of(opened)
+    files = dict(_files(contents, suffixes))
     listing = folder / _LISTING
     earlier = set(listing.read_text(errors="replace").splitlines()) if listing.is_file() else set()
-    outputs = {opened.output(folder / name, "paper", force, content=made): made for name, made in contents.items()}
-    edition = hashlib.sha256(repr(list(_contents(opened, ["md"]))).encode()).hexdigest()
+    outputs = {opened.output(folder / name, "paper", force, content=made): made for name, made in files.items()}
+    edition = hashlib.sha256(repr(list(_files(contents, ["md"]))).encode()).hexdigest()
     write_set(outputs, edition, earlier)
     listing.unlink(missing_ok=True)
-    return [folder / name for name in contents]
+    return [folder / name for name in files]
 
 
-def _contents(run: Run, suffixes: list[str]) -> Iterator[tuple[str, str | bytes]]:
-    ranking, looks = Ranking.of(run), Looks.of(run.path)
-    verdicts = looks.verdicts()
-    if not (ranking.complete or verdicts):
-        raise InputError(f"{run.path} has no finished trial and no verdict. Run `search` or `compare` again to go on.")
-    tables = {name: (ladder_table if name == "ladder" else verdict_table)(each) for name, each in verdicts.items()}
-    charts = {name: figures.of_verdict(name, each) for name, each in verdicts.items()}
-    if ranking.complete:
-        recommended = Recommendation.of(ranking, looks)
-        winner = recommended.trial if recommended else ranking.complete[0]
-        highlights = figures.Highlights([trial for trial in ranking.trials if trial.score is not None], winner)
-        tables["leaders"] = leader_table(ranking, figures.leaders(highlights, ranking))
-        effects = figures.choice_effects(ranking.assessment.effects, run.metric.name)
-        charts |= {
-            "leaders": figures.leader_board(highlights, ranking),
-            "learning-curves": figures.learning_curves(highlights),
-            "best-so-far": figures.best_so_far(highlights),
-            "against-size": figures.against_size(highlights),
-        } | {f"effect-{re.sub(r'[._]', '-', k)}": c for k, c in zip(ranking.assessment.effects, effects, strict=True)}
-        if front := pareto_front(run, ranking.trials):
-            fronts = figures.fronts(run, highlights, front)
-            charts |= {f"front-{objective.replace('_', '-')}": chart for objective, chart in fronts.items()}
-        diagram = wiring_svg(settled_config(winner))
-        yield from (("wiring.svg", diagram),) if "svg" in suffixes else ()
-        yield from (("wiring.pdf", svg_as_pdf(diagram)),) if "pdf" in suffixes else ()
-
-    paragraph = methods(run, ranking.trials, looks)
+def _files(contents: Contents, suffixes: list[str]) -> Iterator[tuple[str, str | bytes]]:
+    captions = [f"{name}: {chart.title}. {chart.caption}" for name, chart in contents.charts.items()]
     for suffix in suffixes:
         if suffix in ("svg", "pdf"):
-            yield from ((f"{name}.{suffix}", chart_bytes(chart, suffix)) for name, chart in charts.items())
+            yield from ((f"{name}.{suffix}", as_bytes(chart, suffix)) for name, chart in contents.charts.items())
+            if diagram := contents.diagram:
+                yield f"wiring.{suffix}", diagram.svg() if suffix == "svg" else as_bytes(diagram, suffix)
             continue
-        for name, table in tables.items():
+        for name, table in contents.tables.items():
             yield f"{name}.{suffix}", _written(table, name, suffix)
         if suffix != "csv":
-            yield (
-                f"methods.{suffix}",
-                (markup.latex_text if suffix == "tex" else markup.markdown_text)(paragraph) + "\n",
-            )
+            paragraph = markup.latex_paragraph if suffix == "tex" else lambda text: markup.markdown_text(text) + "\n"
+            yield f"methods.{suffix}", paragraph(contents.methods)
+            yield f"figure-captions.{suffix}", "\n".join(map(paragraph, captions))
 
 
 def _written(table: PrintedTable, name: str, suffix: str) -> str:

@@ -1,6 +1,8 @@
 """Tables and text as LaTeX and Markdown. Users' words stay words in each."""
 
 import re
+import textwrap
+import unicodedata
 
 from nas_altcalc.display.tables import PrintedTable
 
@@ -15,10 +17,41 @@ _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
     "[": "{[}",  # at the start of a row, the `\\` before it would read these two
     "*": "{*}",
 }
+_IN_EVERY_FONT = "ßæœøÆŒØłŁ–—‘’“”…×±°"
+_ACCENTS = dict(
+    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
+)
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma tau upsilon"
+_SMALL_GREEK = {chr(0x3B1 + place): name for place, name in enumerate(f"{_GREEK} phi chi psi omega".split())}
+_LONGEST_WORD = 14  # characters; a longer one may be broken
+_HEADING_WIDTH, _CHARACTER, _GAP = 10, 4.6, 7  # characters, and then points at \footnotesize
 
 
 def latex_text(text: str) -> str:
-    return " ".join(text.split()).translate(str.maketrans(_LATEX))
+    """pdflatex stops at a character that its fonts lack, so such a one is written as its code point."""
+
+    def word(letters: str) -> str:
+        pieces = re.findall(r"[^_/.]{1,9}[_/.]*|[_/.]+", letters) if len(letters) > _LONGEST_WORD else [letters]
+        return r"\allowbreak{}".join("".join(map(_latex_character, piece)) for piece in pieces)
+
+    return " ".join(map(word, unicodedata.normalize("NFC", text).split()))
+
+
+def _latex_character(character: str) -> str:
+    if (character.isascii() and character.isprintable()) or character in _IN_EVERY_FONT:
+        return _LATEX.get(character, character)
+    base, *marks = list(unicodedata.normalize("NFD", character))
+    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
+    if character in _SMALL_GREEK and (name := _SMALL_GREEK[character]) != "o":
+        return f"$\\{name}$"
+    return (
+        f"$\\{_SMALL_GREEK[character.lower()].title()}$" if character in "ΓΔΘΛΞΠΣΥΦΨΩ" else f"(U+{ord(character):04X})"
+    )
+
+
+def latex_paragraph(text: str) -> str:
+    return f"\\begin{{sloppypar}}\n{latex_text(text)}\n\\end{{sloppypar}}\n"
 
 
 def markdown_text(text: str) -> str:
@@ -27,26 +60,45 @@ def markdown_text(text: str) -> str:
 
 
 def latex_table(table: PrintedTable, label: str) -> str:
-    """For the booktabs package."""
-    is_text = [heading in table.text_columns for heading in table.columns]
+    """As wide as the text, with booktabs alone. A row has its name and its numbers, and below them its words."""
+    name, *words = table.text_columns
+    below = [heading for heading in table.columns if heading in (*words, *table.remarks)]
+    numbers = [heading for heading in table.columns if heading not in (name, *below)]
+    rows = [dict(zip(table.columns, cells, strict=True)) for cells in table.cells()]
+    headings = {heading: textwrap.wrap(heading, _HEADING_WIDTH) for heading in numbers}
+    widest = (max(map(len, (*lines, *(row[heading] for row in rows)))) for heading, lines in headings.items())
+    taken = sum(_CHARACTER * characters + _GAP for characters in widest)
 
-    def cell(text: str, as_text: bool) -> str:
-        return latex_text(text) if as_text else re.sub(r"[-+](?=\d)", r"$\g<0>$", latex_text(text))
-
+    lines = []
+    for row in rows:
+        ragged = r"\raggedright " * (
+            len(row[name]) > _LONGEST_WORD // 2 and not row[name].isidentifier() and bool(numbers)
+        )
+        figures = (re.sub(r"[-+](?=\d)", r"$\g<0>$", latex_text(row[heading])) for heading in numbers)
+        lines.append(" & ".join([ragged + latex_text(row[name]), *figures]) + r" \\")
+        remarks = [f"{heading} " * (heading in table.remarks) + row[heading] for heading in below if row[heading]]
+        if remarks:
+            box = (
+                rf"\hspace{{1em}}\parbox[t]{{0.95\linewidth}}{{\raggedright\itshape {latex_text('; '.join(remarks))}}}"
+            )
+            lines.append(rf"\multicolumn{{{1 + len(numbers)}}}{{@{{}}l@{{}}}}{{{box}}} \\ \addlinespace")
+    stacked = (r"\shortstack[r]{" + r"\\".join(map(latex_text, lines)) + "}" for lines in headings.values())
+    columns = rf"@{{\extracolsep{{\fill}}}}p{{\dimexpr\linewidth-{taken:.0f}pt}}{'r' * len(numbers)}@{{}}"
     return "\n".join(
         [
             r"% It needs \usepackage{booktabs}.",
             r"\begin{table}",
-            r"\centering\small",
+            r"\sloppy",
             rf"\caption{{{latex_text(table.caption)}}}",
             rf"\label{{tab:{label}}}",
-            rf"\begin{{tabular}}{{{''.join('l' if each else 'r' for each in is_text)}}}",
+            r"\smallskip\footnotesize\setlength{\tabcolsep}{3pt}",
+            rf"\begin{{tabular*}}{{\linewidth}}{{{columns}}}",
             r"\toprule",
-            " & ".join(map(latex_text, table.columns)) + r" \\",
+            " & ".join([latex_text(name), *stacked]) + r" \\",
             r"\midrule",
-            *(" & ".join(map(cell, cells, is_text)) + r" \\" for cells in table.cells()),
+            *lines,
             r"\bottomrule",
-            r"\end{tabular}",
+            r"\end{tabular*}",
             "\\end{table}\n",
         ]
     )

@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 from nas_altcalc.verdict.result import Comparison, Outcome, Verdict
 
-_WORDS = {"better": "Yes", "worse": "No, it is worse", "no_clear_difference": "Not clearly"}
-
 
 class Answer(NamedTuple):
     question: str
@@ -17,12 +15,12 @@ class Answer(NamedTuple):
 
 def answers(verdict: Verdict) -> list[Answer]:
     winner, reference = verdict.winner, verdict.comparisons[0]
-    question = f"Is it better than {reference.name}?"
+    question = f"Is {winner.name} better than {reference.name}?"
     if winner.fingerprint == reference.fingerprint:
         return [Answer(question, "No", None, None, f"The winner is itself {reference.name}.")]
     tuning = f"was tuned in {reference.tuning} trainings, as the winner was" if reference.tuning else "was not tuned"
     explanation = f"{reference.name} has {reference.parameters:,} parameters, and {tuning}."
-    answer = _WORDS[verdict.verdict]
+    answer = _answer(reference)
     if reference.verdict == "better" and verdict.ahead:
         answer = f"Yes, but {verdict.ahead[0].name} is ahead of it"
     first = Answer(question, answer, verdict.verdict, reference, explanation)
@@ -30,4 +28,8 @@ def answers(verdict: Verdict) -> list[Answer]:
     if plain is None:
         return [first]
     explanation = f"“{plain.name}” is the winner's architecture with every state its own, and no gates."
-    return [first, Answer("Does its routing help?", _WORDS[plain.verdict], plain.verdict, plain, explanation)]
+    return [first, Answer("Does its routing help?", _answer(plain), plain.verdict, plain, explanation)]
+
+
+def _answer(control: Comparison) -> str:
+    return {"better": "Yes", "worse": f"No, {control.name} is ahead"}.get(control.verdict, "Not clearly")

@@ -2,11 +2,11 @@
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nas_altcalc.display.notebook import as_html
+from nas_altcalc.display.notebook import Block, Displayed
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths, as_paths
 from nas_altcalc.files.outputs import Output, check_output
@@ -30,7 +30,7 @@ from nas_altcalc.tasks.captioning.data.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
-class Prepared:
+class Prepared(Displayed):
     images: dict[str, int]  # per split
     captions: int
     vocabulary: int  # with the special tokens
@@ -41,8 +41,8 @@ class Prepared:
         sizes = ", ".join(f"{count:,} {name}" for name, count in self.images.items())
         return f"{sizes} images; {self.captions:,} captions; a vocabulary of {self.vocabulary:,}"
 
-    def _repr_html_(self) -> str:
-        return as_html(f"Prepared {self.in_brief}.", *self.notes)
+    def blocks(self) -> Iterable[Block | None]:
+        return [f"Prepared {self.in_brief}.", *self.notes]
 
 
 def prepare(

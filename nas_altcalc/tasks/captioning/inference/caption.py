@@ -113,7 +113,9 @@ def caption(
         if pictures:
             if image.boxes is None:
                 raise InputError("These features have no boxes to draw the attention on. Leave out --attention.")
-            looked = replay(models.predictor, shown, choices).attention[0, : len(tokens)].cpu().numpy()
+            if (attended := replay(models.predictor, shown, choices).attention) is None:
+                raise InputError("Only a decoder of routed LSTMs tells where it attends. Leave out --attention.")
+            looked = attended[0, : len(tokens)].cpu().numpy()
             words = [token.text for token in tokens]
             drawings[image.name].write(draw_attention(Path(image.name), words, looked, image.boxes))
         progress("Captioning", len(results), len(ids))
