@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 
@@ -112,7 +112,7 @@ def check(space: SpaceSource, *, vocab_size: int | None = None, feature_size: in
     if vocab_size is None or feature_size is None:
         raise InputError("Give --vocab-size and --feature-size together.")
     loaded = loaded.on_data(DataSizes(vocab_size, feature_size))
-    count = loaded.distinct.count()._replace(parameters=loaded.distinct.parameter_range())
+    count = replace(loaded.distinct.count(), parameters=loaded.distinct.parameter_range())
     note_oversize(loaded)
     return count
 

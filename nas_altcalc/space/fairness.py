@@ -7,7 +7,7 @@ from nas_altcalc.notes import note
 from nas_altcalc.routing.config import SIZES
 from nas_altcalc.space.document import Document
 from nas_altcalc.space.overlay import writes
-from nas_altcalc.space.recipes import TUNABLE, built_in_range
+from nas_altcalc.space.recipes import SCALE, TUNABLE, built_in_range
 from nas_altcalc.space.space import Space
 
 _FAIR_KEYS = (*TUNABLE, "training.output_dropout", "search.tune", "search.match_parameters")
@@ -18,6 +18,9 @@ def made_fair(space: Space, document: Document) -> Space:
     """With a range for each tuned key, and `search.tune` and `search.match_parameters` as they apply to this space."""
     left_out, search = frozenset(key for key in _FAIR_KEYS if not writes(document.tree, key)), space.search
     tuned = tuple(key for key in search.tune if key in left_out or "search.tune" not in left_out)
+    is_normalised = space.settings.architecture.readout == "normalised" and "architecture.readout" not in space.choices
+    if is_normalised and "search.tune" in left_out:  # its scale makes next to no difference
+        tuned = tuple(key for key in tuned if key != SCALE)
     for key in tuned:
         if key not in left_out and key not in space.choices:
             document.complain(tuple(key.split(".")), "this value is fixed, and `search.tune` names it too. Remove one.")

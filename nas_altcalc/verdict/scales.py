@@ -12,10 +12,12 @@ from nas_altcalc.routing.parts import parts_of
 from nas_altcalc.runs import Candidate, Request
 from nas_altcalc.space import Point
 from nas_altcalc.space.overlay import overlay, writes
-from nas_altcalc.space.recipes import RATE, rate_factor
+from nas_altcalc.space.recipes import DROPOUT, RATE, rate_factor
 from nas_altcalc.training.schedules import shared_epochs, steps_per_pass
 from nas_altcalc.verdict.models import Model, changed
 from nas_altcalc.verdict.trainings import Branch, Stage
+
+_MORE_DROPOUT = 0.2
 
 
 def steps_per_epoch(config: Config, examples: int) -> int:
@@ -66,7 +68,9 @@ def at_scale(model: Model, winner: Config, final: dict[str, Any], share: float, 
         config = changed(config, {RATE: factor * config.training.learning_rate})
         ranges[RATE] = tuple(factor * rate for rate in ranges[RATE])
         start |= {RATE: factor * start[RATE]} if RATE in start else {}
-    return replace(model, config=config, ranges=ranges, second_start=start)
+    if DROPOUT in ranges:  # a longer or larger training overfits more, so this is the key that moves most
+        start[DROPOUT] = min(ranges[DROPOUT], key=lambda rate: abs(rate - config.training.dropout - _MORE_DROPOUT))
+    return replace(model, config=config, ranges=ranges, second_start=start, order=(DROPOUT, *model.order))
 
 
 def sharing_epochs(stage: Stage) -> Iterator[Stage]:

@@ -11,13 +11,11 @@ from pydantic import ValidationError
 from nas_altcalc.routing import Config, Impossible
 from nas_altcalc.runs import Candidate, Request
 from nas_altcalc.space import Choice, Point, Range
-from nas_altcalc.space.recipes import DROPOUT, RATE, SCALE
 from nas_altcalc.verdict.models import Model, changed, values_at
 from nas_altcalc.verdict.trainings import Trainings
 
 _POINTS = 5  # along a range that is too fine to step through
 _RETRAINED = 3  # recipes
-_FIRST = (SCALE, DROPOUT, RATE)  # in the order in which they differ most between wirings and between scales
 
 
 class Tuned(NamedTuple):
@@ -32,7 +30,7 @@ def tune(model: Model, budget: int, trainings: Trainings) -> Tuned:
     the worst, so the rounds can be listed before any is trained.
     """
     tried: dict[Candidate, list[Request]] = {}
-    keys = cycle(sorted(model.ranges, key=lambda key: (*_FIRST, key).index(key)))
+    keys = cycle(sorted(model.ranges, key=lambda key: (*model.order, key).index(key)))
 
     def best_first() -> list[Candidate]:
         return sorted(tried, key=lambda candidate: trainings.merit(tried[candidate]), reverse=True)
