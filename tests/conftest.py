@@ -9,6 +9,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests.pretend_runs import PretendRay, pretend_predictions
+
 pytest_plugins = ["tests.postgres"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -19,3 +21,21 @@ torch.set_num_threads(1)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def ray(monkeypatch):
+    pretend = PretendRay()
+    monkeypatch.setattr("nas_altcalc.commands.judging.choose_executor", lambda run, *_: pretend.on(run))
+    return pretend
+
+
+@pytest.fixture
+def quality(monkeypatch):
+    """Sets how good each config is on the test split. At first all are alike."""
+
+    def set_to(function):
+        monkeypatch.setattr("nas_altcalc.verdict.scores.predict_from", pretend_predictions(function))
+
+    set_to(lambda config: 0.5)
+    return set_to

@@ -3,9 +3,11 @@
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 from nas_altcalc.space.overlay import overlay
 
+ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "nas_altcalc"]
 AS_WRITTEN = {"search": {"tune": "off", "match_parameters": "off"}}  # one recipe, and the sizes as they stand
 

@@ -144,9 +144,9 @@ def test_a_half_done_confirmation_keeps_its_seeds_and_its_trainings(interrupted,
         return InProcessExecutor(task, run.checkpoints, run.space.resources)
 
     monkeypatch.setattr("nas_altcalc.commands.judging.choose_executor", in_process)
-    verdict = nas_altcalc.confirm(interrupted / "run", seeds=3)
-    seeds = {each.name: each.seeds for each in (verdict.winner, *verdict.comparisons)}
-    assert UNBROKEN["seeds"].items() <= seeds.items()
+    verdict = nas_altcalc.confirm(interrupted / "run", seeds=3, tuning=0)
+    assert verdict.winner.seeds == UNBROKEN["seeds"]["trial 0"]
+    assert verdict.comparisons[0].seeds == UNBROKEN["seeds"]["up_down"]
     first, second, half_done = UNBROKEN["seeds"]["trial 0"]
     assert not {(first, 1), (second, 1), (half_done, 1)} & set(trained) and (half_done, 3) in trained
 

@@ -11,7 +11,7 @@ import traceback
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from tests.data.fuzzing import Fuzzer
+from tests.tasks.captioning.data.fuzzing import Fuzzer
 
 _SECONDS_FOR_A_HANG = 60
 

@@ -17,9 +17,9 @@ routing:
 training:
   epochs: 3
   learning_rate: 8e-3
-  output_dropout: none
 search:
   trials: 64
+  tune: off
   sampler: random  # it ignores the scores, so both tasks train the same models
   pruner: none
   match_parameters: up_down

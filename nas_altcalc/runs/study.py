@@ -22,7 +22,9 @@ OUTSIDE = "outside the space"
 
 
 def stored_candidate(trial: FrozenTrial) -> Candidate:
-    return Candidate.of(Config.model_validate(trial.system_attrs[CONFIG]))
+    """Under the key that it was trained by, which holds the code of a user's cell as that was then."""
+    config = Config.model_validate(trial.system_attrs[CONFIG])
+    return Candidate(key, config) if (key := trial.user_attrs.get("candidate")) else Candidate.of(config)
 
 
 def params_in(trial: FrozenTrial) -> dict[str, Any]:

@@ -20,9 +20,15 @@ def draw(probabilities: Tensor) -> Tensor:
 
 
 class WordHead(nn.Module):
+    scale: Tensor
+
     def __init__(self, config: Config, vocab_size: int) -> None:
         super().__init__()
-        size, self.scale = config.architecture.hidden_size, config.architecture.output_scale
+        size = config.architecture.hidden_size
+        # A tensor, so that each member of a stack has its own.
+        self.register_buffer(
+            "scale", torch.tensor(config.architecture.output_scale, dtype=torch.float64), persistent=False
+        )
         self.normalised = config.architecture.readout == "normalised"
         self.output_rates, self.dropout_rate = output_rates(config), config.training.dropout
         self.weight = uniform(size, vocab_size, fan_in=size)
@@ -46,4 +52,4 @@ class WordHead(nn.Module):
         return backend.word_losses(self._scaled(hypothesis), self.weight, self.bias, targets, smoothing)
 
     def _scaled(self, hypothesis: Tensor) -> Tensor:
-        return hypothesis if self.scale == 1 else hypothesis * self.scale
+        return hypothesis * self.scale.to(hypothesis.dtype)

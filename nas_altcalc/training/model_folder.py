@@ -120,7 +120,7 @@ class ModelFolder:
     def _undo_cooldown(self, epochs: int) -> None:
         """The cooled model stays usable, as a model folder of its own. The checkpoint changes last."""
         cooled, uncooled = ModelFolder(self.path / f"after-{epochs}-epochs"), ModelFolder(self.path / _UNCOOLED)
-        for file in (uncooled._weights, uncooled._checkpoint) if epochs > 1 else ():
+        for file in (self._checkpoint, *((uncooled._weights, uncooled._checkpoint) if epochs > 1 else ())):
             require_whole(file)  # before it replaces a whole one
         if not cooled._log.exists():
             self._copy([self._record, self._config, self._weights, self._log], cooled)

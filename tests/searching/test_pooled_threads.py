@@ -5,7 +5,7 @@ from threadpoolctl import ThreadpoolController
 
 from nas_altcalc import report
 from nas_altcalc.searching.pooled.model import Posterior
-from tests.analysis import runs
+from tests import pretend_runs as runs
 from tests.searching.test_pooled_sampler import best, searched, switches
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from nas_altcalc import InputError, check, describe, load_config, load_space
 from nas_altcalc.routing import DataSizes, Impossible, count_parameters, fingerprint, wiring_of
 from nas_altcalc.space import config_yaml
-from tests.space.test_wiring import rules, some
+from tests.routing.test_wiring import rules, some
 from tests.support import AS_WRITTEN, run_command
 
 SIZES = {"vocab_size": 50, "feature_size": 10}

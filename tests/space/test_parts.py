@@ -97,7 +97,10 @@ def test_counting_agrees_with_trying_every_combination(architecture):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"architecture": {"refiner": "aoa", "hidden_size": 100}}, "multiple of `architecture.attention_heads`"),
+        (
+            {"architecture": {"refiner": "aoa", "hidden_size": 100}} | AS_WRITTEN,
+            "multiple of `architecture.attention_heads`",
+        ),
         ({"architecture": {"hidden_size": 100}, "search": {"baselines": ["aoanet"]}}, "for `aoanet`"),
         ({"architecture": {"decoder": "single"}, "routing": {"attention": "circular"}}, "`decoder: single` does not"),
         ({"architecture": {"context": "lstm+aao"}}, r"Did you mean `lstm\+aoa`"),

@@ -22,7 +22,7 @@ from nas_altcalc.training import graphs, runtime
 from nas_altcalc.training.runtime import fast_arithmetic
 from nas_altcalc.training.trainer import Trainer
 from nas_altcalc.training.update import Updater
-from tests.models.any_routing import small_batch, small_model
+from tests.nn.any_routing import small_batch, small_model
 from tests.support import tiny
 from tests.training.recorded_graphs import recorded_graphs
 

@@ -12,7 +12,7 @@ from nas_altcalc.routing import candidate_key, output_rates
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training import schedules
 from nas_altcalc.training.trainer import Trainer
-from tests.analysis.runs import searched
+from tests.pretend_runs import searched
 from tests.support import tiny
 
 

@@ -30,7 +30,7 @@ MEMBERS = [
     },
     {
         "routing": {"language": "merged", "gates": "scaled", "cell_clamp": None},
-        "training": {"seed": 2, "schedule": "cosine", "epochs": 3, "weight_decay": 0.01, "output_dropout": 0.2},
+        "training": {"seed": 2, "schedule": "cosine", "epochs": 3, "weight_decay": 0.01, "dropout": 0.2},
     },
 ]
 
@@ -195,12 +195,9 @@ def test_what_cannot_be_stacked_trains_alone(settings, task):
 def test_what_is_not_a_tensor_keeps_trainings_apart(task):
     changes = [
         {},
-        {"architecture": {"output_scale": 2}},
         {"routing": {"gates": "none"}},
         {"routing": {"merge": "max"}},
         {"routing": {"language": "learned"}},
-        {"training": {"dropout": 0}},
-        {"training": {"output_dropout": "none"}},
         {"training": {"label_smoothing": 0.1}},
     ]
     assert len({stack_key(config(TWINS, change), task) for change in changes}) == len(changes)
@@ -210,3 +207,13 @@ def test_auto_stacks_small_models_on_a_gpu_only(task):
     large = config({"architecture": {"hidden_size": 2000}})
     cases = [(config(), True), (config(), False), (large, True)]
     assert [stack_size("auto", each, task, on_gpu) for each, on_gpu in cases] == [32, 1, 1]
+
+
+def test_every_recipe_shares_a_stack_and_ends_where_it_would_alone(task, doubles):
+    recipes = [
+        {"training": {"dropout": 0}, "architecture": {"output_scale": 6.7}},
+        {"training": {"dropout": 0.3, "learning_rate": 0.02, "seed": 1}},
+        {"training": {"dropout": 0, "output_dropout": {"rates": [0, 0.5, 0]}}, "architecture": {"output_scale": 0.5}},
+    ]
+    run_stacked_epoch(stacked := trainers(task, members=recipes))
+    assert_alike(stacked, alone(trainers(task, members=recipes)))

@@ -8,8 +8,8 @@ import pytest
 from nas_altcalc import confirm
 from nas_altcalc.commands import judging
 from nas_altcalc.verdict import scores
-from tests.analysis.runs import PretendRay, pretend_predictions
 from tests.pretend import Search, epochs_of
+from tests.pretend_runs import PretendRay, pretend_predictions
 from tests.support import tiny
 
 OUT_OF_MEMORY = (

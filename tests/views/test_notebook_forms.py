@@ -32,7 +32,7 @@ def shown(result):
 
 
 def table_of(result):
-    table = shown(result).table
+    table = shown(result).select("table")[-1]
     headings = [cell.text for cell in table.select("thead th")]
     return [dict(zip(headings, (cell.text for cell in row), strict=True)) for row in table.select("tbody tr")]
 
@@ -49,11 +49,11 @@ def rows(run):
 
 
 def test_results_show_the_pick_and_each_trial(rows):
-    assert shown(rows).p.text.startswith(f"Trial {rows[0]['number']} is the pick")
-    for cells, row in zip(table_of(rows), rows, strict=True):
-        assert (cells["trial"], cells["state"], cells["routing"]) == (str(row["number"]), row["state"], row["routing"])
+    assert f"Trial {rows[0]['number']} is the pick" in shown(rows).text and scenarios.OUT_OF_MEMORY in shown(rows).text
+    for cells, row in zip(table_of(rows), [row for row in rows if row["best_recipe"]], strict=True):
+        assert (cells["model"], cells["state"], cells["routing"]) == (row["name"], row["state"], row["routing"])
         if row["state"] == "FAIL":
-            assert cells["CIDEr"] == cells["chance of being best"] == "" and scenarios.OUT_OF_MEMORY in cells["note"]
+            assert cells["CIDEr"] == cells["best?"] == ""
         else:
             assert cells["CIDEr"] == f"{row['cider']:.3f}"
             assert cells["estimate (95%)"] == "{estimate:.3f} ({low:.3f} to {high:.3f})".format(**row)
@@ -83,7 +83,7 @@ def test_a_long_table_is_cut_and_says_so():
 
 def test_without_pandas_only_the_conversion_is_refused(rows, monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
-    assert len(table_of(rows)) == len(rows)
+    assert table_of(rows)[0]["model"] == rows[0]["name"]
     with pytest.raises(ImportError, match="pip install pandas"):
         rows.to_dataframe()
 
@@ -99,8 +99,10 @@ def test_a_verdict_and_its_cost(tmp_path):
     scenarios.better(tmp_path)
     verdict = Looks.of(tmp_path).verdict
     paragraphs = [each.text for each in shown(verdict).select("p")]
-    assert paragraphs[0] == f"Verdict on {verdict.winner.name}: better"
-    assert paragraphs[1:-1] == [sentence.replace("`", "") for sentence in verdict.sentences]
+    assert paragraphs[0] == verdict.sentences[0] and paragraphs[1].startswith(
+        f"Verdict on {verdict.winner.name}: better"
+    )
+    assert {sentence.replace("`", "") for sentence in verdict.sentences} <= set(paragraphs)
     assert [cells["difference"] for cells in table_of(verdict)[1:]] == [
         f"{each.difference:+.3f}" for each in verdict.comparisons
     ]

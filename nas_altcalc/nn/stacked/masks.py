@@ -38,9 +38,8 @@ class Site(NamedTuple):
 def dropout_sites(forward: Callable[[], object]) -> list[Site]:
     sites = []
 
-    def record(x: Tensor, rate: float, axes: Axes) -> Tensor:
+    def record(x: Tensor, rate: float, axes: Axes) -> None:
         sites.append(Site(rate, axes, x.shape, x.dtype))
-        return x.new_ones(())
 
     with torch.no_grad(), masks_from(record):
         forward()
@@ -51,7 +50,7 @@ def draw_masks(sites: Sequence[Site], axes: Mapping[str, Axis], generators: Sequ
     """[members, *shape], where the named axes have their sizes from `axes`. The members' sites differ in rate only."""
     site, members, device = sites[0], len(sites), generators[0].device
     row_shape = site.shape[len(site.axes) :]
-    counts, width = [row_shape.numel()] * members, row_shape.numel()
+    counts, width = [row_shape.numel() * bool(own.rate) for own in sites], row_shape.numel()
     rows = torch.zeros(members, dtype=torch.int64, device=device)  # [members, *axes so far], each one's row alone
     for name, size in zip(site.axes, site.shape, strict=False):
         axis = axes[name] if name else Axis.leading([size] * members, size, device)

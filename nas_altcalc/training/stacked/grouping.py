@@ -12,7 +12,7 @@ from nas_altcalc.training.task import Task, stacking_of
 _OWN_SETTINGS = {
     *("seed", "epochs", "learning_rate", "schedule", "patience"),
     *("optimizer", "weight_decay", "clip_norm", "clip_value", "scale_features", "backend"),
-    *("dropout", "output_dropout"),  # but the same rates must be 0
+    *("dropout", "output_dropout"),
 }
 _MOST_MEMBERS, _FEWEST_MEMBERS = 32, 4  # of `auto`; fewer would hardly win back their padding
 _MOST_PARAMETERS = 64_000_000  # of `auto`, in all members together
@@ -28,12 +28,13 @@ def stack_key(config: Config, task: Task) -> Hashable | None:
     frame = wiring.frame
     learned = [sum(map(is_learned, wiring.rows(kind, layer))) for layer in frame.layers for kind in frame.kinds]
     return (
-        config.architecture.model_dump_json(),
+        config.architecture.model_dump_json(exclude={"output_scale"}),
         "linear" if frame.layout.linear else frame.merge,
         frame.gates == "none",
         tuple(learned),
         training.model_dump_json(exclude=_OWN_SETTINGS),
-        tuple(map(bool, dropout_rates(config))),
+        # Other parts call `dropout` at every step, or not at all at a rate of 0.
+        tuple(map(bool, dropout_rates(config))) if frame.parts.chosen() else None,
     )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nas_altcalc.nn.dropout import masks_from
+from nas_altcalc.nn.dropout import Axes, masks_from
 from nas_altcalc.nn.stacked.masks import Site, draw_masks, dropout_sites
 from nas_altcalc.nn.stacked.models import ModelStack, as_template
 from nas_altcalc.training.graphs import Graphs, uses_graphs
@@ -32,6 +32,7 @@ class StackedUpdater:
         self.stack.template.train()
         self._adam, self._generators = StackedAdam(self.stack, updaters), generators
         self._sites: list[tuple[Site, ...]] | None = None
+        self._is_mixed = len({tuple(map(bool, dropout_rates(model.config))) for model in self.stack.members}) > 1
         device = self.stack.weights.device
         self.graphs = Graphs(self._step, device) if uses_graphs(self.stack.template.config, device) else None
 
@@ -46,16 +47,27 @@ class StackedUpdater:
         self._adam.write_back(index)
 
     def _step(self, inputs: _Inputs) -> Tensor:
-        losses = self.stack.map(_loss, inputs.batch, inputs.masks)
+        losses = self.stack.map(self._loss, inputs.batch, inputs.masks)
         # Outside `vmap`, the backward pass is that of the batched operators. No member's loss reaches another's row.
         (gradients,) = torch.autograd.grad(losses.sum(), self.stack.weights)
         self._adam.step(gradients, inputs.factors)
         return losses.detach()
 
+    def _loss(self, model: Model, batch: FixedShapeBatch, masks: list[Tensor]) -> Tensor:
+        in_order, is_used = iter(masks), (any(site.rate for site in sites) for sites in self._sites or ())
+
+        def next_mask(x: Tensor, rate: float, axes: Axes) -> Tensor | None:
+            """Where no rate is 0 for only some members, the model's own tells, however many steps the batch has."""
+            return next(in_order) if (next(is_used) if self._is_mixed else rate) else None
+
+        with masks_from(next_mask):
+            return batch.loss(model, 0.0)
+
     def _masks(self, batch: StackedBatch) -> list[Tensor]:
         if self._sites is None:
             self._sites = _sites_of(self.stack.members, batch.tensors)
-        return [draw_masks(sites, batch.axes, self._generators) for sites in self._sites]
+        used = (sites for sites in self._sites if any(site.rate for site in sites))
+        return [draw_masks(sites, batch.axes, self._generators) for sites in used]
 
 
 def _sites_of(members: Sequence[Model], batch: FixedShapeBatch) -> list[tuple[Site, ...]]:
@@ -67,9 +79,3 @@ def _sites_of(members: Sequence[Model], batch: FixedShapeBatch) -> list[tuple[Si
         for own, member in dict(zip(rates, members, strict=True)).items()
     }
     return list(zip(*(sites[own] for own in rates), strict=True))
-
-
-def _loss(model: Model, batch: FixedShapeBatch, masks: list[Tensor]) -> Tensor:
-    in_order = iter(masks)
-    with masks_from(lambda *_: next(in_order)):
-        return batch.loss(model, 0.0)

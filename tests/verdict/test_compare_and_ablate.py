@@ -1,0 +1,102 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from nas_altcalc import InputError, ablate, compare, confirm, export, load_config, load_space
+from nas_altcalc.cli import app
+from nas_altcalc.space import config_yaml
+from nas_altcalc.verdict.models import variants
+from tests.pretend import small_data
+from tests.pretend_runs import searched
+from tests.support import tiny
+
+pytestmark = pytest.mark.usefixtures("ray", "quality")
+
+
+def written(path, **sections):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(config_yaml(load_config(tiny(**sections))))
+    return path
+
+
+def test_configs_that_differ_in_their_training_alone_are_compared(tmp_path, ray, quality):
+    quality(lambda config: 0.1 + config.training.dropout)
+    high, low, higher = (written(tmp_path / f"{rate}.yaml", training={"dropout": rate}) for rate in (0.4, 0.0, 0.8))
+    arguments = ["compare", str(high), str(low), "--out", str(tmp_path / "run")]
+    assert "10 trainings" in CliRunner().invoke(app, [*arguments, "--dry-run"]).stdout
+    assert not (tmp_path / "run").exists()
+    verdict = json.loads(CliRunner().invoke(app, [*arguments, "--json"]).stdout)
+    assert (verdict["verdict"], verdict["winner"]["name"], len(ray.jobs)) == ("better", "0.4", 10)
+    assert verdict["sentences"][0] in CliRunner().invoke(app, arguments).stdout
+
+    against_both = compare([high, low, higher], tmp_path / "run")
+    assert [each.verdict for each in against_both.comparisons] == ["better", "worse"]
+    assert (against_both.verdict, against_both.look, len(ray.jobs)) == ("worse", 2, 15)
+    assert max(each.confidence for each in against_both.comparisons) == 1 - 0.005 / 2
+
+
+def test_a_larger_config_meets_the_same_controls_as_a_winner(tmp_path):
+    first, second = tiny(architecture={"channels": 2}), tiny()
+    verdict = compare([first, second], tmp_path, seeds=3, tuning=2)
+    assert [each.name for each in verdict.comparisons] == ["config 2", "config 2, widened", "config 2, equal compute"]
+    assert {model.tuning for model in (verdict.winner, *verdict.comparisons)} == {2}
+
+
+def test_what_a_compared_config_leaves_out_is_made_fair(tmp_path):
+    first, second = tiny(architecture={"channels": 2}), tiny(training={"dropout": 0.25})
+    del second["architecture"]["hidden_size"]
+    verdict = compare([first, second], tmp_path, seeds=3)
+    reference = verdict.comparisons[0]
+    assert reference.parameters == pytest.approx(verdict.winner.parameters, rel=0.08)
+    assert (reference.tuning, verdict.winner.tuning, reference.config["training"]["dropout"]) == (7, 7, 0.25)
+
+
+def test_every_command_shares_a_runs_trainings_and_its_looks(tmp_path, ray):
+    run = searched(tmp_path / "run")
+    confirmed = confirm(run, seeds=3, finalists=1, tuning=0)
+    ray.jobs, sized = [], {"architecture": confirmed.comparisons[0].config["architecture"]}
+    compared = compare([export(run).config, tiny(**sized)], run, seeds=3, tuning=0)
+    assert (compared.look, compared.winner.scores, ray.jobs) == (2, confirmed.winner.scores, [])
+    assert (ablate(run, seeds=3).look, len(ray.jobs)) == (3, 6)
+    assert export(run).confirmed
+    assert confirm(run) == confirmed
+
+
+def test_a_bad_comparison_trains_nothing(tmp_path, ray):
+    one, same = written(tmp_path / "a" / "best.yaml"), written(tmp_path / "b" / "best.yaml", training={"seed": 4})
+    other_data = tiny(data=small_data(tmp_path / "small.h5"), architecture={"channels": 2})
+    for configs, out, message in [
+        ([one], "run", "two configs or more"),
+        ([one, same], "run", "the same model"),
+        ([one, other_data], "run", "different data"),
+        (["up_down", "nttud_v1"], "run", "data"),
+        ([one, "up_down"], "a", "not empty"),
+        ([other_data, "up_down"], searched(tmp_path / "searched"), "not the data"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            compare(configs, tmp_path / out)
+    assert (ray.jobs, (tmp_path / "run").exists()) == ([], False)
+
+
+def test_an_ablation_tells_the_choice_that_matters_from_the_one_that_does_not(tmp_path, quality):
+    quality(lambda config: 0.7 if config.routing.language.hidden == "from_attention" else 0.2)
+    verdict = ablate(run := searched(tmp_path))
+    outcomes = {each.name: each.verdict for each in verdict.comparisons}
+    assert outcomes == {"channels: 1": "no_clear_difference", "language: per_channel": "better"}
+    assert "Its `language: from_attention` earns its place" in CliRunner().invoke(app, ["ablate", str(run)]).stdout
+    assert not export(run).confirmed
+    with pytest.raises(InputError, match="no choice to put back"):
+        ablate(run, trial=0)
+
+
+def test_a_choice_takes_along_those_that_need_it_and_an_idle_one_is_skipped():
+    routing = {"language": {"hidden": ["per_channel", "circular"], "cell": "ring"}, "merge": ["sum", "mean"]}
+    space = load_space(tiny(architecture={"joint_lstm": [False, True]}, routing=routing))
+    winner = space.config(
+        {"architecture.joint_lstm": True, "routing.language.hidden": "circular", "routing.merge": "mean"}
+    )
+    assert [variant.name for variant in variants(space, winner, space.baseline("up_down"))] == [
+        "joint_lstm: false, language.hidden: per_channel",
+        "language.hidden: per_channel",
+    ]
