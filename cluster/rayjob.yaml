@@ -2,7 +2,8 @@
 #
 #     kubectl apply -f cluster/rayjob.yaml
 #
-# It also needs an image with nas-altcalc and ray[default], and a ReadWriteMany claim that holds the space and data.
+# It also needs a ReadWriteMany claim that holds the space and the data, and an image with nas-altcalc, ray[default]
+# and wget, by which KubeRay 1.5 probes a pod.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:

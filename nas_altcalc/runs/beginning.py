@@ -10,16 +10,17 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import optuna
+import yaml
 from optuna.study import StudyDirection
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.files import replacing, write_json
+from nas_altcalc.files import replacing, write_json, write_text
 from nas_altcalc.notes import note
 from nas_altcalc.routing.config import FIRST_MAX_WORDS
 from nas_altcalc.runs import format_1
 from nas_altcalc.runs.candidates import SpaceCandidates
 from nas_altcalc.runs.database import open_database, public_url
-from nas_altcalc.runs.folder import FORMAT_VERSION, JOURNAL, RECORD, SOURCES, Run, open_run
+from nas_altcalc.runs.folder import FORMAT_VERSION, JOURNAL, RECORD, SOURCES, SPACE, Run, open_run
 from nas_altcalc.runs.journal import Journal, length_file
 from nas_altcalc.runs.revision import needs_revision, revised_trials
 from nas_altcalc.runs.sources import EarlierResults, results_in_table, results_of_trials
@@ -60,6 +61,7 @@ def begin_run(path: Path, space: Space, task: Task) -> Run:
             run = _revise(earlier, run, reopen=lacking or earlier.space.search.seeds != run.space.search.seeds)
             note(_going_on(run, "The space has changed." if revised else "The ledger has lost epochs."))
     write_json(path / RECORD, run.record)  # first, since a folder that has files and no record is someone else's
+    _copy_space(run, earlier)
     _ensure_study(run)
     if earlier and earlier.record["study"] != run.record["study"]:
         optuna.delete_study(study_name=earlier.record["study"], storage=run.storage)
@@ -87,6 +89,17 @@ def _record(space: Space, task: Task, earlier: Run | None) -> dict[str, Any]:
         "metric": task.metric._asdict(),
         "starts": [*record["starts"], _circumstances()],
     }
+
+
+def _copy_space(run: Run, earlier: Run | None) -> None:
+    """For whoever has the folder alone. A copy that was edited since is left as it is."""
+
+    def text(of: Run) -> str:
+        heading = "# The space as it was last searched. `search` goes on with it, given this folder as --out.\n"
+        return heading + yaml.safe_dump(of.record["space"], sort_keys=False, allow_unicode=True)
+
+    if not (path := run.path / SPACE).exists() or (earlier and path.read_bytes() == text(earlier).encode()):
+        write_text(path, text(run))
 
 
 def _copy_sources(run: Run, copies: dict[str, EarlierResults]) -> None:

@@ -34,6 +34,7 @@ RECORD = "run.json"
 JOURNAL = "study.journal"
 _LEDGER = "ledger.jsonl"
 SOURCES = "start_from.json"
+SPACE = "searched.yaml"
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,11 +47,6 @@ class Trial:
         return mean_score(self.epochs[-1]) if self.epochs and self.state != "FAIL" else None
 
     @property
-    def cider(self) -> float | None:
-        """The score of a captioner."""
-        return self.score
-
-    @property
     def seeds(self) -> int:
         """That it has been trained with, further ones included."""
         return sum(map(bool, self.histories.values()))

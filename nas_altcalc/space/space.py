@@ -55,12 +55,6 @@ class Space(Displayed):
         """The choices that are tuned for each model, built in or written."""
         return {key: choice for key, choice in self.choices.items() if is_recipe(key)}
 
-    @property
-    def needs_boxes(self) -> bool:
-        """Whether any candidate or baseline has the grounded head."""
-        configs = [self.settings, *map(self._preset, self.search.baselines)]
-        return "architecture.head" in self.choices or any(each.architecture.head == "grounded" for each in configs)
-
     @cached_property
     def distinct(self) -> Distinct:
         return Distinct(self)

@@ -1,6 +1,7 @@
 """A fault of the machine is not the candidate's. None of this needs Ray or a GPU."""
 
 import os
+import shutil
 from unittest.mock import Mock
 
 import pytest
@@ -10,10 +11,12 @@ from nas_altcalc import InputError, check, results, search
 from nas_altcalc.executors import faults
 from nas_altcalc.executors.faults import Failure, Fault, diagnose
 from nas_altcalc.executors.hardware import usable_cpus
+from nas_altcalc.executors.ray import access
 from nas_altcalc.executors.ray.quarantine import ASIDE_SECONDS, Quarantine
+from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.trainer import Trainer
-from tests.support import tiny
+from tests.support import ROOT, tiny
 
 SPACE = tiny(
     training={"dropout": [0.1, 0.2, 0.3, 0.4]}, search={"pruner": "none"}, resources={"executor": "in_process"}
@@ -130,3 +133,15 @@ def test_the_affinity_and_the_slurm_allocation_both_limit_the_cpus(allocated, cp
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {4, 5, 6, 7}, raising=False)
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", allocated)
     assert usable_cpus() == cpus
+
+
+def test_a_node_with_other_code_under_the_same_version_is_refused(tmp_path, monkeypatch):
+    wanted = access.Access.to(task := open_task("demo"), CheckpointStore(tmp_path / "checkpoints", task.digest))
+    assert wanted.open_data().digest == task.digest
+    copy = shutil.copytree(ROOT / "nas_altcalc", tmp_path / "nas_altcalc", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(access, "__file__", str(copy / "executors/ray/access.py"))
+    monkeypatch.setattr(access, "release_of_code", access.release_of_code.__wrapped__)
+    wanted.open_data()
+    (copy / "nn/step.py").write_text("")
+    with pytest.raises(InputError, match=r"It has nas-altcalc .* \(source \w+\), and the search has"):
+        wanted.open_data()

@@ -1,7 +1,6 @@
 """A run goes on when its space changes, and pays for nothing twice."""
 
 import pytest
-from tests.analysis.conftest import quality, ray  # noqa: F401
 
 from nas_altcalc import InputError, confirm, export, report, results
 from nas_altcalc.runs import beginning
@@ -134,7 +133,7 @@ def test_a_stopped_trial_that_becomes_a_baseline_is_finished(search, tmp_path):
     assert [row["state"] for row in results(tmp_path) if row["baseline"]] == ["COMPLETE"]
 
 
-def test_a_verdict_on_a_hidden_winner_no_longer_decides_the_export(search, tmp_path, ray, quality):  # noqa: F811
+def test_a_verdict_on_a_hidden_winner_no_longer_decides_the_export(search, tmp_path, ray, quality):
     search()
     ray.score = lambda job: job.config.architecture.channels
     winner = confirm(tmp_path).winner.number

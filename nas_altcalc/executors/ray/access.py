@@ -1,7 +1,9 @@
 """What a node must have: the user's code, the data, and if it can, the run folder. This runs on the nodes."""
 
+import hashlib
 import tempfile
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,6 +12,14 @@ from nas_altcalc.executors.ray.own_code import pack_own_code, unpack_own_code
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.task import Task
+
+
+@cache
+def release_of_code() -> str:
+    """The version, and a hash of the source, since two checkouts of one version may compute different things."""
+    sources = sorted(Path(__file__).parents[2].rglob("*.py"))
+    digest = hashlib.sha256(b"".join(source.read_bytes().replace(b"\r\n", b"\n") for source in sources))
+    return f"{version('nas-altcalc')} (source {digest.hexdigest()[:8]})"
 
 
 @dataclass(frozen=True)
@@ -22,7 +32,7 @@ class Access:
 
     @classmethod
     def to(cls, task: Task, checkpoints: CheckpointStore) -> "Access":
-        access = cls(task.source, task.digest, version("nas-altcalc"), checkpoints, pack_own_code())
+        access = cls(task.source, task.digest, release_of_code(), checkpoints, pack_own_code())
         access.marker.touch()
         return access
 
@@ -32,7 +42,7 @@ class Access:
         return self.checkpoints.folder.with_name(".shared")
 
     def open_data(self) -> Task:
-        if (release := version("nas-altcalc")) != self.release:
+        if (release := release_of_code()) != self.release:
             raise InputError(f"It has nas-altcalc {release}, and the search has {self.release}.")
         unpack_own_code(self.own_code)
         task = open_task(self.data)

@@ -31,7 +31,7 @@ def as_template(model: Any) -> Any:
 class ModelStack:
     """Holds copies: the members stay as they are until `write_back`.
 
-    Their tensors must agree in name and shape. What is not a tensor, such as the label smoothing, is the first member's.
+    Their tensors must agree in name and shape. What is not a tensor is the first member's.
     """
 
     def __init__(self, members: Sequence[Any]) -> None:
