@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from nas_altcalc.commands.evaluate import evaluate as evaluate
     from nas_altcalc.commands.export import export as export
     from nas_altcalc.commands.export import export_front as export_front
+    from nas_altcalc.commands.models import build_model as build_model
+    from nas_altcalc.commands.models import load_model as load_model
     from nas_altcalc.commands.plan import plan as plan
     from nas_altcalc.commands.replay import replay as replay
     from nas_altcalc.commands.search import search as search
@@ -24,17 +26,19 @@ if TYPE_CHECKING:
     from nas_altcalc.commands.train import train as train
     from nas_altcalc.errors import InputError as InputError
     from nas_altcalc.nn.checks import check_cell as check_cell
+    from nas_altcalc.nn.checks import check_decoder as check_decoder
     from nas_altcalc.nn.checks import check_merge as check_merge
     from nas_altcalc.nn.extending import Cell as Cell
+    from nas_altcalc.nn.extending import Decoder as Decoder
     from nas_altcalc.nn.extending import Merge as Merge
     from nas_altcalc.routing.registry import register as register
     from nas_altcalc.searching.pooled.sampler import PooledSampler as PooledSampler
     from nas_altcalc.space import load_config as load_config
     from nas_altcalc.space import load_space as load_space
+    from nas_altcalc.standalone import export_standalone as export_standalone
     from nas_altcalc.tasks.captioning.data import prepare as prepare
     from nas_altcalc.tasks.captioning.inference.caption import caption as caption
     from nas_altcalc.tasks.captioning.metrics import score as score
-    from nas_altcalc.tasks.captioning.model import build_model as build_model
     from nas_altcalc.tasks.sequences.inference import predict as predict
     from nas_altcalc.tasks.sequences.preparation import prepare_pairs as prepare_pairs
     from nas_altcalc.tasks.sequences.task import SequenceTask as SequenceTask
@@ -54,7 +58,11 @@ _HOMES = {
     "register": "routing.registry",
     "InputError": "errors",
     "PooledSampler": "searching.pooled.sampler",
-    "build_model": "tasks.captioning.model",
+    "build_model": "commands.models",
+    "load_model": "commands.models",
+    "Decoder": "nn.extending",
+    "check_decoder": "nn.checks",
+    "export_standalone": "standalone",
     "check": "commands.describe",
     "dashboard": "views.dashboard.server",
     "describe": "commands.describe",

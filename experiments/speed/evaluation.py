@@ -9,12 +9,12 @@ from peer import Peer
 from pycocoevalcap.cider.cider import Cider
 from shapes import SIZES, median_ratio, race, seconds_of
 
+from nas_altcalc.commands.models import build_model
 from nas_altcalc.seq2seq.decoding import ROWS_PER_BATCH, beam_search
 from nas_altcalc.seq2seq.model import Inputs
 from nas_altcalc.space import load_config
 from nas_altcalc.tasks.captioning.data import Dataset, open_dataset
 from nas_altcalc.tasks.captioning.metrics import CiderD, tokenize
-from nas_altcalc.tasks.captioning.model import build_model
 from nas_altcalc.tasks.captioning.task import Captioning
 from nas_altcalc.training.task import fixed_subset
 from nas_altcalc.training.trainer import Trainer

@@ -12,8 +12,8 @@ import torch
 from shapes import SIZES
 
 import nas_altcalc
+from nas_altcalc.commands.models import build_model
 from nas_altcalc.tasks import open_task
-from nas_altcalc.tasks.captioning.model import build_model
 from nas_altcalc.training.trainer import Trainer
 from nas_altcalc.training.update import Updater
 

@@ -15,9 +15,9 @@ from plain import PlainDecoder
 from shapes import SIZES, Size, median_ratio, seconds_of
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from nas_altcalc.commands.models import build_model
 from nas_altcalc.seq2seq.batches import SequenceBatch
 from nas_altcalc.seq2seq.model import Seq2Seq
-from nas_altcalc.tasks.captioning.model import build_model
 from nas_altcalc.training.runtime import flushing_denormals
 from nas_altcalc.training.update import Updater
 

@@ -24,6 +24,7 @@ Constrain = Annotated[
 MaxConstraints = Annotated[int, typer.Option(help="The most boxes that --constrain forces into a caption.")]
 Data = Annotated[str | None, typer.Option(help="A data file to use instead of the config's.")]
 Beam = Annotated[int, typer.Option(help="The beam size; 1 is greedy.")]
+NBest = Annotated[int | None, typer.Option(metavar="N", help="Give N outputs each, with their log probabilities.")]
 Metrics = Annotated[str, typer.Option(help="Any of bleu, rouge, cider, meteor and spice, between commas; or all.")]
 Tokenizer = Annotated[
     str | None,
@@ -85,6 +86,7 @@ def caption(
     ] = None,
     image_size: ImageSize = None,
     beam: Beam = 3,
+    n_best: NBest = None,
     weights: Weights = None,
     constrain: Constrain = None,
     max_constraints: MaxConstraints = 3,
@@ -114,6 +116,7 @@ def caption(
             boxes=boxes,
             encoder=encoder,
             image_size=image_size,
+            n_best=n_best,
             beam=beam,
             weights=weights,
             constrain=constrain,
@@ -133,7 +136,10 @@ def caption(
         return
     for result in results:
         objects = [f"{each['word']} {each['bbox']}" for each in result.get("objects", [])]
-        print(result["image_id"], result["caption"], *objects, sep="\t")
+        for ranked in result.get("n_best", ()):
+            print(result["image_id"], ranked["caption"], f"{ranked['log_probability']:.4f}", sep="\t")
+        if "n_best" not in result:
+            print(result["image_id"], result["caption"], *objects, sep="\t")
 
 
 def score(

@@ -67,7 +67,9 @@ def _log_trials(run: Path, folder: Path) -> None:
 
 
 def export(
-    run: RunFolder,
+    run: Annotated[
+        Path, typer.Argument(metavar="RUN", help="The folder that `search` wrote, or with --standalone `train`.")
+    ],
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="The file to write. By default it is printed.")
     ] = None,
@@ -75,10 +77,18 @@ def export(
     pareto: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write every trial on the Pareto front into this folder.")
     ] = None,
+    standalone: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a trained model as one model.py, with its weights.")
+    ] = None,
     assignments: Assignments = None,
     force: Force = False,
 ) -> None:
     """Write the model that the verdict favours, or else the search's pick, as a training config."""
+    if standalone is not None:
+        if out or trial is not None or pareto or assignments:
+            raise InputError("--standalone writes a trained model as it is. Give it with no other option but --force.")
+        print(*nas_altcalc.export_standalone(run, standalone, force=force), sep="\n")
+        return
     if pareto is not None:
         if out is not None or trial is not None:
             raise InputError("--pareto writes the whole front. Give it without --out and --trial.")

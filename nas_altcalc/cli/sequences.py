@@ -1,23 +1,28 @@
 """`predict`."""
 
+import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
 
 import nas_altcalc
-from nas_altcalc.cli.captioning import Beam, Models, Weights
+from nas_altcalc.cli.captioning import Beam, Models, NBest, Weights
 from nas_altcalc.cli.common import AsJson, Device, print_json
 from nas_altcalc.cli.data import Encoding
 
 
 def predict(
     models: Models,
-    inputs: Annotated[Path, typer.Option(metavar="FILE", help="One input a line. What follows a tab is left out.")],
+    inputs: Annotated[
+        Path, typer.Option(metavar="FILE", help="One input a line, up to any tab; - for standard input.")
+    ],
     input_column: Annotated[
         str | None, typer.Option(metavar="C[,C]", help="Read the inputs from these columns, as `prepare` does.")
     ] = None,
     beam: Beam = 3,
+    n_best: NBest = None,
     weights: Weights = None,
     encoding: Encoding = None,
     device: Device = None,
@@ -26,10 +31,17 @@ def predict(
     """Write a sequence model's output for new inputs."""
     from nas_altcalc.tasks.sequences.readers import read_inputs
 
-    texts = read_inputs(inputs, encoding, input_column)
-    pairs = zip(texts, nas_altcalc.predict(models, texts, beam=beam, weights=weights, device=device), strict=True)
+    with TemporaryDirectory() as scratch:
+        if inputs == Path("-"):
+            (inputs := Path(scratch, "standard input")).write_bytes(sys.stdin.buffer.read())
+        texts = read_inputs(inputs, encoding, input_column)
+    outputs = nas_altcalc.predict(models, texts, beam=beam, n_best=n_best, weights=weights, device=device)
+    pairs = zip(texts, outputs, strict=True)
+    if n_best is None:
+        rows = [{"input": text, "output": output} for text, output in pairs]
+    else:
+        rows = [{"input": text} | ranked for text, several in pairs for ranked in several]
     if as_json:
-        print_json([{"input": text, "output": output} for text, output in pairs])
-        return
-    for pair in pairs:
-        print(*pair, sep="\t")
+        print_json(rows)
+    else:
+        print(*("\t".join(f"{x:.4f}" if isinstance(x, float) else x for x in row.values()) for row in rows), sep="\n")

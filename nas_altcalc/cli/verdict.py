@@ -43,13 +43,16 @@ def confirm(
     assignments: Assignments = None,
     dry_run: DryRun = False,
     data: MovedData = None,
+    also_on: Annotated[
+        list[str] | None, typer.Option(metavar="DATA", help="Test the winner on this data too. May be repeated.")
+    ] = None,
     address: Address = None,
     wait: Wait = False,
     as_json: AsJson = False,
 ) -> None:
     """Retrain the finalists and their controls on fresh seeds, and say whether the winner's lead is real."""
     options = {"against": against, "seeds": seeds, "finalists": finalists, "tuning": tuning, "dry_run": dry_run}
-    scale = {"final": final, "ladder": ladder, "overrides": overrides(assignments)}
+    scale = {"final": final, "ladder": ladder, "overrides": overrides(assignments), "also_on": also_on or ()}
     _ask(nas_altcalc.confirm, run, as_json, **options, **scale, data=data, address=address, wait=wait)
     if not (as_json or dry_run):
         following = [("report", run), ("ablate", run), ("export", run, "-o", "best.yaml")]
@@ -58,7 +61,8 @@ def confirm(
 
 def compare(
     configs: Annotated[
-        list[str], typer.Argument(metavar="CONFIG...", help="Training configs or presets. The first is judged.")
+        list[str],
+        typer.Argument(metavar="CONFIG...", help="Configs, presets, or tables of scores. The first is judged."),
     ],
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="A new run folder, or any on the same data. By default in runs/.")
@@ -67,14 +71,28 @@ def compare(
     tuning: Tuning = None,
     assignments: Assignments = None,
     dry_run: DryRun = False,
-    data: Annotated[Path | None, typer.Option(help="The data file, in place of the configs' own.")] = None,
+    data: Annotated[
+        list[str] | None,
+        typer.Option(help="A data file in place of the configs' own. Several give one verdict over all."),
+    ] = None,
+    higher: Annotated[bool, typer.Option("--higher-is-better", help="For tables of scores.")] = False,
+    lower: Annotated[bool, typer.Option("--lower-is-better", help="For tables of scores.")] = False,
+    force: Force = False,
     address: Address = None,
     wait: Wait = False,
     as_json: AsJson = False,
 ) -> None:
     """Say whether the first config is really better than the others, with no search."""
-    options = {"out": out, "seeds": seeds, "tuning": tuning, "overrides": overrides(assignments, data=data)}
-    _ask(nas_altcalc.compare, configs, as_json, **options, dry_run=dry_run, data=data, address=address, wait=wait)
+    if higher and lower:
+        raise nas_altcalc.InputError("Give --higher-is-better or --lower-is-better, not both.")
+    options: dict[str, Any] = {
+        "out": out,
+        "seeds": seeds,
+        "tuning": tuning,
+        "overrides": overrides(assignments, data=data),
+    }
+    options |= {"higher_is_better": higher if higher or lower else None, "force": force, "dry_run": dry_run}
+    _ask(nas_altcalc.compare, configs, as_json, **options, data=data, address=address, wait=wait)
 
 
 def ablate(

@@ -1,12 +1,15 @@
 """`compare`: a verdict on configs of one's own, with no search."""
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from nas_altcalc.commands.data_sets import on_each, written
 from nas_altcalc.commands.judging import Judging
 from nas_altcalc.errors import InputError
 from nas_altcalc.executors.ray.joining import refuse_job_copy
@@ -20,9 +23,12 @@ from nas_altcalc.space.loading import keys_left_out
 from nas_altcalc.tasks import open_task
 from nas_altcalc.verdict.cost import Cost
 from nas_altcalc.verdict.looks import Looks
+from nas_altcalc.verdict.outside import judge_tables
 from nas_altcalc.verdict.questions import LEFT_TO_COMPARE, Effort, Question, comparison
 from nas_altcalc.verdict.result import Verdict
 from nas_altcalc.verdict.trainings import Trainings
+
+_TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
 
 
 def compare(
@@ -33,7 +39,9 @@ def compare(
     tuning: int | None = None,
     overrides: Overrides = None,
     dry_run: bool = False,
-    data: PathLike | None = None,
+    data: PathLike | Sequence[PathLike] | None = None,
+    higher_is_better: bool | None = None,
+    force: bool = False,
     address: str | None = None,
     wait: bool = False,
     progress: Callable[[str], None] | None = None,
@@ -43,9 +51,26 @@ def compare(
     `out` is a new folder, or any run on the same data, whose trainings and looks then count.
     What a config writes is obeyed. A hidden size that it leaves out is matched to the first config's parameters, and
     a recipe that it leaves out is chosen in `tuning` trainings. With `dry_run` it gives the cost instead.
+    Several `data` give a verdict on each, in a folder of its own under `out`, and one over all.
+
+    With `higher_is_better`, `configs` are tables of any systems' scores, and `out` gets the verdict's files.
     """
     if isinstance(configs, str | Path | Mapping) or len(configs) < 2:
         raise InputError("Give two configs or more: the one to be judged, then those to compare it with.")
+    if higher_is_better is not None or any(Path(str(one)).suffix.lower() in _TABLES for one in configs):
+        if higher_is_better is None:
+            raise InputError("Say which way these scores are better, with --higher-is-better or --lower-is-better.")
+        if any(given is not None for given in (seeds, tuning, data, address)) or overrides or dry_run:
+            raise InputError("Tables of scores are judged as they are. Give no option but their direction and --out.")
+        verdict = judge_tables(paths := [Path(str(table)) for table in configs], higher_is_better)
+        return written(verdict, "verdict", Path(out), paths, force) if out else verdict
+    if not (data is None or isinstance(data, str | os.PathLike)):
+        options: dict[str, Any] = {"seeds": seeds, "tuning": tuning, "overrides": overrides, "address": address}
+        on_one: Callable[..., Verdict | Cost] = partial(compare, configs, **options, wait=wait, progress=progress)
+        if len(data) < 2:
+            return on_one(out, data=next(iter(data), None), dry_run=dry_run)
+        folder = default_folder(list(_named(configs, overrides))) if out is None else Path(out)
+        return on_each(on_one, data, folder, dry_run, force)
     effort = Effort(seeds, tuning)
     effort.check()
     named = _named(configs, overrides)

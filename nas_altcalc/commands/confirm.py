@@ -1,15 +1,22 @@
 """`confirm`: whether a search's winner is really better, and whether that lasts."""
 
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+from nas_altcalc.commands.compare import compare
+from nas_altcalc.commands.data_sets import folder_names, on_each
 from nas_altcalc.commands.judging import Judging
 from nas_altcalc.errors import InputError
-from nas_altcalc.files import PathLike
+from nas_altcalc.files import PathLike, Paths
 from nas_altcalc.runs import Run, open_run
-from nas_altcalc.space import Overrides, load_space
+from nas_altcalc.space import Overrides, load_config, load_space
+from nas_altcalc.space.overlay import writes
+from nas_altcalc.space.recipes import TUNABLE
 from nas_altcalc.verdict.cost import Cost
 from nas_altcalc.verdict.looks import Looks
+from nas_altcalc.verdict.models import SIZE_KEYS, Model
 from nas_altcalc.verdict.questions import Effort, Question, confirmation
 from nas_altcalc.verdict.result import Verdict
 from nas_altcalc.verdict.trainings import Trainings
@@ -29,6 +36,7 @@ def confirm(
     overrides: Overrides = None,
     dry_run: bool = False,
     data: PathLike | None = None,
+    also_on: Paths = (),
     address: str | None = None,
     wait: bool = False,
     progress: Callable[[str], None] | None = None,
@@ -38,6 +46,7 @@ def confirm(
     Every model has the winner's size, and `tuning` trainings to choose its recipe. `seeds`, `finalists` and `tuning`
     default to the last look's, or to 5, 3 and a share of the search's trainings.
     `final` judges at the space's `final` settings, changed by `overrides`, and `ladder` at so many scales up to those.
+    `also_on` are further data sets on which the winner meets the reference, for one verdict over all.
     The same call again gives the stored verdict. With `dry_run` it gives the cost instead, and trains nothing.
     """
     opened, effort = open_run(run), Effort(seeds, tuning)
@@ -53,7 +62,32 @@ def confirm(
     def ask(trainings: Trainings, looks: Looks) -> Question:
         return confirmation(trainings, looks, effort, str(against), finalists, settings, ladder or 1)
 
-    return Judging(opened, data, address, wait, progress).answer(ask, dry_run)
+    further = [also_on] if isinstance(also_on, str | Path) else list(also_on)  # type: ignore[arg-type]
+    folder_names(further, opened)
+    answer = Judging(opened, data, address, wait, progress).answer(ask, dry_run)
+    if not further:
+        return answer
+    question = ask(Trainings(opened), Looks.of(opened.path))
+    plan, resources = question.plan, {"resources": opened.record["space"]["resources"]}
+    if not question.models or question.models[0].name == question.models[1].name:
+        raise InputError(
+            "--also-on needs a tuned verdict on a winner that is not the reference. See --against and --tuning."
+        )
+    configs = [_for_other_data(model, plan.final) | resources for model in question.models[:2]]
+    options: dict[str, Any] = {"seeds": plan.seeds, "tuning": plan.tuning, "address": address, "wait": wait}
+    on_one = partial(compare, configs, **options, progress=progress)
+    return on_each(on_one, further, opened.path / "also-on", dry_run, force=False, first=[answer])
+
+
+def _for_other_data(model: Model, final: dict[str, Any]) -> dict[str, Any]:
+    """Without its recipe and a control's size, which `compare` then chooses anew for that data."""
+    tree: dict[str, Any] = load_config(model.config, final).model_dump(mode="json", exclude={"data"}) | {
+        "name": model.name
+    }
+    tuned = [key for key in model.ranges if key in TUNABLE and not writes(final, key)]
+    for section, name in (key.split(".") for key in [*tuned, *SIZE_KEYS[: model.matched]]):
+        del tree[section][name]
+    return tree
 
 
 def _final_settings(run: Run, overrides: Overrides) -> dict[str, Any]:

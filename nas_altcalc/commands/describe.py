@@ -22,10 +22,13 @@ from nas_altcalc.tasks import dimensions_of
 _BYTES_PER_PARAMETER = 16  # a weight, its gradient and Adam's two moments
 _LARGE_GPU = 80 * 2**30
 _SMALLEST_DATA = DataSizes(vocab_size=5, feature_size=1)  # for a lower bound on a model's size
-_LEGEND = "A prime marks the previous step. v is the image's mean feature and x the last word, both embedded."
+_LEGEND = (
+    "A prime marks the previous step, and all states start as zeros. w is the last word, and at first <start>.\n"
+    "Every W has a bias, and Drop acts in training alone."
+)
 _PART_LEGENDS = {  # by what stands in the equations
-    "LSTM_": "LSTM(input, hidden, cell) starts from the two states named.",
-    "(V)": "V is the embedded regions, refined once for each image.",
+    "LSTM_": "LSTM(input, hidden, cell) is torch's LSTMCell, started from the two states named.",
+    "Att(h": "Att(h) = Σ_i softmax_i(w_a tanh(W_k V_i + W_h h)) V_i.",
     "AoA(": "AoA(q, a) = σ(W_gate [a; q]) ⊙ W_info [a; q].",
     "MHA(": "MHA is multi-head attention over the regions.",
     "AttBoxes(": "AttBoxes is a second additive attention, over the boxes.",
@@ -44,17 +47,15 @@ class Description(Displayed):
     equations: list[str]
     latex: str
     svg: str
-    definitions: list[str]  # of `Cell` and `M`, where the equations have them
+    definitions: list[str]  # of v and V, and of `Cell`, `M` and `Decoder` where the equations have them
 
     def facts(self) -> dict[str, str]:
         clamp, growth = self.config.routing.cell_clamp, "linear" if self.cell_growth <= 1 else "exponential"
         bound = f"a factor of at most {self.cell_growth:g} a step ({growth})"
         clip = "no clamp" if clamp is None else f"clip is ±{clamp:g}"
-        return {
-            "Model": f"{self.fingerprint}  {self.routing}",
-            "Parameters": f"{self.parameters:,}",
-            "Cell growth": f"{'no bound is known' if math.isinf(self.cell_growth) else bound}; {clip}",
-        }
+        facts = {"Model": f"{self.fingerprint}  {self.routing}", "Parameters": f"{self.parameters:,}"}
+        cells = {"Cell growth": f"{'no bound is known' if math.isinf(self.cell_growth) else bound}; {clip}"}
+        return facts | cells if self.config.architecture.routed else facts
 
     def legend(self) -> list[str]:
         """What the signs in the equations stand for."""
@@ -87,12 +88,19 @@ def describe(config: ConfigSource, *, vocab_size: int | None = None, feature_siz
         equations=equations(settings),
         latex=latex(settings),
         svg=wiring_diagram(settings).svg(),
-        definitions=_definitions(wiring_of(settings).frame),
+        definitions=_definitions(wiring_of(settings).frame, sizes.symbols),
     )
 
 
-def _definitions(frame: Frame) -> list[str]:
-    lines = []
+def _definitions(frame: Frame, symbols: bool) -> list[str]:
+    """A line that refines V is worked out once for each input, before the first step."""
+    if symbols:
+        lines = ["V = Drop(BiLSTM(Drop(Embed_in(input, <end>)))). A refiner's result is added to it, and v = mean(V)."]
+    else:
+        mean = "the mean of V, once refined" if frame.parts.single else "Drop(ReLU(W_v mean(f)))"
+        lines = [f"V_i = Drop(ReLU(W_V f_i)) for each region's scaled features f_i, and v is {mean}."]
+    if not frame.parts.routed:
+        lines.append(f"Decoder is `{frame.parts.decoder}`. {lookup('decoder', frame.parts.decoder).summary}".strip())
     if frame.cell != "lstm":
         further = " Its further states s are not routed." * (frame.states > 2)
         lines.append(f"Cell is `{frame.cell}`.{further} {lookup('cell', frame.cell).summary}".strip())

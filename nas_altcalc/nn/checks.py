@@ -1,15 +1,16 @@
-"""Tests for a user's cell or merge, to be called from the user's own. Each raises `AssertionError` with the cause."""
+"""Tests for a user's cell, merge or decoder, for the user's own tests. Each raises `AssertionError` with the cause."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, stack_module_state, vmap
 
-from nas_altcalc.nn.extending import Cell, Merge, run_cell, run_merge
+from nas_altcalc.nn.extending import Cell, Decoder, Merge, require_shapes, run_cell, run_merge
 from nas_altcalc.routing.registry import check_class
 
 _ROWS, _CHANNELS, _INPUTS = 5, 3, 11  # no two are equal, so that a mixed-up axis cannot pass
@@ -55,6 +56,42 @@ def check_merge(merge: type[Merge], *, hidden_size: int = 8, stackable: bool = T
                     merged = run_merge(module, entering := (size * states.sign()).requires_grad_())
                     _require_finite([merged, *torch.autograd.grad(merged.sum(), entering)])
                     _require_within(merged, None if merge.gain is None else merge.gain * size)
+
+
+def check_decoder(decoder: type[Decoder], *, size: int = 8, layers: int = 2, heads: int = 2) -> None:
+    """Tries `decoder` as a model will use it: shapes, causality, masks, rows, and decoding step by step."""
+    check_class(decoder, "decoder")
+    steps, same = 6, partial(torch.testing.assert_close, rtol=1e-4, atol=1e-5)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        x, memory = torch.randn(_ROWS, steps, size), torch.randn(_ROWS, _INPUTS, size)
+        mask = torch.arange(_INPUTS) <= 2 * torch.arange(_ROWS)[:, None]
+        with _must(decoder, "take `(size, layers, heads, dropout)`, and give [rows, steps, size]"):
+            module = decoder(size, layers, heads, 0.1).eval()
+            require_shapes(module, [expected := module(x, memory, mask)], [x.shape])
+            _require_finite([expected])
+        with _must(decoder, "drop nothing outside training, and keep all that it needs in parameters and buffers"):
+            (restored := decoder(size, layers, heads, 0.1).eval()).load_state_dict(module.state_dict())
+            same(restored(x, memory, mask), expected)
+        with _must(decoder, "be causal: a step may not depend on later symbols, nor on their number"):
+            for count in range(1, steps):
+                same(module(x[:, :count], memory, mask), expected[:, :count])
+        with _must(decoder, "ignore the memory where the mask is False"):
+            same(module(x, memory.where(mask[..., None], 9 * torch.randn_like(memory)), mask), expected)
+        with _must(decoder, "treat each row alone"):
+            same(module(x[1:2], memory[1:2], mask[1:2]), expected[1:2])
+        with _must(decoder, "give in `step` what `forward` gives, also when the rows of its state are reordered"):
+            state, rows = module.start(memory, mask), torch.arange(_ROWS)
+            for step in range(steps):
+                output, state = module.step(x[rows, step], state)
+                same(output, expected[rows, step])
+                order = torch.randperm(_ROWS)
+                state, rows = [part[order] for part in state], rows[order]
+        with _must(decoder, "read the memory, and give a finite gradient to every parameter"):
+            total = (module(x, memory.requires_grad_(), mask) * torch.randn_like(x)).sum()
+            _require_finite(torch.autograd.grad(total, [memory, *module.parameters()]))
+        with _must(decoder, 'build on the "meta" device, where its parameters are counted'):
+            same(decoder.count_parameters(size, layers, heads, 0), sum(map(Tensor.numel, module.parameters())))
 
 
 def _check_module(module: nn.Module, sizes: tuple[int, int], run: Run, inputs: list[Tensor], stackable: bool) -> None:

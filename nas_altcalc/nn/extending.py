@@ -1,4 +1,4 @@
-"""The base classes of cells and merges, and the layer that runs a cell in each channel."""
+"""The base classes of cells, merges and whole decoders, and the layer that runs a cell in each channel."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,7 +14,7 @@ class _Extension(nn.Module):
     kind: ClassVar[str]
     gain: ClassVar[float | None] = None
 
-    def __init__(self, *sizes: int) -> None:
+    def __init__(self, *sizes: float) -> None:
         """Takes the sizes, so that a subclass without weights needs no constructor."""
         super().__init__()
 
@@ -52,6 +52,29 @@ class Merge(_Extension):
     kind = "merge"
 
 
+class Decoder(_Extension):
+    """A whole decoder, in place of the routed LSTMs. It is built as `cls(size, layers, heads, dropout)`.
+
+    `forward(x, memory, mask)` takes the embedded symbols so far, [rows, steps, size], and the encoded input
+    [rows, positions, size] with its mask [rows, positions], which is False on padding. It returns [rows, steps, size],
+    from which each next symbol is scored. A step must not depend on later ones.
+
+    That is all it needs. To decode with a cache, replace `start` and `step`.
+    """
+
+    kind = "decoder"
+
+    def start(self, memory: Tensor, mask: Tensor) -> list[Tensor]:
+        """The state before the first step. Each tensor's first axis is the rows, which a beam search reorders."""
+        return [memory[:, :0], memory, mask]
+
+    def step(self, x: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """Reads one symbol [rows, size]. Gives what `forward` gives at that step, and the next state."""
+        so_far, memory, mask = state
+        so_far = torch.cat([so_far, x[:, None]], 1)
+        return self(so_far, memory, mask)[:, -1], [so_far, memory, mask]
+
+
 class CellLayer(nn.ModuleList):
     def __init__(self, cell: type[Cell], channels: int, input_size: int, size: int) -> None:
         super().__init__(cell(input_size, size) for _ in range(channels))
@@ -66,17 +89,17 @@ class CellLayer(nn.ModuleList):
 def run_cell(cell: nn.Module, x: Tensor, *states: Tensor) -> Sequence[Tensor]:
     new = cell(x, *states)
     new = new if isinstance(new, tuple | list) else (new,)
-    _require_shapes(cell, new, [state.shape for state in states])
+    require_shapes(cell, new, [state.shape for state in states])
     return new
 
 
 def run_merge(merge: nn.Module, states: Tensor) -> Tensor:
     merged = merge(states)
-    _require_shapes(merge, [merged], [states.shape[1:]])
+    require_shapes(merge, [merged], [states.shape[1:]])
     return merged
 
 
-def _require_shapes(module: nn.Module, results: Sequence[Tensor], expected: list[torch.Size]) -> None:
+def require_shapes(module: nn.Module, results: Sequence[Tensor], expected: list[torch.Size]) -> None:
     """A wrong shape could otherwise be broadcast in silence."""
     found = [list(each.shape) if isinstance(each, Tensor) else each for each in results]
     if found != (shapes := [list(shape) for shape in expected]):

@@ -37,7 +37,7 @@ from nas_altcalc.routing.fields import (
     is_on,
     plain_word,
 )
-from nas_altcalc.routing.registry import IN_THE_CORE, Kind, lookup
+from nas_altcalc.routing.registry import IN_THE_CORE, ROUTED, Kind, lookup
 from nas_altcalc.routing.rules import LEARNED, RULES, Impossible, check_rule
 from nas_altcalc.routing.sources import Layer
 
@@ -73,8 +73,11 @@ class Architecture(Section):
     """The recurrent cell that stands in place of every routed LSTM: a [built-in one](models.md#cells), or your own."""
     residual: bool = False
     """Adds the attention layer's hidden states to the [outputs](models.md#residual-outputs) above it."""
-    decoder: Annotated[Literal["two_layer", "single"], Word] = "two_layer"
-    """`two_layer` is Up-Down's decoder, and `single` is [AoANet's](models.md#the-single-decoder)."""
+    decoder: Annotated[str, Word, _known("decoder")] = "two_layer"
+    """`two_layer` is Up-Down's decoder, and `single` is [AoANet's](models.md#the-single-decoder). `transformer`, or a
+    decoder of your own, [takes the place](models.md#the-transformer) of the routed LSTMs."""
+    layers: Annotated[Count, Field(le=24)] = 2
+    """The depth of the Transformer, or of a decoder of your own."""
     context: Annotated[Literal["linear", "lstm", "aoa", "lstm+aoa"], BeforeValidator(_stages)] = "linear"
     """How the `single` decoder makes its context vector."""
     aoa_gate: bool = False
@@ -82,7 +85,7 @@ class Architecture(Section):
     attention_kind: Annotated[Literal["additive", "multi_head"], Word] = "additive"
     """How the decoder attends to the regions."""
     attention_heads: Annotated[Count, Field(le=64)] = 8
-    """The heads of multi-head attention, and of the `aoa` and `plain` refiners."""
+    """The heads of multi-head attention, of the Transformer, and of the `aoa` and `plain` refiners."""
     refiner: Annotated[Literal["none", "plain", "aoa", "bilstm"], WordOrNone] = "none"
     """An encoder that reworks the regions before the decoder reads them."""
     refiner_layers: Annotated[Count, Field(le=24)] = 6
@@ -99,6 +102,11 @@ class Architecture(Section):
     [recipe](search.md#comparing-like-with-like), which a search tunes for every model."""
 
     @property
+    def routed(self) -> bool:
+        """Whether the decoder is made of routed LSTMs. Another reads no setting of theirs."""
+        return self.decoder in ROUTED
+
+    @property
     def joint(self) -> bool:
         """Whether there is a joint LSTM, for which a single layer has no place."""
         return self.joint_lstm and self.decoder == "two_layer"
@@ -106,12 +114,12 @@ class Architecture(Section):
     @property
     def merges(self) -> bool:
         """Whether channels are merged whatever the rules are: for the joint LSTM, the feedback or the pointer."""
-        return self.channels > 1 and (self.joint or self.feedback or self.head == "grounded")
+        return self.routed and self.channels > 1 and (self.joint or self.feedback or self.head == "grounded")
 
     @property
     def outputs(self) -> int:
         """How many hidden states are summed into the meta hypothesis."""
-        return self.channels + self.joint
+        return self.channels + self.joint if self.routed else 1
 
 
 class ChannelRules(Section):

@@ -93,6 +93,8 @@ class Diagram(NamedTuple):
 def wiring_diagram(config: Config) -> Diagram:
     wiring, title = wiring_of(config), routing_summary(config)
     frame = wiring.frame
+    if not frame.parts.routed:
+        return Diagram(title, 2 * _PANEL_WIDTH, 40, {"": [Text(f"{title}: this decoder routes no states.", 24, 24)]})
     height = _TOP + _PITCH * len(frame.lstms) + _LAYER_GAP * len(frame.layers) + 20
     legend = (
         "An arrow gives an LSTM its start state, at weight 1 unless marked; dashed ones are learned. G marks a gate."

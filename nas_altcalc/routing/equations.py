@@ -31,6 +31,16 @@ def _state_text(state: State, letter: str) -> str:
 
 
 def equations(config: Config) -> list[str]:
+    lines = _refiner_lines(parts := frame_of(config).parts)
+    if parts.routed:
+        lines += [("x", "Drop(ReLU(Embed(w)))"), *_routed_lines(config)]
+    else:
+        lines += [("x", "Drop(W_e Embed(w))"), ("y", "Decoder(x, [v; V])"), *_readout_lines(config, ["y"])]
+    width = max(len(left) for left, _ in lines)
+    return [f"{left:<{width}} = {right}" for left, right in lines]
+
+
+def _routed_lines(config: Config) -> list[tuple[str, str]]:
     wiring = wiring_of(config)
     frame = wiring.frame
     starts = dict(zip(frame.lstms, zip(wiring.hidden, wiring.cell, strict=True), strict=True))
@@ -52,15 +62,16 @@ def equations(config: Config) -> list[str]:
         return f"({new})" if frame.states > 1 else new, step
 
     parts, gated, letters = frame.parts, frame.gates != "none", "hc"[: frame.states]
+    merged_z = merged("z{}") if frame.layout.linear else "[M(a); M(hA)]"  # a module merges each half for itself
     upper = "ctx{}" if parts.single else "hL{}"
     top, previous_top = ("hJ", "hJ'") if frame.joint else (merged(upper), merged(upper + "'"))
-    lines = _refiner_lines(parts)
+    lines = []
     if parts.single:
         lines.append(("u", f"[v + Drop({previous_top}); x]" if frame.feedback else "[v; x]"))
     else:
         lines.append(("u", f"[{previous_top}; v; x]" if frame.feedback else "[v; x]"))
     for k in channels:
-        lines += [lstm("attention", k - 1, "u"), *_attention_lines(parts, k)]
+        lines += [lstm("attention", k - 1, "u"), *_attention_lines(parts, k, named=not frame.layout.linear)]
         if gated:
             read = " + ".join(f"{letter}A{k}" for letter in letters)
             lines.append((f"G{k}", (f"G{k - 1} + " if k > 1 else "") + f"σ(W_A{k} ({read}))"))
@@ -69,25 +80,27 @@ def equations(config: Config) -> list[str]:
         if gated:
             read = " + ".join(merged(letter + "L{}") for letter in letters)
             lines.append(("GJ", f"G{frame.channels} + σ(W_AJ ({read}))"))
-        lines.append(lstm("joint", 0, merged("z{}")))
+        lines.append(lstm("joint", 0, merged_z))
     outputs = [upper.format(k) for k in channels] + ["hJ"] * frame.joint
     if frame.residual:
         below = [f"hA{k}" for k in channels] + [merged("hA{}")] * frame.joint
         outputs = [f"{output} + {skip}" for output, skip in zip(outputs, below, strict=True)]
+    lines += _readout_lines(config, outputs)
+    if parts.grounded:
+        cell = letters[-1] + "J" if frame.joint else merged(letters[-1] + ("A{}" if parts.single else "L{}"))
+        query = "MH" if len(outputs) == 1 else f"Drop({top})"
+        lines += _pointer_lines(query, merged_z, previous_top, cell)
+    return lines
+
+
+def _readout_lines(config: Config, outputs: list[str]) -> list[tuple[str, str]]:
     dropped = [f"Drop_{rate:g}({h})" if rate else h for h, rate in zip(outputs, output_rates(config), strict=True)]
-    scale = config.architecture.output_scale
-    total = " + ".join(dropped)
+    lines, total, scale = [], " + ".join(dropped), config.architecture.output_scale
     if config.architecture.readout == "normalised":
         lines.append(("o", total))
         total = f"o / sqrt(mean(o²) + {RMS_EPSILON:g})"
     lines.append(("MH", f"Drop_{config.training.dropout:g}({total})"))
-    lines.append(("p", "softmax(W_q MH)" if scale == 1 else f"softmax(W_q ({scale:g} MH))"))
-    if parts.grounded:
-        cell = letters[-1] + "J" if frame.joint else merged(letters[-1] + ("A{}" if parts.single else "L{}"))
-        query = "MH" if len(outputs) == 1 else f"Drop({top})"
-        lines += _pointer_lines(query, merged("z{}"), previous_top, cell)
-    width = max(len(left) for left, _ in lines)
-    return [f"{left:<{width}} = {right}" for left, right in lines]
+    return [*lines, ("p", "softmax(W_q MH)" if scale == 1 else f"softmax(W_q ({scale:g} MH))")]
 
 
 def _refiner_lines(parts: Parts) -> list[tuple[str, str]]:
@@ -97,14 +110,15 @@ def _refiner_lines(parts: Parts) -> list[tuple[str, str]]:
     return [("V", "BiLSTM(V)")] if parts.refiner == "bilstm" else []
 
 
-def _attention_lines(parts: Parts, k: int) -> list[tuple[str, str]]:
+def _attention_lines(parts: Parts, k: int, named: bool) -> list[tuple[str, str]]:
     query = f"hA{k}"
     attended = f"Att({query})"
     if parts.attention_kind == "multi_head":
         attended = f"MHA(LN({query}))" if parts.norm == "pre" else f"MHA({query})"
     if parts.grounded:
         attended += f" + AttBoxes({query})"
-    lines = [(f"z{k}", f"[AoA({query}, {attended}); {query}]" if parts.aoa_gate else f"[{attended}; {query}]")]
+    half = f"AoA({query}, {attended})" if parts.aoa_gate else attended
+    lines = [(f"a{k}", half), (f"z{k}", f"[a{k}; {query}]")] if named else [(f"z{k}", f"[{half}; {query}]")]
     if "lstm" in parts.context_stages:
         lines.append((f"(hC{k}, cC{k})", f"LSTM_C(z{k}, hC{k}', cC{k}')"))
     contexts = {
@@ -145,6 +159,9 @@ def _weighted_sum(names: list[str], weights: list[Fraction]) -> str:
 def routing_summary(config: Config) -> str:
     """One line, such as `2ch+joint A:merged L:circular sum cascaded`. `x/y` is hidden's rule, then cell's."""
     frame, routing = frame_of(config), config.routing
+    if not frame.parts.routed:
+        words = [frame.parts.decoder, f"depth:{frame.parts.layers}", *_part_words(frame.parts)]
+        return " ".join(words + ["normalised"] * (config.architecture.readout == "normalised"))
     parts = [f"{frame.channels}ch" + "+joint" * frame.joint]
     parts += [frame.cell] * (frame.cell != "lstm") + ["residual"] * frame.residual
     for layer in frame.layers:

@@ -48,7 +48,7 @@ class CellBound:
         one_step = previous
         for _ in range(4):  # a row reads this step's cells through at most two layers below it and their merges
             one_step = previous + current @ one_step
-        return round(float(np.abs(np.linalg.eigvals(one_step)).max()), 6)
+        return round(float(np.abs(np.linalg.eigvals(one_step)).max(initial=0)), 6)
 
     def steps_within(self, limit: float) -> int:
         """For how many steps from zero no entering cell can pass `limit`."""

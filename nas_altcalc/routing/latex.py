@@ -7,7 +7,7 @@ from nas_altcalc.routing.equations import equations
 
 _OPERATORS = (
     *("LSTM", "Att", "Drop", "clip", "softmax", "learned", "tanh", "ReLU"),
-    *("AoA", "MHA", "LN", "AttBoxes", "AoALayer", "TransformerLayer", "BiLSTM", "Cell"),
+    *("AoA", "MHA", "LN", "AttBoxes", "AoALayer", "TransformerLayer", "BiLSTM", "Cell", "Embed", "Decoder"),
 )
 # The plain equations hold no text of the user's, so these few forms are all that occur. Order matters.
 _FORMS = {
@@ -24,13 +24,15 @@ _FORMS = {
     r"\bctx(\d+)": r"\\mathit{ctx}^{\1}_{t}",
     r"_(s0|sc)\b": r"_{\1}",
     r"\^(\d+)": r"^{\1}",
-    r"\b([zG])(\d+|J)": r"\1_{\2}",
+    r"\b([azG])(\d+|J)": r"\1_{\2}",
     r"\b(LSTM|Cell|W)_([AL])(\d+|J)": r"\1_{\2_{\3}}",
     r"Drop_([\d.e-]+)": r"Drop_{\1}",
     rf"\b({'|'.join(_OPERATORS)})(?![A-Za-z])": r"\\operatorname{\1}",
     r"\bMH\b": r"\\mathit{MH}",
     r"\bv\b": r"\\bar{v}",
     r"\b([uxp])\b": r"\1_t",
+    "²": "^2",
+    r"\b(sqrt|mean)\b": r"\\operatorname{\1}",
     "σ": r"\\sigma",
     "⊙": r"\\odot",
     "; ": r";\\, ",

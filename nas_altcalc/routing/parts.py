@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from nas_altcalc.routing.config import Architecture
+from nas_altcalc.routing.registry import ROUTED
 
 COCO_CLASSES = 80
 NAME_WIDTH = 300  # of a class's or a name's frozen vector, and of an embedded box
@@ -30,6 +31,16 @@ class Parts(NamedTuple):
     refiner_layers: int | None = None
     norm: str | None = None
     head: str = "words"
+    layers: int | None = None
+
+    @property
+    def routed(self) -> bool:
+        return self.decoder in ROUTED
+
+    @property
+    def size_step(self) -> int:
+        """Of which the hidden size must be a multiple."""
+        return (self.attention_heads or 1) if self.norm else 1
 
     @property
     def single(self) -> bool:
@@ -41,7 +52,7 @@ class Parts(NamedTuple):
 
     @property
     def reads_attention_size(self) -> bool:
-        return self.attention_kind == "additive" or self.grounded
+        return self.routed and (self.attention_kind == "additive" or self.grounded)
 
     def chosen(self) -> dict[str, Any]:
         """Those that are not Up-Down's."""
@@ -55,7 +66,7 @@ class Parts(NamedTuple):
         return (
             (data.feature_size * d + _bilstm(d) if data.symbols else of_regions)
             + self._refiner(d)
-            + attention
+            + (attention if self.routed else linear(e, d))
             + self._context(d)
             + data.vocab_size * e
             + linear(d, data.vocab_size)
@@ -84,17 +95,19 @@ class Parts(NamedTuple):
 def parts_of(architecture: Architecture) -> Parts:
     single = architecture.decoder == "single"
     layered = architecture.refiner in ("plain", "aoa")
-    has_heads = layered or architecture.attention_kind == "multi_head"
+    routed = architecture.routed
+    has_heads = layered or (routed and architecture.attention_kind == "multi_head")
     return Parts(
         decoder=architecture.decoder,
         context=architecture.context if single else None,
-        aoa_gate=architecture.aoa_gate and not single,
-        attention_kind=architecture.attention_kind,
-        attention_heads=architecture.attention_heads if has_heads else None,
+        aoa_gate=architecture.aoa_gate and routed and not single,
+        attention_kind=architecture.attention_kind if routed else "additive",
+        attention_heads=architecture.attention_heads if has_heads or not routed else None,
         refiner=architecture.refiner,
         refiner_layers=architecture.refiner_layers if layered else None,
         norm=architecture.norm if has_heads else None,
         head=architecture.head,
+        layers=None if routed else architecture.layers,
     )
 
 

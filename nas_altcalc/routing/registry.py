@@ -1,4 +1,4 @@
-"""Cells, merges and tasks by name: those of this package, those registered in Python, and installed entry points.
+"""Cells, merges, decoders and tasks by name: this package's, those registered in Python, and entry points.
 
 A name is only ever looked up here. So a file can choose among the code that the user has installed or registered,
 and cannot bring any of its own.
@@ -15,16 +15,18 @@ from typing import Any, Literal, TypeVar
 from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.routing.source_hash import source_hash
 
-Kind = Literal["cell", "merge", "task"]
+Kind = Literal["cell", "merge", "decoder", "task"]
 Class = TypeVar("Class", bound=type)
 
 # These are no modules of their own: the core runs the LSTM on stacked weights, and the matrices hold a linear merge.
-_BASE_CLASSES = {"cell": "Cell", "merge": "Merge", "task": "SequenceTask"}
-IN_THE_CORE: dict[Kind, tuple[str, ...]] = {"cell": ("lstm",), "merge": ("sum", "mean"), "task": ()}
+ROUTED = ("two_layer", "single")
+_BASE_CLASSES = {"cell": "Cell", "merge": "Merge", "decoder": "Decoder", "task": "SequenceTask"}
+IN_THE_CORE: dict[Kind, tuple[str, ...]] = {"cell": ("lstm",), "merge": ("sum", "mean"), "decoder": ROUTED, "task": ()}
 # These are loaded when first named, as entry points are, since they import torch.
 _BUILT_IN: dict[Kind, dict[str, str]] = {
     "cell": {"gru": "GRU", "layer_norm_lstm": "LayerNormLSTM", "mogrifier": "Mogrifier", "slstm": "SLSTM"},
     "merge": {"max": "Max", "learned": "Learned", "concat": "Concat"},
+    "decoder": {"transformer": "Transformer"},
     "task": {},
 }
 _MAX_STATES = 16
@@ -62,13 +64,13 @@ def is_built_in(kind: Kind, name: str) -> bool:
 
 
 def register(name: str) -> Any:
-    """A decorator for a subclass of `Cell`, `Merge` or `SequenceTask`, after which settings may use `name`.
+    """A decorator for a subclass of `Cell`, `Merge`, `Decoder` or `SequenceTask`, after which settings may use `name`.
 
     Registering a name again replaces the earlier class, as running a notebook's cell again should.
     """
     if not (isinstance(name, str) and re.fullmatch(r"[a-z][a-z0-9_]{0,59}", name)):
         raise InputError(
-            f"{name!r} cannot name a cell, a merge or a task. Write up to 60 small letters, digits and underscores, "
+            f"{name!r} cannot name a class of your own. Write up to 60 small letters, digits and underscores, "
             'as in `@register("my_cell")`.'
         )
 

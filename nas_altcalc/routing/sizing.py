@@ -11,7 +11,7 @@ from nas_altcalc.routing.wiring import layer_parameters
 def resized(config: Config, parameters: int, data: DataSizes, *, embedding: bool) -> Config:
     """`config` at the hidden size that comes nearest to `parameters`. With `embedding`, that size keeps pace."""
     sizes = config.architecture
-    heads = parts_of(sizes).attention_heads or 1
+    heads = parts_of(sizes).size_step
     allowed = range(heads, MAX_SIZE + 1, heads)
 
     def at(hidden_size: int) -> Config:

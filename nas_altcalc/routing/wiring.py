@@ -22,6 +22,7 @@ StateKind = Literal["hidden", "cell"]
 STATE_KINDS: tuple[StateKind, ...] = ("hidden", "cell")
 Matrix = list[list[float]]
 UNEVEN_HEADS = "`architecture.hidden_size` must be a multiple of `architecture.attention_heads`"
+NOTHING_TO_POINT_WITH = "the grounded head reads the states of LSTMs, so it needs a routed `architecture.decoder`"
 _FIRST_FIELDS = ("channels", "joint", "merge", "gates", "feedback", "cell_clamp")  # of a frame, in every fingerprint
 _LATER_FIELDS = {"output_scale", "cell", "residual", "readout"}  # of an architecture, only when not at their defaults
 
@@ -51,7 +52,7 @@ class Frame(NamedTuple):
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        return LAYERS[: 1 if self.parts.single else 2 + self.joint]
+        return LAYERS[: 1 if self.parts.single else 2 + self.joint] if self.parts.routed else ()
 
     @property
     def lstms(self) -> list[tuple[Layer, int]]:
@@ -85,10 +86,13 @@ class Frame(NamedTuple):
     @property
     def has_modules(self) -> bool:
         """Whether its cell or its merge is a module from the registry, of which less is known than of the core's."""
-        return self.cell != "lstm" or not self.layout.linear
+        return self.cell != "lstm" or not self.layout.linear or not self.parts.routed
 
     def parameters(self, d: Any, e: Any, a: Any, data: DataSizes) -> Any:
         """For a hidden, an embedding and an attention size, or for arrays of them."""
+        if not self.parts.routed:
+            decoder = _counter("decoder", self.parts.decoder)(d, self.parts.layers, self.parts.attention_heads, 0)
+            return decoder + self.parts.parameters(d, e, a, data)
         # A single layer adds its feedback to the mean feature, where two layers set it beside.
         first_inputs = (self.feedback and not self.parts.single) * d + d + e
         upper_lstms = len(self.lstms) - self.channels
@@ -101,8 +105,8 @@ class Frame(NamedTuple):
         )
 
 
-def _counter(kind: Kind, name: str) -> Callable[[Any, Any], Any]:
-    """A module's number of parameters for two sizes, or for arrays of them."""
+def _counter(kind: Kind, name: str) -> Callable[..., Any]:
+    """A module's number of parameters for some sizes, or for arrays of them."""
     module = lookup(kind, name).module
 
     def count(*sizes: Any) -> Any:
@@ -143,6 +147,8 @@ class Wiring:
 def frame_of(config: Config) -> Frame:
     architecture, routing = config.architecture, config.routing
     parts = parts_of(architecture)
+    if not architecture.routed:
+        return Frame(0, False, "sum", "none", True, routing.cell_clamp, parts, "lstm", 2, False)
     return Frame(
         channels=architecture.channels,
         joint=architecture.joint,
@@ -169,7 +175,8 @@ def _rules_read_merge(config: Config) -> bool:
 
 
 def layout_of(config: Config) -> Layout:
-    architecture = config.architecture
+    if not (architecture := config.architecture).routed:
+        return Layout(0, False, "sum")
     single, one_state = architecture.decoder == "single", _state_count(architecture.cell) == 1
     return Layout(architecture.channels, architecture.joint, config.routing.merge, single, one_state)
 
@@ -185,8 +192,10 @@ def layer_rows(routing: Routing, layer: Layer, kind: StateKind, layout: Layout) 
 def wiring_of(config: Config) -> Wiring:
     """Raises `Impossible` if no such model can be built."""
     frame, layout = frame_of(config), layout_of(config)
-    if config.architecture.hidden_size % (frame.parts.attention_heads or 1):
+    if config.architecture.hidden_size % frame.parts.size_step:
         raise Impossible(UNEVEN_HEADS)
+    if frame.parts.grounded and not frame.parts.routed:
+        raise Impossible(NOTHING_TO_POINT_WITH)
     hidden, cell = (
         tuple(row for layer in LAYERS for row in layer_rows(config.routing, layer, kind, layout))
         for kind in STATE_KINDS
@@ -230,9 +239,11 @@ def fingerprint(config: Config) -> str:
     read = SIZES if parts.reads_attention_size else SIZES[:2]
     sizes = {size: getattr(config.architecture, size) for size in read}
     later = config.architecture.model_dump(include=_LATER_FIELDS, exclude_defaults=True)
+    if not parts.routed:
+        later = {name: value for name, value in later.items() if name not in ("cell", "residual")}
     if "cell" in later:
         later["cell_kind"] = later.pop("cell")  # `cell` names a matrix below
-    later |= source_hashes({"cell": [wiring.frame.cell], "merge": [wiring.frame.merge]})
+    later |= source_hashes({"cell": [wiring.frame.cell], "merge": [wiring.frame.merge], "decoder": [parts.decoder]})
     return _digest(frame | parts.chosen() | sizes | later | {"hidden": wiring.hidden, "cell": wiring.cell})
 
 

@@ -2,7 +2,7 @@
 
 vocabulary, packing, batches     outputs as ids, and their layout in a batch
 encoder, refiner, head           what stands before and after the decoder
-model, routed                    the whole model, and its decoder of routed LSTMs
+model, routed, whole             the model, with a decoder of routed LSTMs or with another
 decoding, ensemble               writing outputs, by one model or several
 self_critical                    training on the score
 """

@@ -38,6 +38,8 @@ class Seq2Seq(nn.Module, ABC):
 
     core: Any
     head: WordHead
+    vocabulary: list[str]  # these two are set by `load_model`
+    input_vocabulary: list[str]
 
     def __init__(self, config: Config, vocab_size: int, encoder: Any, most_words: int, more_tokens: int = 0) -> None:
         """`encoder` is like `VectorEncoder`. `most_words` are those of the longest output that it is trained on."""

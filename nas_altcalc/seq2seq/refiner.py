@@ -1,5 +1,7 @@
 """Letting an image's regions, or a video's frames, see each other before the decoder reads them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -42,14 +44,13 @@ class _FeedForward(nn.Module):
 class AttentionRefiner(nn.Module):
     """Residual blocks without position encoding, so the order of the regions does not matter."""
 
-    def __init__(self, size: int, parts: Parts, drops: bool) -> None:
+    def __init__(self, size: int, layers: int, heads: int, gated: bool, pre_norm: bool, drops: bool) -> None:
         super().__init__()
-        assert parts.refiner_layers and parts.attention_heads
-        self.pre_norm, self.drops = parts.norm == "pre", drops
+        self.pre_norm, self.drops = pre_norm, drops
         self.blocks = nn.ModuleList()
-        for _ in range(parts.refiner_layers):
-            self.blocks.append(_SelfAttention(size, parts.attention_heads, parts.refiner == "aoa", drops))
-            if parts.refiner == "plain":
+        for _ in range(layers):
+            self.blocks.append(_SelfAttention(size, heads, gated, drops))
+            if not gated:
                 self.blocks.append(_FeedForward(size, drops))
         self.norms = nn.ModuleList(nn.LayerNorm(size, NORM_EPSILON) for _ in self.blocks)
         self.last_norm = nn.LayerNorm(size, NORM_EPSILON) if self.pre_norm else nn.Identity()
@@ -89,7 +90,13 @@ def _reordered(rows: Tensor, order: Tensor) -> Tensor:
     return rows.flatten(0, 1).index_select(0, (images * rows.shape[1] + order).flatten()).view_as(rows)
 
 
+def refiner_call(parts: Parts, size: int, drops: bool) -> tuple[Any, ...] | None:
+    """The class, and its arguments."""
+    if parts.refiner_layers:
+        sizes = size, parts.refiner_layers, parts.attention_heads
+        return AttentionRefiner, *sizes, parts.refiner == "aoa", parts.norm == "pre", drops
+    return (BidirectionalRefiner, size) if parts.refiner == "bilstm" else None
+
+
 def refiner_of(parts: Parts, size: int, drops: bool) -> nn.Module | None:
-    if parts.refiner == "bilstm":
-        return BidirectionalRefiner(size)
-    return None if parts.refiner == "none" else AttentionRefiner(size, parts, drops)
+    return call[0](*call[1:]) if (call := refiner_call(parts, size, drops)) else None

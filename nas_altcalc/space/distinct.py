@@ -25,6 +25,7 @@ from nas_altcalc.routing.parts import Parts
 from nas_altcalc.routing.rules import Impossible, Row, reads_merge
 from nas_altcalc.routing.sources import LAYERS, Layer, Layout
 from nas_altcalc.routing.wiring import (
+    NOTHING_TO_POINT_WITH,
     STATE_KINDS,
     UNEVEN_HEADS,
     Frame,
@@ -257,8 +258,8 @@ class Distinct:
     def _sizes_within_limit(self, frame: Frame) -> int:
         fixed, chosen = self.space.settings.architecture, self._values(_SIZE_KEYS)
         d, e, a = (np.asarray(chosen.get(f"architecture.{size}", [getattr(fixed, size)])) for size in SIZES)
-        heads = frame.parts.attention_heads
-        if heads and not self.space.search.match_parameters and (d % heads).any():
+        heads = frame.parts.size_step
+        if not self.space.search.match_parameters and (d % heads).any():
             self._left_out[UNEVEN_HEADS] = None
             d = d[d % heads == 0]
         if not frame.parts.reads_attention_size:
@@ -305,6 +306,9 @@ class Distinct:
         return self._known_routings[key]
 
     def _can_train(self, config: Config) -> bool:
+        if config.architecture.head == "grounded" and not config.architecture.routed:
+            self._left_out[NOTHING_TO_POINT_WITH] = None
+            return False
         possible = False
         for training in self._dropouts:
             try:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-PresetName = Literal["up_down", "nttud_v1", "nttud_v2", "nbt", "ntt", "aoanet"]
+PresetName = Literal["up_down", "nttud_v1", "nttud_v2", "nbt", "ntt", "aoanet", "transformer"]
 
 _RECIPE: dict[str, Any] = {
     "epochs": 30,
@@ -57,4 +57,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     "nbt": _grounded_family(1, False, language="per_channel"),
     "ntt": _grounded_family(2, True, language="from_attention"),
     "aoanet": _aoanet(),
+    "transformer": {  # the decoder of Vaswani et al.'s base model
+        "architecture": {"decoder": "transformer", "layers": 6} | _sizes(512, 512),
+        "routing": {},
+        "training": {"epochs": 15, "batch_size": 10, "learning_rate": 5e-4, "dropout": 0.1, "label_smoothing": 0.1},
+    },
 }

@@ -19,8 +19,9 @@ def built_in_range(key: str, architecture: Architecture) -> Options:
         return Options((0.1, 0.0, 0.2, 0.3, 0.4, 0.5))
     if key == RATE:  # the best rate falls with the width, from 0.008 at 64 to the published 0.0005 at 1,000
         guess = 0.008 / 2 ** round(math.log2(max(architecture.hidden_size, 32) / 64))
-    else:
-        guess = 1.0 if architecture.readout == "normalised" else 4.0
+        guess /= 1 if architecture.routed else 2
+    else:  # a layer norm ends the Transformer
+        guess = 4.0 if architecture.routed and architecture.readout == "sum" else 1.0
     return Options(tuple(guess * factor for factor in (1, 1 / 2, 2, 1 / 4, 4)))
 
 

@@ -19,11 +19,11 @@ from nas_altcalc.space.choices import Choice, Point
 from nas_altcalc.space.distinct import TOO_FAST, TOO_LARGE, Distinct
 from nas_altcalc.space.overlay import overlay, value_at, with_value
 from nas_altcalc.space.presets import PRESETS
-from nas_altcalc.space.recipes import is_recipe
+from nas_altcalc.space.recipes import TUNABLE, built_in_range, is_recipe
 from nas_altcalc.space.settings import Resources, Search, SpaceSettings
 
 WIRING_SECTIONS = ("architecture", "routing")
-_TAKEN_BY_BASELINES = (*SIZES, "attention_heads", "refiner_layers", "readout", "output_scale")
+_TAKEN_BY_BASELINES = (*SIZES, "attention_heads", "refiner_layers", "layers", "readout", "output_scale")
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,12 @@ class Space(Displayed):
         final = self.settings.final.model_dump(mode="json", exclude_unset=True)
         sizes = {size: value for size, value in final.pop("architecture", {}).items() if value is not None}
         return final | ({"architecture": sizes} if sizes else {})
+
+    @property
+    def built_in_recipe(self) -> dict[str, Choice]:
+        """The choices whose ranges no file wrote."""
+        ranges = {key: built_in_range(key, self.settings.architecture) for key in TUNABLE}
+        return {key: choice for key, choice in ranges.items() if self.choices.get(key) == choice}
 
     @property
     def recipe(self) -> dict[str, Choice]:
@@ -116,6 +122,9 @@ class Space(Displayed):
         sizes = {size: self._typical["architecture"][size] for size in _TAKEN_BY_BASELINES}
         wiring = {section: (PRESETS.get(name) or self.own_baselines[name])[section] for section in WIRING_SECTIONS}
         config = Config.model_validate(self._typical | overlay(wiring, {"architecture": sizes}))
+        for key, choice in self.built_in_recipe.items():  # another kind of decoder has another best guess
+            if (guess := built_in_range(key, config.architecture).typical) in choice:
+                config = Config.model_validate(with_value(config.model_dump(mode="json"), key, guess))
         rates = config.training.output_dropout
         if isinstance(rates, OutputRates) and len(rates.rates) != config.architecture.outputs:
             return Config.model_validate(with_value(config.model_dump(), "training.output_dropout", "paper"))
@@ -153,5 +162,11 @@ class Space(Displayed):
         def names(key: str, fixed: str) -> Sequence[str]:
             return (key in self.choices and self.choices[key].values) or [fixed]
 
-        cell, merge = self.settings.architecture.cell, self.settings.routing.merge
-        return source_hashes({"cell": names("architecture.cell", cell), "merge": names("routing.merge", merge)})
+        architecture = self.settings.architecture
+        return source_hashes(
+            {
+                "cell": names("architecture.cell", architecture.cell),
+                "merge": names("routing.merge", self.settings.routing.merge),
+                "decoder": names("architecture.decoder", architecture.decoder),
+            }
+        )

@@ -7,5 +7,6 @@
     judge.py        scores -> a verdict (result.py), by statistics.py
     words.py        verdict -> sentences, and tables.py its tables
 
+Tables of scores from elsewhere enter by outside.py, and across.py makes one verdict of several data sets'.
 looks.py keeps the record of every look at a run's test split.
 """

@@ -1,7 +1,7 @@
 """What a design has still to train, told before it starts."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,18 @@ class Cost(BaseModel, Displayed):
     stages: dict[str, int]  # the epochs of each
     look: int
     is_new_look: bool
+
+    @classmethod
+    def of_all(cls, costs: Sequence["Cost"]) -> "Cost":
+        totals = {name: sum(getattr(cost, name) for cost in costs) for name in ("trainings", "epochs", "steps")}
+        times = [cost.seconds for cost in costs]
+        return cls(
+            **totals,
+            seconds=None if None in times else sum(filter(None, times)),
+            stages=sum((Counter(cost.stages) for cost in costs), Counter()),
+            look=max(cost.look for cost in costs),
+            is_new_look=any(cost.is_new_look for cost in costs),
+        )
 
     @property
     def sentence(self) -> str:

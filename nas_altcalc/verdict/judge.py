@@ -54,7 +54,7 @@ def judge(
         return next(outcomes, by_design or None) if reference.verdict == "better" else None
 
     verdict = Verdict(
-        verdict=_outcome(comparisons),
+        verdict=outcome_of(comparisons),
         routing_verdict=next((control.verdict for control in comparisons if control.name == plain_routing), None),
         plain_routing=plain_routing,
         winner=Winner(number=plan.winner, **dict(winner.result)),
@@ -77,7 +77,7 @@ def judge(
     return verdict.model_copy(update={"sentences": in_words(plan, verdict, outlook)})
 
 
-def _outcome(comparisons: Sequence[Comparison]) -> Outcome:
+def outcome_of(comparisons: Sequence[Comparison]) -> Outcome:
     """Never `better` while any control is clearly ahead."""
     asked_for = {control.verdict for control in comparisons if control.role in PRIMARY}
     if "worse" in asked_for:
@@ -108,12 +108,12 @@ def _comparisons(rung: Sequence[Scored], level: float, metric: Metric, plain_rou
         for control, (outcome, estimate) in zip(members, _tests(differences, level, metric), strict=True):
             if _is_same(control, winner):
                 estimate |= {"difference": 0, "interval": (0, 0), "p_value": 1}
-            outcome = _despite_failures(outcome, winner.result, control.result)
+            outcome = despite_failures(outcome, winner.result, control.result)
             found[control.result.name] = Comparison(**dict(control.result), **estimate, verdict=outcome)
     return [found[control.result.name] for control in controls]
 
 
-def _despite_failures(outcome: Outcome, winner: ModelResult, control: ModelResult) -> Outcome:
+def despite_failures(outcome: Outcome, winner: ModelResult, control: ModelResult) -> Outcome:
     """Nothing is clearly ahead of a model that failed less, nor of one that hardly ran."""
     ahead, behind = (winner, control) if outcome == "better" else (control, winner)
     is_sound = ahead.failed <= behind.failed and len(behind.scores) - behind.failed >= MIN_SEEDS
@@ -153,4 +153,5 @@ def _tests(family: Sequence[Difference], level: float, metric: Metric) -> Iterat
         mean, margin, p_value = difference.mean, difference.margin(its_level), difference.p_value
         clear: Outcome = "better" if metric.sign * mean > 0 else "worse"
         estimate = {"difference": mean, "interval": (mean - margin, mean + margin), "p_value": p_value}
+        estimate["freedom"] = difference.freedom
         yield clear if p_value < its_level else "no_clear_difference", estimate | {"confidence": 1 - its_level}

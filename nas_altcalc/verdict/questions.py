@@ -11,7 +11,7 @@ from nas_altcalc.routing import Config, Impossible, candidate_key, count_paramet
 from nas_altcalc.routing.sizing import resized
 from nas_altcalc.routing.wiring import layer_parameters
 from nas_altcalc.runs import Candidate, Request, Run, Trial
-from nas_altcalc.space.recipes import TUNABLE, built_in_range, has_built_in_rates
+from nas_altcalc.space.recipes import DROPOUT, TUNABLE, built_in_range, has_built_in_rates
 from nas_altcalc.verdict.finalists import best_trials, digest, settled_config, space_digest
 from nas_altcalc.verdict.looks import Looks, Plan
 from nas_altcalc.verdict.models import (
@@ -234,7 +234,16 @@ def _control(trainings: Trainings, winner: Model, name: str, role: Role, config:
     searched = (trial.candidate.config for trial in trainings.ranking.complete if trial.model == key)
     best = None if key == model_key(winner.config) else next(searched, None)
     start = values_at(best, winner.ranges) if best else {}
-    return replace(winner, name=name, role=role, config=config, second_start=start, matched=True)
+    model = replace(winner, name=name, role=role, config=config, second_start=start, matched=True)
+    if config.architecture.routed == winner.config.architecture.routed:
+        return model
+    # Another kind of decoder has ranges of its own, and starts from their best guess.
+    sizes = config.architecture.model_copy(
+        update={"hidden_size": trainings.run.space.settings.architecture.hidden_size}
+    )
+    own = {key: built_in_range(key, sizes) for key in trainings.run.space.built_in_recipe if key != DROPOUT}
+    config = changed(config, {key: choice.typical for key, choice in own.items()})
+    return replace(model, config=config, ranges={**model.ranges, **{key: own[key].values for key in own}})
 
 
 def _identity(model: Model) -> str:

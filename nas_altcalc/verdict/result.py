@@ -53,7 +53,7 @@ class ModelResult(BaseModel):
 
     @property
     def trainings(self) -> int:
-        return len(self.validation) + self.failed
+        return max(len(self.validation) + self.failed, len(self.scores))
 
     @property
     def fate_of_a_failure(self) -> str:
@@ -70,6 +70,7 @@ class EstimatedDifference(BaseModel):
     interval: tuple[float, float]
     confidence: float
     p_value: float  # before any correction; it must lie below 1 - confidence
+    freedom: float | None = None  # the degrees of freedom of its t
 
     @property
     def confidence_text(self) -> str:
@@ -95,6 +96,17 @@ class Trend(EstimatedDifference):
     name: str  # the control's
     role: Role
     lead: Literal["grows", "holds", "fades", "open"]
+
+
+class Improvement(BaseModel):
+    """How the winner stands against one rival over several data sets."""
+
+    name: str  # the rival's
+    verdict: Outcome
+    p_value: float
+    probability: float  # that one training of the winner beats one of the rival, as a mean over the data sets
+    interval: tuple[float, float]  # of that, at 95%
+    by_data_set: list[float]
 
 
 class Finalist(BaseModel):
@@ -131,6 +143,8 @@ class Verdict(BaseModel, Displayed):
     final: dict[str, Any] = {}  # the settings that took the place of the search's
     ladder: list[Rung] = []  # the smallest first; the verdict is the last one's
     trends: list[Trend] = []
+    data_sets: list["Verdict"] = []  # with several, `verdict` is over all, and the models above are the first one's
+    improvements: list[Improvement] = []
 
     @property
     def scale(self) -> str:
@@ -163,6 +177,8 @@ class Verdict(BaseModel, Displayed):
     @property
     def in_brief(self) -> str:
         words = [self.verdict.replace("_", " ")]
+        if self.data_sets:
+            return f"{words[0]}, over {len(self.data_sets)} data sets"
         if self.verdict != "worse" and self.ahead:
             words.append(f"and worse than {' and '.join(control.name for control in self.ahead)}")
             if self.comparisons[0].verdict == "better":
@@ -186,7 +202,7 @@ class Verdict(BaseModel, Displayed):
                 return {names.get(key, key): value if key == "config" else named(value) for key, value in node.items()}
             return list(map(named, node)) if isinstance(node, list) else node
 
-        return named(self.model_dump(mode="json"))
+        return named(self.model_dump(mode="json")) | {"data_sets": [verdict.as_json() for verdict in self.data_sets]}
 
     def to_dataframe(self) -> "DataFrame":
         """The winner and its controls, on every rung if there is a ladder."""

@@ -63,6 +63,10 @@ class Difference:
             return float(self.mean == 0)
         return float(2 * stdtr(freedom, -abs(self.mean) / error))
 
+    @property
+    def freedom(self) -> float:
+        return self._error(self.seeds)[1]
+
     def margin(self, level: float) -> float:
         """Half the width of the interval that misses the true difference with probability `level`."""
         error, freedom = self._error(self.seeds)

@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 from typing import TYPE_CHECKING
 
 from nas_altcalc.display.tables import COUNT, INTERVAL, LEAD, SCORE, TEXT, PrintedTable, Row
-from nas_altcalc.notes import with_noun
+from nas_altcalc.notes import in_series, with_noun
 
 if TYPE_CHECKING:
     from nas_altcalc.verdict.result import Comparison, ModelResult, Verdict
@@ -15,7 +15,20 @@ _REMARKS = ("failed", "confidence")
 
 
 def main_table(verdict: Verdict) -> PrintedTable:
-    return (ladder_table if verdict.ladder else verdict_table)(verdict)
+    return (data_set_table if verdict.data_sets else ladder_table if verdict.ladder else verdict_table)(verdict)
+
+
+def data_set_table(verdict: Verdict) -> PrintedTable:
+    rows = []
+    for place, own in enumerate(verdict.data_sets):
+        chances = {improvement.name: improvement.by_data_set[place] for improvement in verdict.improvements}
+        for row in _rows(own, own.winner, [control for control in own.comparisons if control.name in chances]):
+            shared = {"data set": own.data, "metric": own.metric.title, "score": row[f"test {own.metric.title}"]}
+            rows.append(row | shared | {"P(improvement)": chances.get(row["model"]) if "difference" in row else None})
+    columns = {"model": TEXT, "data set": TEXT, "metric": TEXT, "parameters": COUNT, "score": SCORE, "sd": SCORE}
+    columns |= {"failed": COUNT} if any(row["failed"] for row in rows) else {}
+    columns |= {"difference": LEAD, "interval": INTERVAL, "confidence": "{:.2%}", "P(improvement)": "{:.2f}"}
+    return PrintedTable(on_test(verdict), columns | {"verdict": TEXT}, rows, (*_REMARKS, "P(improvement)"))
 
 
 def verdict_table(verdict: Verdict) -> PrintedTable:
@@ -57,6 +70,8 @@ def who_is_ahead(winner: ModelResult, control: Comparison) -> str:
 def _columns(verdict: Verdict, rows: list[Row]) -> dict[str, str]:
     columns = {"model": TEXT, "parameters": COUNT, f"test {verdict.metric.title}": SCORE, "sd": SCORE}
     columns |= {"failed": COUNT} if any(row["failed"] for row in rows) else {}
+    if verdict.winner.parameters is None:  # its scores came from elsewhere
+        del columns["parameters"]
     return columns | {"difference": LEAD, "interval": INTERVAL, "confidence": "{:.2%}", "verdict": TEXT}
 
 
@@ -77,6 +92,13 @@ def _rows(verdict: Verdict, winner: ModelResult, controls: list[Comparison]) -> 
 def on_test(verdict: Verdict) -> str:
     """What every caption of a verdict says."""
     winner, metric, reference = verdict.winner, verdict.metric, verdict.comparisons[0]
+    if verdict.data_sets:
+        tests = (f"{own.data} ({own.test_images:,} {own.metric.examples})" for own in verdict.data_sets)
+        return (
+            f"Scores on the test splits of {in_series(tests)}, over {winner.trainings} seeds. A difference is "
+            f"{winner.name}'s score minus the other model's. Its {reference.confidence_text} interval covers "
+            "both the seeds and the examples, and is corrected for all data sets, comparisons and looks."
+        )
     failed = [model for model in (winner, *verdict.comparisons) if model.failed]
     failures = "".join(
         f" {model.failed} failed for {model.name}, and each {model.fate_of_a_failure}." for model in failed

@@ -12,7 +12,7 @@ from nas_altcalc.verdict.looks import Plan
 from nas_altcalc.verdict.result import Comparison, EstimatedDifference, ModelResult, Trend, Verdict
 from nas_altcalc.verdict.statistics import MAX_SEEDS, POWER, Difference
 
-_RELATIONS = {
+RELATIONS = {
     "better": "is better than",
     "worse": "is worse than",
     "no_clear_difference": "does not clearly differ from",
@@ -64,9 +64,11 @@ def _contest(verdict: Verdict, outlook: str | None) -> Iterator[str]:
                 "equal_time": f"trained for {_epochs(control)}",
             }.get(control.role, control.routing)
             yield (
-                f"{_subject(verdict)} {_RELATIONS[control.verdict]} {control.name} ({made}), "
+                f"{_subject(verdict)} {RELATIONS[control.verdict]} {control.name}{f' ({made})' if made else ''}, "
                 f"which {_scores(control, metric)}."
             )
+    if winner.parameters is None:  # its scores came from elsewhere
+        return
     light, heavy = sorted((winner, reference), key=lambda model: fmean(model.output_dropout))
     if not math.isclose(fmean(light.output_dropout), fmean(heavy.output_dropout)):
         rates = [", ".join(map(value_text, model.output_dropout)) for model in (heavy, light)]
@@ -87,8 +89,9 @@ def _headline(verdict: Verdict) -> str:
     )
     if reference.verdict != "worse" and verdict.ahead:
         ending += f"; but it is worse than {in_series(control.name for control in verdict.ahead)}"
+    subject = f"{_scale(winner, reference)}, {winner.name} ({winner.routing})" if winner.parameters else winner.name
     return (
-        f"{_scale(winner, reference)}, {winner.name} ({winner.routing}) {_RELATIONS[reference.verdict]} "
+        f"{subject} {RELATIONS[reference.verdict]} "
         f"{reference.name}: test {metric.title} {winner.score:.3f} against {reference.score:.3f} over "
         f"{len(winner.seeds)} seeds{_failed(winner, reference)}, a difference of {_with_interval(reference)}{ending}."
     )
@@ -105,7 +108,7 @@ def _nothing_found(verdict: Verdict) -> str:
         )
     ruled_out = f", which rules out that the latter has {_lead_ruled_out(second, -metric.sign)}"
     return (
-        f"{opening}; {_scale(winner, second).replace('At', 'at', 1)}, it {_RELATIONS[second.verdict]} the best other "
+        f"{opening}; {_scale(winner, second).replace('At', 'at', 1)}, it {RELATIONS[second.verdict]} the best other "
         f"model, {second.name} ({second.routing}): test {metric.title} {winner.score:.3f} against {second.score:.3f} "
         f"over {len(winner.seeds)} seeds{_failed(winner, second)}, a difference of {_with_interval(second)}"
         f"{ruled_out * (second.verdict == 'no_clear_difference')}."

@@ -30,7 +30,24 @@ _LABEL_ROOM = 0.14, 0.07  # shares of the two axes that a point's label takes
 
 def of_verdict(name: str, verdict: Verdict) -> Chart:
     """`name` is one of `Looks.verdicts`."""
-    return (_ladder if name == "ladder" else _differences)(verdict)
+    return (_forest if verdict.data_sets else _ladder if name == "ladder" else _differences)(verdict)
+
+
+def _forest(verdict: Verdict) -> Chart:
+    """In standard deviations between seeds, so that data sets of any scale can share an axis."""
+    winner, series, names = verdict.winner.name, [], list[str]()
+    for improvement, colour in zip(verdict.improvements, cycle((_BLUE, *_BASELINES))):
+        for own in verdict.data_sets:
+            control = next(control for control in own.comparisons if control.name == improvement.name)
+            spread = float(np.sqrt(fmean(np.var(model.scores, ddof=1) for model in (own.winner, control))))
+            unit = own.metric.sign * (spread or abs(control.difference) or 1)
+            low, high = sorted(end / unit for end in control.interval)
+            lead, place = [control.difference / unit], [len(names)]
+            series.append(Series(f"against {control.name}", colour, lead, place, x_spans=[(low, high)]))
+            names.append(_wrapped(own.data or "", 30))
+    x_axis = Axis(f"lead of {winner}, in standard deviations between seeds\n(above 0, it is ahead)", marks_zero=True)
+    panel = Panel(x_axis, Axis(names=names), series)
+    return Chart("The lead on each data set", on_test(verdict), [panel], 150 + 36 * len(names))
 
 
 def _difference_axis(verdict: Verdict) -> Axis:

@@ -240,7 +240,7 @@ def test_a_winner_is_not_better_by_its_surviving_seeds_and_every_form_says_so(tm
     texts = [
         path.read_text()
         for path in paper(tmp_path, formats=["tex", "md", "csv"])
-        if path.stem not in ("leaders", "key")
+        if path.stem.startswith(("verdict", "methods", "figure"))
     ]
     texts += [verdict.sentences[0], verdict._repr_html_(), export(tmp_path).yaml, report(tmp_path).read_text()]
     assert len(texts) > 7

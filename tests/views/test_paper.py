@@ -53,7 +53,11 @@ def test_a_model_has_one_name_and_one_score_everywhere(tmp_path):
     run = searched(tmp_path, search={"tune": ["training.dropout"], "sampler": "random", "trials": 8})
     verdict, ablation = confirm(run, seeds=3), ablate(run, seeds=3)
     assert (ablation.winner.name, ablation.winner.score) == (verdict.winner.name, verdict.winner.score)
-    tables = {path.stem: list(csv.DictReader(path.read_text().splitlines())) for path in paper(run, formats="csv")}
+    tables = {
+        path.stem: list(csv.DictReader(path.read_text().splitlines()))
+        for path in paper(run, formats="csv")
+        if "scores" not in path.name
+    }
     key = [row["model"] for row in tables["key"]]
     assert len(set(key)) == len(key) and set(key) == {row["model"] for rows in tables.values() for row in rows}
     assert (
@@ -102,7 +106,7 @@ def test_names_stay_text(tmp_path):
     texts = {
         path.suffix: path.read_text()
         for path in paper(tmp_path, formats=["tex", "md", "csv", "svg"])
-        if "comparison" in path.name
+        if path.name.startswith("comparison")
     }
     escaped = r"=1\textbar{}{[}a]\& 5\%\_\$\textbackslash{}input\{x\}\$ \textless{}b\textgreater{} & "
     assert escaped in texts[".tex"].replace(r"\allowbreak{}", "")

@@ -28,7 +28,7 @@ class CaptionStacking:
         """Pointing has shapes that depend on values, and `vmap` cannot run `nn.LSTM`."""
         parts = parts_of(config.architecture)
         drops_in_the_loop = config.training.dropout and (parts.single or parts.attention_kind == "multi_head")
-        return not (parts.grounded or parts.refiner == "bilstm" or drops_in_the_loop)
+        return parts.routed and not (parts.grounded or parts.refiner == "bilstm" or drops_in_the_loop)
 
     def batches(
         self, model: Seq2Seq, examples: Iterable[Sequence[np.ndarray]], few_shapes: bool

@@ -10,17 +10,18 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from nas_altcalc.routing import Config, DataSizes
-from nas_altcalc.seq2seq.decoding import ROWS_PER_BATCH, beam_search, most_steps
+from nas_altcalc.seq2seq.decoding import ROWS_PER_BATCH, beam_search, most_steps, n_best
 from nas_altcalc.seq2seq.encoder import VectorEncoder
 from nas_altcalc.seq2seq.ensemble import Predictor, first_of
 from nas_altcalc.seq2seq.model import Inputs, Seq2Seq
 from nas_altcalc.seq2seq.packing import to_device
-from nas_altcalc.seq2seq.routed import RoutedModel
 from nas_altcalc.seq2seq.vocabulary import END
+from nas_altcalc.seq2seq.whole import new_seq2seq
 from nas_altcalc.tasks.sequences.encoder import SymbolEncoder
 from nas_altcalc.tasks.sequences.pairs import Input, Pair
 from nas_altcalc.tasks.sequences.symbols import Alphabet, Tokenizer
 
+Ranked = dict[str, str | float]
 _POSITIONS_PER_BATCH = 200 * ROWS_PER_BATCH
 
 
@@ -50,7 +51,7 @@ class Coding(BaseModel):
         sizes = self.dimensions
         encoder = (SymbolEncoder if sizes.symbols else VectorEncoder)(config, sizes.feature_size)
         # A new input may be longer than any before.
-        return RoutedModel(config, sizes.vocab_size, encoder, self.longest_output * 3 // 2 + 1)
+        return new_seq2seq(config, sizes.vocab_size, encoder, self.longest_output * 3 // 2 + 1)
 
     def shown(self, inputs: Sequence[Input], device: torch.device) -> Inputs:
         rows = [self._rows(each) for each in inputs]
@@ -73,6 +74,17 @@ class Coding(BaseModel):
         batches = (self.shown(batch, device) for batch in _batches(inputs, beam))
         written = (beam_search(predictor, shown, beam, most_steps(predictor)) for shown in batches)
         return [self.outputs.decode(ids) for batch in written for ids in batch.tolist()]
+
+    def write_several(self, predictor: Predictor, inputs: Sequence[Input], beam: int, count: int) -> list[list[Ranked]]:
+        device, found = first_of(predictor).eval().head.bias.device, []
+        for batch in _batches(inputs, max(beam, count)):
+            choices, scores = n_best(predictor, self.shown(batch, device), beam, count, most_steps(predictor))
+            for outputs, own in zip(choices.tolist(), scores.tolist(), strict=True):
+                pairs = zip(map(self.outputs.decode, outputs), own, strict=True)
+                found.append(
+                    [{"output": text, "log_probability": score} for text, score in pairs if score > -torch.inf]
+                )
+        return found
 
     def _rows(self, input_: Input) -> Tensor:
         """[positions, width]. A symbol's row is its id, and a last one shows attention where the input ends."""

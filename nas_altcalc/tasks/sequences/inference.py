@@ -37,13 +37,21 @@ class Models:
                 )
         self.source, self._device = self.folders[0].config().data or "", choose_device(device)
 
-    def decode(self, task: SequenceTask, inputs: Sequence[Input], beam: int) -> list[str]:
+    def decode(self, task: SequenceTask, inputs: Sequence[Input], beam: int, n_best: int | None = None) -> list[Any]:
         check_beam(beam)
         task.coding = self.trained_on.coding  # a model's ids are its own symbols, whatever the data's are
         members = [folder.best_model(task.empty_model, self._device) for folder in self.folders]
         predictor = predictor_of(self.folders, members, self._shares, "output")
         with flushing_denormals():
-            return task.decode(predictor, inputs, beam)
+            if n_best is None:
+                return task.decode(predictor, inputs, beam)
+            return task.coding.write_several(predictor, inputs, beam, n_best)
+
+    def task(self) -> SequenceTask:
+        """It reads no data. A task of the user's may build or decode in its own way."""
+        task = (open_sequence_task if self.source.startswith(TASK_PREFIX) else SequenceTask)(self.source)
+        task.coding = self.trained_on.coding
+        return task
 
 
 def evaluate_sequences(
@@ -76,10 +84,14 @@ def predict(
     inputs: Sequence[str],
     *,
     beam: int = 3,
+    n_best: int | None = None,
     weights: Sequence[float] | None = None,
     device: str | None = None,
-) -> list[str]:
-    """A sequence model's output for each text. Several model folders are an ensemble. It needs no data file."""
+) -> list[Any]:
+    """A sequence model's output for each text. Several model folders are an ensemble. It needs no data file.
+
+    With `n_best`, each text gets a list of so many dictionaries, with an `output` and its `log_probability`.
+    """
     texts = [inputs] if isinstance(inputs, str) else list(inputs)
     for number, text in enumerate(texts, start=1):
         if len(text) > MAX_LENGTH:
@@ -89,8 +101,7 @@ def predict(
         raise InputError(f"{models.folders[0].path} reads vectors, not texts. Use `evaluate --out` on a split of them.")
     if unread := [text for text in texts if UNKNOWN in alphabet.encode(text)]:
         note(f"Inputs with a symbol that the model never saw: {counted(unread)}.")
-    task = (open_sequence_task if models.source.startswith(TASK_PREFIX) else SequenceTask)(models.source)
-    return models.decode(task, texts, beam)
+    return models.decode(models.task(), texts, beam, n_best)
 
 
 def symbol_error_rate(outputs: Sequence[str], references: Sequence[Sequence[str]], tokenizer: Tokenizer) -> float:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from nas_altcalc.display.charts import Chart
@@ -13,7 +13,8 @@ from nas_altcalc.runs import Run
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.verdict.finalists import settled_config
 from nas_altcalc.verdict.looks import Looks
-from nas_altcalc.verdict.tables import ladder_table, verdict_table
+from nas_altcalc.verdict.result import ModelResult, Verdict
+from nas_altcalc.verdict.tables import ladder_table, main_table, verdict_table
 from nas_altcalc.views import figures
 from nas_altcalc.views.paper.methods import methods
 from nas_altcalc.views.pick import NOTATION, Recommendation, settings_text
@@ -29,6 +30,14 @@ class Contents:
     charts: dict[str, Chart]
     diagram: Diagram | None
     methods: str
+    scores: dict[str, PrintedTable] = field(default_factory=dict)  # by model, for each seed and example
+
+    @classmethod
+    def of_verdict(cls, name: str, verdict: Verdict) -> Self:
+        """For one that belongs to no single run."""
+        return cls(
+            {name: main_table(verdict)}, {name: figures.of_verdict(name, verdict)}, None, " ".join(verdict.sentences)
+        )
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -61,7 +70,22 @@ class Contents:
         tables["key"] = PrintedTable.of(
             columns, (first[name] for name in dict.fromkeys(row[0] for row in key)), caption
         )
-        return cls(tables, charts, diagram, methods(run, ranking.trials, looks))
+        scores = {
+            "-".join(re.findall(r"\w+", f"scores {name} {model.name}"))[:100]: _scores(run, verdict, model)
+            for name, verdict in verdicts.items()
+            for model in (verdict.winner, *verdict.controls)
+            if model.candidate
+        }
+        return cls(tables, charts, diagram, methods(run, ranking.trials, looks), scores)
+
+
+def _scores(run: Run, verdict: Verdict, model: ModelResult) -> PrintedTable:
+    """As `compare` reads them. A training that failed has the score that the verdict gave it."""
+    rows: list[tuple[int, int, float]] = []
+    for seed, mean in zip(model.seeds, model.scores, strict=False):
+        test = run.ledger.tests.get(f"{model.candidate}-{seed}")
+        rows += ((seed, *scored) for scored in enumerate(test.scores if test else [mean] * verdict.test_images))
+    return PrintedTable.of({"seed": COUNT, "example": COUNT, verdict.metric.key: SCORE}, rows)
 
 
 def _leaders(run: Run, rows: list[Row]) -> PrintedTable:

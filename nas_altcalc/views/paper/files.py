@@ -1,13 +1,14 @@
 """Writing all that a paper takes from a run into one folder."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from functools import partial
 from pathlib import Path
 
 from nas_altcalc.display.tables import PrintedTable
 from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.files import PathLike
-from nas_altcalc.files.outputs import write_set
+from nas_altcalc.files.outputs import Output, write_set
 from nas_altcalc.runs import open_run
 from nas_altcalc.views.paper import markup
 from nas_altcalc.views.paper.contents import Contents
@@ -35,18 +36,29 @@ def paper(
         raise InputError(
             f"`paper` writes several files, so --out is a folder, not {folder}. --format picks their kind."
         )
-    contents = Contents.of(opened)
-    files = dict(_files(contents, suffixes))
     listing = folder / _LISTING
     earlier = set(listing.read_text(errors="replace").splitlines()) if listing.is_file() else set()
-    outputs = {opened.output(folder / name, "paper", force, content=made): made for name, made in files.items()}
-    edition = hashlib.sha256(repr(list(_files(contents, ["md"]))).encode()).hexdigest()
-    write_set(outputs, edition, earlier)
+    check = partial(opened.output, command="paper", force=force)
+    written = write_contents(Contents.of(opened), folder, check, suffixes, earlier)
     listing.unlink(missing_ok=True)
+    return written
+
+
+def write_contents(
+    contents: Contents,
+    folder: Path,
+    check: Callable[..., Output],
+    suffixes: Sequence[str] = FORMATS,
+    earlier: Set[str] = frozenset(),
+) -> list[Path]:
+    """`check` takes a path and its `content`, and refuses if that may not be replaced."""
+    files = dict(_files(contents, suffixes))
+    outputs = {check(folder / name, content=content): content for name, content in files.items()}
+    write_set(outputs, hashlib.sha256(repr(list(_files(contents, ["md"]))).encode()).hexdigest(), set(earlier))
     return [folder / name for name in files]
 
 
-def _files(contents: Contents, suffixes: list[str]) -> Iterator[tuple[str, str | bytes]]:
+def _files(contents: Contents, suffixes: Sequence[str]) -> Iterator[tuple[str, str | bytes]]:
     captions = [f"{name}: {chart.title}. {chart.caption}" for name, chart in contents.charts.items()]
     for suffix in suffixes:
         if suffix in ("svg", "pdf"):
@@ -56,7 +68,9 @@ def _files(contents: Contents, suffixes: list[str]) -> Iterator[tuple[str, str |
             continue
         for name, table in contents.tables.items():
             yield f"{name}.{suffix}", _written(table, name, suffix)
-        if suffix != "csv":
+        if suffix == "csv":
+            yield from ((f"{name}.csv", to_csv(table.rows)) for name, table in contents.scores.items())
+        else:
             paragraph = markup.latex_paragraph if suffix == "tex" else lambda text: markup.markdown_text(text) + "\n"
             yield f"methods.{suffix}", paragraph(contents.methods)
             yield f"figure-captions.{suffix}", "\n".join(map(paragraph, captions))

@@ -15,7 +15,8 @@ from nas_altcalc.files import PathLike, Paths, as_paths
 from nas_altcalc.files.outputs import check_output
 from nas_altcalc.notes import counted, note
 from nas_altcalc.progress import Progress, no_progress
-from nas_altcalc.seq2seq.decoding import check_beam
+from nas_altcalc.seq2seq import decoding
+from nas_altcalc.seq2seq.decoding import check_beam, most_steps
 from nas_altcalc.seq2seq.model import Inputs
 from nas_altcalc.tasks.captioning.batches import as_tensors
 from nas_altcalc.tasks.captioning.data.boxes.found import FoundObjects
@@ -54,6 +55,7 @@ def caption(
     encoder: PathLike | None = None,
     image_size: int | None = None,
     beam: int = 3,
+    n_best: int | None = None,
     weights: Sequence[float] | None = None,
     constrain: str | None = None,
     max_constraints: int = 3,
@@ -73,8 +75,11 @@ def caption(
 
     `image_id` is the image's name. With `coco_ids` it is the number in that name, and with `image_info` the id that
     this COCO file lists for it; images that it does not list are left out. `size_axis` is as in `prepare`.
+    With `n_best`, a result has so many under that key, each with a `caption` and its `log_probability`.
     """
     check_beam(beam)
+    if n_best is not None and constrain:
+        raise InputError("A constrained search gives one caption. Leave out --n-best or --constrain.")
     if features and (encoder or image_size):
         raise InputError("Give either --features or --encoder, and not both.")
     models = load_models(model, weights, device)
@@ -102,18 +107,26 @@ def caption(
         ids = ids_listed(names, Path(image_info)) if image_info else ids_in_names(names)
 
     results: dict[str, dict[str, Any]] = {}
+    predictor = models.predictor
     for image in encode(ids):
         proposals = found.of(image.name).proposals if found and models.grounded else None
         shown = _shown(image, proposals, models)
-        choices = choose(models.predictor, shown, beam, constraints)
-        (tokens,) = tokens_of(models.predictor, shown, choices, models.vocabulary)
+        several = None if n_best is None else decoding.n_best(predictor, shown, beam, n_best, most_steps(predictor))
+        choices = several[0][:, 0] if several else choose(predictor, shown, beam, constraints)
+        (tokens,) = tokens_of(predictor, shown, choices, models.vocabulary)
         results[image.name] = {"image_id": ids[image.name], "caption": text_of(tokens)}
+        if several:
+            texts = map(text_of, tokens_of(predictor, shown, several[0][0], models.vocabulary))
+            ranked = [
+                (text, score) for text, score in zip(texts, several[1][0].tolist(), strict=True) if score > -np.inf
+            ]
+            results[image.name]["n_best"] = [{"caption": text, "log_probability": score} for text, score in ranked]
         if proposals is not None:
             results[image.name]["objects"] = grounded_words(tokens, proposals)
         if pictures:
             if image.boxes is None:
                 raise InputError("These features have no boxes to draw the attention on. Leave out --attention.")
-            if (attended := replay(models.predictor, shown, choices).attention) is None:
+            if (attended := replay(predictor, shown, choices).attention) is None:
                 raise InputError("Only a decoder of routed LSTMs tells where it attends. Leave out --attention.")
             looked = attended[0, : len(tokens)].cpu().numpy()
             words = [token.text for token in tokens]

@@ -1,0 +1,112 @@
+"""Scores from elsewhere: tables with a row for each seed and example."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from nas_altcalc.errors import InputError
+from nas_altcalc.files.tabular import find_table
+from nas_altcalc.files.text import read_text
+from nas_altcalc.notes import counted, in_series
+from nas_altcalc.training.task import Metric
+from nas_altcalc.verdict.judge import Scored, judge
+from nas_altcalc.verdict.looks import Plan
+from nas_altcalc.verdict.result import ModelResult, Role, Verdict
+from nas_altcalc.verdict.statistics import MIN_SEEDS
+
+_KEYS = ("seed", "example")
+_FORM = "It needs the columns `seed` and `example`, and one more with the score."
+
+
+class ScoreTable(NamedTuple):
+    path: Path
+    metric: str
+    scores: dict[str, dict[str, float]]  # by seed, then by example
+
+
+def judge_tables(paths: Sequence[Path], higher_is_better: bool, encoding: str | None = None) -> Verdict:
+    """The first against the others. They share their examples, and their seeds are taken to be independent."""
+    first, *others = tables = [read_scores(path, encoding) for path in paths]
+    examples = sorted(next(iter(first.scores.values())))
+    for other in others:
+        if other.metric.casefold() != first.metric.casefold():
+            raise InputError(
+                f"{first.path} holds `{first.metric}`, and {other.path} `{other.metric}`. Give them one name."
+            )
+        own = next(iter(other.scores.values())).keys()
+        for table, lacking in ((other, set(examples) - own), (first, own - set(examples))):
+            if lacking:
+                raise InputError(
+                    f"Examples that the other table has and {table.path} lacks: {counted(sorted(lacking))}."
+                )
+    names = [path.stem for path in paths] if len({path.stem for path in paths}) == len(paths) else [*map(str, paths)]
+    if len(set(names)) < len(names):
+        raise InputError("A table is given twice. Give each once.")
+    roles: list[Role] = ["winner", "reference"]
+    roles += ["rival" for _ in others[1:]]
+    models = [_scored(*described, examples) for described in zip(tables, names, roles, strict=True)]
+    plan = Plan(command="compare", against=", ".join(names[1:]), seeds=len(first.scores))
+    verdict = judge(plan, [models], 1, Metric(first.metric, higher_is_better, "examples"))
+    return verdict.model_copy(update=dict.fromkeys(["survives_size_match", "survives_equal_time"]))
+
+
+def read_scores(path: Path, encoding: str | None) -> ScoreTable:
+    text = read_text(path, encoding)
+    if not (found := find_table(text, path, lambda cells: {*_KEYS} <= {cell.casefold() for cell in cells})):
+        raise InputError(f"{path} is not a table of scores. {_FORM}")
+    (_, header), *rows = found
+    seed_at, example_at = map([cell.casefold() for cell in header].index, _KEYS)
+    others = [place for place, name in enumerate(header) if name and place not in (seed_at, example_at)]
+    if len(others) != 1:
+        raise InputError(f"{path} has the columns {in_series(filter(None, header))}. {_FORM}")
+    scores: dict[str, dict[str, float]] = {}
+    for line, cells in (row for row in rows if row.cells != header):
+        seed, example, score = ((cells + [""] * len(header))[place] for place in (seed_at, example_at, *others))
+        if len(cells) > len(header) or not (seed and example):
+            raise InputError(f"{path}, line {line}: this is not a seed, an example and a score. Mend or remove it.")
+        if example in scores.setdefault(seed, {}):
+            raise InputError(f"{path}, line {line}: seed {seed} has a second score for the example {example}.")
+        scores[seed][example] = _number(score, f"{path}, line {line}")
+    examples = {example for own in scores.values() for example in own}
+    for seed, own in scores.items():
+        if lacking := sorted(examples - own.keys()):
+            raise InputError(f"{path}: examples that seed {seed} lacks and others have: {counted(lacking)}.")
+    if len(scores) < MIN_SEEDS or len(examples) < 2:
+        raise InputError(
+            f"{path} has too little for an interval, which needs {MIN_SEEDS} seeds and 2 examples or more."
+        )
+    return ScoreTable(path, header[others[0]], scores)
+
+
+def _number(cell: str, place: str) -> float:
+    """A comma is a decimal one, unless it may separate thousands."""
+    whole, _, fraction = cell.lstrip("+-").partition(",")
+    may_be_thousands = len(fraction) == 3 and whole != "0"
+    try:
+        number = float({"true": 1, "false": 0}.get(cell.lower(), cell if may_be_thousands else cell.replace(",", ".")))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(f"{place}: `{cell[:40]}` is not a score. Write a finite number, such as 1234.5.")
+    return number
+
+
+def _scored(table: ScoreTable, name: str, role: Role, examples: list[str]) -> Scored:
+    seeds = sorted(table.scores, key=lambda seed: (len(seed), seed))
+    scores = np.array([[table.scores[seed][example] for example in examples] for seed in seeds])
+    numbers = [*map(int, seeds)] if all(map(str.isdecimal, seeds)) else list(range(len(seeds)))
+    result = ModelResult(
+        name=name,
+        role=role,
+        candidate=name,
+        score=float(scores.mean()),
+        scores=scores.mean(1).tolist(),
+        validation=[],
+        seeds=numbers,
+        failed=0,
+        captions=[],
+    )
+    return Scored(result, scores)
