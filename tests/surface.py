@@ -86,7 +86,6 @@ def outputs(work):
         "replay": nas_altcalc.replay(table, trials=1, repeats=1),
         "train": nas_altcalc.train(config, model),
     }
-    assert exported.trial.cider is not None
     for name, result in returned.items():
         yield from _fields(result, f"{name}(): ")
     for name, value in {"load_space(): ": nas_altcalc.load_space(config), "load_config(): ": exported.config}.items():

@@ -8,14 +8,17 @@ import sys
 from collections.abc import Sequence
 
 import numpy as np
-from nas_altcalc.runs.verdicts import FIRST_METRIC, Command, Plan, Role, Standing, Verdict
-from nas_altcalc.views.verdict import PRIMARY, Tested, judge
 from simulate import LUCK, MEAN_CIDER, WORLDS, World, skewed
+
+from nas_altcalc.training.task import Metric
+from nas_altcalc.verdict.judge import Scored, judge
+from nas_altcalc.verdict.looks import Command, Plan
+from nas_altcalc.verdict.result import PRIMARY, ModelResult, Role, Verdict
 
 REPEATS = 2000
 SEEDS = 5
 RUNGS = 3
-CONTROLS: tuple[Role, ...] = ("size_matched", "tuned", "equal_time")
+CONTROLS: tuple[Role, ...] = ("baseline", "baseline", "equal_time")
 VARIANTS = 4  # of an ablation, and the configs that a comparison's first one meets
 
 
@@ -28,16 +31,16 @@ def model(rng: np.random.Generator, world: World, ease: np.ndarray, unsteady: bo
     return ease * suits * luck * np.linspace(1, 1.3, RUNGS)[:, None, None] + quality
 
 
-def tested(role: Role, place: int, scores: np.ndarray) -> Tested:
+def tested(role: Role, place: int, scores: np.ndarray) -> Scored:
     identity = {"name": f"{role} {place}", "role": role, "candidate": str(place), "parameters": 1, "epochs": 1}
     by_seed = {"scores": scores.mean(1).tolist(), "seeds": list(range(SEEDS)), "validation": [], "captions": []}
     settings = {"settings": {"training.dropout": 0.3}, "output_dropout": [0]}
-    return Tested(Standing(**identity, **by_seed, **settings, cider=scores.mean(), failed=0), scores)
+    return Scored(ModelResult(**identity, **by_seed, **settings, score=scores.mean(), failed=0), scores)
 
 
 def verdict(command: Command, look: int, models: Sequence[tuple[Role, np.ndarray]], rungs: int = 1) -> Verdict:
     ladder = [[tested(role, place, own[rung]) for place, (role, own) in enumerate(models)] for rung in range(rungs)]
-    return judge(Plan(command=command, against="", seeds=SEEDS), ladder, look, [], FIRST_METRIC)
+    return judge(Plan(command=command, against="", seeds=SEEDS), ladder, look, Metric("CIDEr", True, "images"))
 
 
 def raises_alarm(given: Verdict) -> bool:

@@ -54,9 +54,9 @@ def on_each(
 
 def written(verdict: Verdict, name: str, folder: Path, sources: Sequence[Path], force: bool) -> Verdict:
     """With its table and its figure in `folder`."""
-    from nas_altcalc.views.paper.contents import Contents  # these import Matplotlib
+    from nas_altcalc.views.paper.contents import PaperContents  # these import Matplotlib
     from nas_altcalc.views.paper.files import write_contents
 
     check = partial(check_output, command="compare", sources=[str(source.resolve()) for source in sources], force=force)
-    write_contents(Contents.of_verdict(name, verdict), folder, check)
+    write_contents(PaperContents.of_verdict(name, verdict), folder, check)
     return verdict

@@ -19,6 +19,7 @@ from nas_altcalc.verdict.finalists import best_trials, chosen_trial, confirmed_w
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.verdict.models import changed
 from nas_altcalc.verdict.result import Verdict
+from nas_altcalc.verdict.words import failures
 from nas_altcalc.views.pareto import pareto_front
 from nas_altcalc.views.pick import chance_text, estimate_text
 
@@ -65,7 +66,8 @@ def export(
             name, config = tested.name, Config.model_validate(config.model_dump(mode="json") | tested.config)
             final = {} if verdict.final else final
         if name != verdict.winner.name:
-            evidence = f"The verdict favours it: it is clearly ahead of the search's winner, {verdict.winner.name}."
+            favoured = f"The verdict favours it: it is clearly ahead of the search's winner, {verdict.winner.name}."
+            evidence = " ".join([favoured, *failures(verdict)])
         evidence = f"{evidence} {stale_note(opened, ranking, looks)}".strip()
     config = load_config(_at_final(config, final, opened), overrides)
     score = "" if chosen.score is None else f", validation {opened.metric.name} {chosen.score:.3f}"

@@ -43,7 +43,7 @@ class Text(NamedTuple):
         return f'<text {place} font-size="{self.size}" fill="{self.colour}"{style}>{escape(self.text)}</text>'
 
 
-class Box(NamedTuple):
+class Rectangle(NamedTuple):
     x: float
     y: float
     width: float
@@ -71,7 +71,7 @@ class Arrow(NamedTuple):
         )
 
 
-Shape = Text | Box | Arrow
+Shape = Text | Rectangle | Arrow
 
 
 class Diagram(NamedTuple):
@@ -119,7 +119,7 @@ def _panel(wiring: Wiring, kind: StateKind, offset: int) -> list[Shape]:
         for lstm in frame.lstms:
             name, y = kind[0] + lstm_name(*lstm) + ("" if current else "′"), middle(*lstm)
             name += " G" if current and kind == frame.kinds[-1] and frame.gate_terms(*lstm) else ""
-            shapes.append(Box(x, y - _BOX_HEIGHT / 2, _BOX_WIDTH, _BOX_HEIGHT, colour, 0.16 if current else 0.04))
+            shapes.append(Rectangle(x, y - _BOX_HEIGHT / 2, _BOX_WIDTH, _BOX_HEIGHT, colour, 0.16 if current else 0.04))
             shapes.append(Text(name, x + _BOX_WIDTH / 2, y + 4.5, centred=True))
     labels: list[_Label] = []
     for lstm, row in zip(frame.lstms, getattr(wiring, kind), strict=True):

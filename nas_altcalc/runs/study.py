@@ -24,7 +24,8 @@ OUTSIDE = "outside the space"
 def stored_candidate(trial: FrozenTrial) -> Candidate:
     """Under the key that it was trained by, which holds the code of a user's cell as that was then."""
     config = Config.model_validate(trial.system_attrs[CONFIG])
-    return Candidate(key, config) if (key := trial.user_attrs.get("candidate")) else Candidate.of(config)
+    key = trial.user_attrs.get("candidate") if config.training.seed == 0 else None  # the attribute holds the seed too
+    return Candidate(key, config) if key else Candidate.of(config)
 
 
 def params_in(trial: FrozenTrial) -> dict[str, Any]:

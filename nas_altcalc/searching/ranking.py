@@ -8,12 +8,14 @@ from weakref import WeakKeyDictionary
 
 from nas_altcalc.runs import Run, SpaceCandidates, Trial
 from nas_altcalc.runs.distributions import params_of
+from nas_altcalc.runs.sources import EarlierResults
 from nas_altcalc.runs.trials import ranked
 from nas_altcalc.searching.pooled.assessment import Assessment, RunModel
 from nas_altcalc.searching.pooled.encoding import CandidateParams
 from nas_altcalc.searching.pooled.estimates import Estimate
 from nas_altcalc.searching.pooled.model import Source
 from nas_altcalc.searching.pooled.observations import ObservedTraining
+from nas_altcalc.space import Space
 
 UNKNOWN = Estimate(None, None, None, 0.0)
 _models: WeakKeyDictionary[Run, RunModel] = WeakKeyDictionary()  # a model remembers what it has worked out
@@ -84,12 +86,12 @@ class Ranking:
 
 def sources_of(run: Run) -> list[Source]:
     """The earlier results that `search.start_from` names."""
-    sources = []
-    for results in (run.earlier_results[name] for name in run.space.search.start_from):
-        trainings = []
-        for number, tried in enumerate(results.candidates):
-            candidate = CandidateParams(number, params_of(run.space.values_in(tried.settings)))
-            for curve in tried.curves:
-                trainings.append(ObservedTraining(candidate, curve.scores, tried.epochs, curve.losses))
-        sources.append(Source(trainings, results.sign))
-    return sources
+    return [as_source(run.earlier_results[name], run.space) for name in run.space.search.start_from]
+
+
+def as_source(results: EarlierResults, space: Space) -> Source:
+    trainings = []
+    for number, tried in enumerate(results.candidates):
+        candidate = CandidateParams(number, params_of(space.values_in(tried.settings)))
+        trainings += [ObservedTraining(candidate, curve.scores, tried.epochs, curve.losses) for curve in tried.curves]
+    return Source(trainings, results.sign)

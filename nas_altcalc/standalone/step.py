@@ -32,15 +32,17 @@ _FORMS = {  # order matters
 }
 
 
-class Step(NamedTuple):
+class StepSource(NamedTuple):
     lines: list[str]
     states: list[str]  # those that the next step reads
     further_states: int  # of each cell, beyond the hidden state and the cell
 
 
-def step_of(model: Seq2Seq) -> Step:
+def step_of(model: Seq2Seq) -> StepSource:
     if not model.config.architecture.routed:
-        return Step([_python(line) for line in equations(model.config) if not line.startswith(("V ", "y "))], [], 0)
+        return StepSource(
+            [_python(line) for line in equations(model.config) if not line.startswith(("V ", "y "))], [], 0
+        )
     frame, weights = model.core.wiring.frame, _learned_weights(model)
 
     def merged(match: re.Match[str]) -> str:
@@ -57,7 +59,7 @@ def step_of(model: Seq2Seq) -> Step:
             line += "[0]"
         lines += [] if line.startswith("V ") else [_python(line)]
     states = list(dict.fromkeys(re.findall(r"previous\.(\w+)", " ".join(lines))))
-    return Step(lines, states, max(frame.states - 2, 0))
+    return StepSource(lines, states, max(frame.states - 2, 0))
 
 
 def _python(equation: str) -> str:

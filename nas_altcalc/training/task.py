@@ -15,7 +15,7 @@ from nas_altcalc.training.epoch import Epoch
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from nas_altcalc.nn.stacked.masks import Axis
+    from nas_altcalc.nn.stacked.masks import PaddedAxis
 
 # A `torch.nn.Module` of the task's own class, with its settings in `config` and a `RoutedCore` in `core`.
 Model = Any
@@ -94,7 +94,7 @@ class FixedShapeBatch(Protocol):
 
 class StackedBatch(NamedTuple):
     tensors: FixedShapeBatch  # each with a first axis of members
-    axes: dict[str, Axis]  # by the names that the model gives to `dropout`
+    axes: dict[str, PaddedAxis]  # by the names that the model gives to `dropout`
 
 
 class Stacking(Protocol):

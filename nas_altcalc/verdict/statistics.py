@@ -16,9 +16,10 @@ POWER = 0.8
 MIN_SEEDS = 3  # with two, the spread is too poorly known to keep to `FALSE_ALARMS`
 MAX_SEEDS = 1000
 _FIRST_LOOK = 0.04
-# Tuning on noisy scores picks a recipe a little short of the best, by an amount that no test seed averages out. Its
-# variance is this share of one training's; experiments/verdict_simulation/tuning.py shows that the share is enough.
-TUNING_LUCK = 0.15
+# Tuning on noisy scores picks a recipe short of the best, by an amount that no test seed averages out. Its variance is
+# up to the first share of one training's. Now and then it is a whole step, so the variance of a mean is never
+# taken to be below the second. experiments/verdict_simulation/tuning.py shows that these keep to `FALSE_ALARMS`.
+TUNING_LUCK, LEAST_WHEN_TUNED = 0.15, 0.4
 
 
 def look_level(look: int) -> float:
@@ -33,7 +34,7 @@ class Difference:
     seeds: tuple[int, int]
     example_variance: float  # what the choice of examples adds to the variance of `mean`; no seed lessens it
     examples: int
-    tuning_luck: float = 0.0  # the share of each seed variance that no seed lessens
+    tuned_apart: bool = False
 
     @classmethod
     def between(cls, first: np.ndarray, second: np.ndarray, tuned_apart: bool = False) -> "Difference":
@@ -53,7 +54,7 @@ class Difference:
             seeds=(len(first), len(second)),
             example_variance=max(float(between_examples), 0) / examples,
             examples=examples,
-            tuning_luck=TUNING_LUCK * tuned_apart,
+            tuned_apart=tuned_apart,
         )
 
     @property
@@ -91,7 +92,10 @@ class Difference:
         """The standard error, and Satterthwaite's degrees of freedom."""
         parts = [
             # With endless seeds, those that were trained are still all that tells their variance.
-            (variance * (1 / n + self.tuning_luck), (trained if math.isinf(n) else n) - 1)
+            (
+                variance * (max(1 / n + TUNING_LUCK, LEAST_WHEN_TUNED) if self.tuned_apart else 1 / n),
+                (trained if math.isinf(n) else n) - 1,
+            )
             for variance, n, trained in zip(self.seed_variances, seeds, self.seeds, strict=True)
         ]
         parts.append((self.example_variance, self.examples - 1))

@@ -40,7 +40,7 @@ def prospect(difference: Difference, level: float, metric: Metric) -> str:
     if seeds := difference.seeds_to_settle(level):
         return f"If the true difference is that large, {seeds} seeds would settle it {POWER:.0%} of the time."
     if difference.is_beyond_seeds(level):
-        luck = " and the luck of tuning" if difference.tuning_luck else ""
+        luck = " and the luck of tuning" if difference.tuned_apart else ""
         return (
             f"No number of seeds would settle it: with {difference.examples:,} test {metric.examples}{luck}, "
             f"a difference below {difference.detectable(level, math.inf):.3f} cannot be shown reliably."

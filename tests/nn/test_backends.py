@@ -74,7 +74,7 @@ def observed(model):
     """Losses and gradients on each way through a batch, the clamp's count, and some steps of decoding."""
     features, mask, proposals = images = three_images()
     captions = small_batch()[1]
-    if model.grounding:
+    if hasattr(model, "grounding"):
         captions[0, 0, 1] = VOCAB + 7  # points at puppies
     packed, seen = pack(captions, features.device), {}
     # Sampling so rare that no word is replaced still takes the step-by-step path.

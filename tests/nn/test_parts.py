@@ -10,8 +10,8 @@ from nas_altcalc.nn import multi_head
 from nas_altcalc.nn import step as stepping
 from nas_altcalc.routing import DataSizes, count_parameters
 from nas_altcalc.seq2seq import encoder, head
+from nas_altcalc.seq2seq import model as captioner
 from nas_altcalc.seq2seq import refiner as refining
-from nas_altcalc.seq2seq import routed as captioner
 from nas_altcalc.seq2seq.decoding import beam_search
 from nas_altcalc.seq2seq.model import Inputs
 from nas_altcalc.seq2seq.packing import pad

@@ -5,6 +5,7 @@ import torch
 from torch.func import functional_call, grad_and_value, stack_module_state, vmap
 
 from nas_altcalc.nn.step import map_states
+from nas_altcalc.seq2seq.model import Inputs
 from nas_altcalc.seq2seq.packing import pack
 from nas_altcalc.space.overlay import overlay
 from tests.nn.any_routing import shaken, small_batch, small_model
@@ -31,9 +32,9 @@ def plain_model(settings, seed=0):
 def step_inputs(model):
     features, _, mask = small_batch()
     with torch.no_grad():
-        image, encoded = model.encode(features, mask)
+        image, encoded = model.encode(Inputs(features, mask))
         projection = model.core.backend(1).add_words(image, model.embed(torch.tensor([4, 5, 6])))
-    return map_states(model.core.zero_states(3), torch.randn_like), projection, encoded.regions
+    return map_states(model.core.zero_states(3), torch.randn_like), projection, encoded
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -1,6 +1,7 @@
 import itertools
 import math
 import re
+from dataclasses import astuple
 from xml.etree import ElementTree
 
 import pytest
@@ -55,7 +56,7 @@ def test_each_channel_may_have_its_own_rule():
         "architecture": {"channels": [2, 3]},
         "routing": {"language": ["ring", {"channels": ["ring", "merged"]}, {"channels": ["merged", "ring"]}]},
     }
-    assert check(space)[:2] == (6, 4)
+    assert astuple(check(space))[:2] == (6, 4)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +178,7 @@ def test_a_space_of_a_billion_wirings_is_counted_exactly():
     both = {"hidden": list(rules), "cell": list(rules)}
     routing = {"rules": rules, "attention": both, "language": both, "joint": both}
     space = {"data": "demo", "architecture": {"joint_lstm": True}, "routing": routing}
-    assert check(space)[:3] == (32**6, 32**6, True)
+    assert astuple(check(space))[:3] == (32**6, 32**6, True)
 
 
 def test_the_diagram_has_an_arrow_for_each_coefficient_with_the_states_apart():

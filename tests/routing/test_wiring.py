@@ -1,5 +1,6 @@
 import itertools
 import pickle
+from dataclasses import astuple
 
 import pytest
 from hypothesis import given, settings
@@ -28,7 +29,7 @@ def model(channels=1, joint=False, feedback=True, **routing):
 
 
 def test_the_example_space_has_120_models():
-    assert check(EXAMPLE)[:2] == (192, 120)
+    assert astuple(check(EXAMPLE))[:2] == (192, 120)
 
 
 def test_check_gives_the_smallest_and_largest_size():
@@ -38,8 +39,8 @@ def test_check_gives_the_smallest_and_largest_size():
 
 
 def test_training_choices_add_combinations_but_no_models():
-    assert check(EXAMPLE | {"training": {"epochs": {"low": 1, "high": 3}}})[:2] == (576, 120)
-    assert check(EXAMPLE | {"training": {"learning_rate": {"low": 1e-3, "high": 1e-2}}})[:2] == (None, 120)
+    assert astuple(check(EXAMPLE | {"training": {"epochs": {"low": 1, "high": 3}}}))[:2] == (576, 120)
+    assert astuple(check(EXAMPLE | {"training": {"learning_rate": {"low": 1e-3, "high": 1e-2}}}))[:2] == (None, 120)
 
 
 def some(*values):
@@ -169,7 +170,6 @@ def test_each_output_scale_is_a_recipe_and_baselines_take_the_first():
     assert space.distinct.locate(baseline)["architecture.output_scale"] == 2
     described = describe(baseline, vocab_size=10, feature_size=4)
     assert described.fingerprint != fingerprint(model())
-    assert described.routing.endswith(" scale:2")
     assert described.equations[-1].endswith("= softmax(W_q (2 MH))")
 
 

@@ -9,6 +9,7 @@ from nas_altcalc.runs import SpaceCandidates
 from nas_altcalc.runs.sources import results_of_trials
 from nas_altcalc.searching.policies.halving import HalvingPolicy
 from nas_altcalc.searching.pooled.assessment import RunModel
+from nas_altcalc.searching.ranking import as_source
 from nas_altcalc.training.task import Metric
 from tests.pretend import Search, epochs_of, run_through
 from tests.support import tiny
@@ -149,7 +150,7 @@ def test_any_samplers_run_is_assessed_in_its_metrics_direction_and_serves_as_a_s
     run, errors = search.folder, Metric("errors", higher_is_better=False, examples="words")
     candidates, trials = SpaceCandidates(run.space), run.trials()
     assert RunModel(candidates, errors).assess(trials).pick.params["training.dropout"] == 0.5
-    informed = RunModel(candidates, run.metric, [results_of_trials(trials, run.metric.sign).as_source(run.space)])
+    informed = RunModel(candidates, run.metric, [as_source(results_of_trials(trials, run.metric.sign), run.space)])
     assert informed.assess([]).pick is None and informed.assess([]).estimates == {}
-    favourite, *_ = next(informed.untried(informed.standing(informed.model.fit([]), []), [], np.random.default_rng(0)))
+    favourite, *_ = next(informed.untried(informed.rivalry(informed.model.fit([]), []), [], np.random.default_rng(0)))
     assert favourite.params["training.dropout"] == 0.1

@@ -32,7 +32,7 @@ def test_the_front_of_cider_against_parameters_is_shown_and_exported(tmp_path):
     written = export_front(tmp_path / "run", tmp_path / "front")
     assert [load_config(path).architecture.hidden_size for path in written] == [16, 8, 4]
     assert "front-parameters.svg" in [path.name for path in paper(tmp_path / "run", formats="svg")]
-    shown = run_command("results", tmp_path / "run").stdout.partition("Pareto front")[2].partition("\n\n")[0]
+    shown = run_command("results", tmp_path / "run").stdout.partition("The Pareto front of")[2].partition("\n\n")[0]
     assert len(shown.splitlines()) == 5
 
 

@@ -14,14 +14,14 @@ from torch import Tensor
 from nas_altcalc.nn.dropout import DRAWS_PER_WORD, Axes, fill_randomly, least_and_factor, masks_from
 
 
-class Axis(NamedTuple):
+class PaddedAxis(NamedTuple):
     """An axis that a stack has padded, or put in another order."""
 
     sizes: list[int]  # in each member's own batch
     places: Tensor  # [members, padded size], the index in that batch; on padding, any below the padded size
 
     @classmethod
-    def leading(cls, sizes: list[int], padded_size: int, device: torch.device) -> "Axis":
+    def leading(cls, sizes: list[int], padded_size: int, device: torch.device) -> "PaddedAxis":
         """One that is padded at its end."""
         return cls(sizes, torch.arange(padded_size, device=device).expand(len(sizes), -1))
 
@@ -46,14 +46,14 @@ def dropout_sites(forward: Callable[[], object]) -> list[Site]:
     return sites
 
 
-def draw_masks(sites: Sequence[Site], axes: Mapping[str, Axis], generators: Sequence[torch.Generator]) -> Tensor:
+def draw_masks(sites: Sequence[Site], axes: Mapping[str, PaddedAxis], generators: Sequence[torch.Generator]) -> Tensor:
     """[members, *shape], where the named axes have their sizes from `axes`. The members' sites differ in rate only."""
     site, members, device = sites[0], len(sites), generators[0].device
     row_shape = site.shape[len(site.axes) :]
     counts, width = [row_shape.numel() * bool(own.rate) for own in sites], row_shape.numel()
     rows = torch.zeros(members, dtype=torch.int64, device=device)  # [members, *axes so far], each one's row alone
     for name, size in zip(site.axes, site.shape, strict=False):
-        axis = axes[name] if name else Axis.leading([size] * members, size, device)
+        axis = axes[name] if name else PaddedAxis.leading([size] * members, size, device)
         middle = (1,) * (rows.ndim - 1)
         sizes = torch.tensor(axis.sizes).to(device, non_blocking=True)
         rows = rows[..., None] * sizes.view(members, *middle, 1) + axis.places.view(members, *middle, -1)

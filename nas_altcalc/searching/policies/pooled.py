@@ -8,7 +8,7 @@ from nas_altcalc.notes import note
 from nas_altcalc.runs import Candidates, Request, Study, Trial
 from nas_altcalc.searching.policies.search import Listener, SearchPolicy
 from nas_altcalc.searching.pooled.assessment import RunModel
-from nas_altcalc.searching.pooled.decisions import Standing
+from nas_altcalc.searching.pooled.decisions import Rivalry
 from nas_altcalc.searching.pooled.model import Source
 from nas_altcalc.searching.pooled.observations import early_epochs, failed
 from nas_altcalc.space.settings import Search
@@ -63,13 +63,13 @@ class PooledPolicy(SearchPolicy):
         trainings = self.model.trainings(self.trials.values(), {one.training: one.until for one in self.open})
         # A failure counts as a very poor score, so that the search avoids its like. The estimates leave it out.
         failures = [failed(self.model.describe(trial)) for trial in self.trials.values() if trial.state == "FAIL"]
-        standing = self.model.standing(self.model.model.refit(trainings + failures), self.trials.values())
+        rivalry = self.model.rivalry(self.model.model.refit(trainings + failures), self.trials.values())
         by_key = {trial.proposal.identity: trial for trial in self.trials.values()}
-        ranking = [by_key[str(candidate.key)] for candidate in standing.ranking]
+        ranking = [by_key[str(candidate.key)] for candidate in rivalry.ranking]
         # A running training is taken to go on to its end, so that it can.
         spent = sum(1 if one.running_until else len(one.scores) / one.epochs for one in trainings)
         savings = min(len(self.trials), self.search.trials) * self.search.seeds - spent + 1e-9
-        rivals = self._rivals(standing, ranking)
+        rivals = self._rivals(rivalry, ranking)
         paused = [trial for trial, _ in rivals if trial.state == "WAITING" and self._cost(trial) <= savings]
         if paused and next(chance for trial, chance in rivals if trial is paused[0]) > _GOES_ON:
             return self._go_on(paused[0])
@@ -79,20 +79,20 @@ class PooledPolicy(SearchPolicy):
             if baseline := self.retuned_baseline(next((one for one in ranking if one.state == "COMPLETE"), None)):
                 return self._begin(self.add(baseline))
             rng = np.random.default_rng([self.search.seed, len(self.trials)])
-            found = next(self.model.untried(standing, self.trials.values(), rng), None)
+            found = next(self.model.untried(rivalry, self.trials.values(), rng), None)
             proposal, worth = found[::2] if found else (next(filter(self.is_new, self._in_order), None), np.inf)
         options = [trial for trial, _ in rivals if self._may_go_on(trial) and self._cost(trial) <= savings]
         if len(rivals) > 1 and options:  # else the leader is beyond doubt
             points = self.model.model.encoding.points([self.model.describe(trial) for trial in options])
-            worths = standing.worth(points) / [self._cost(trial) / self.search.seeds for trial in options]
+            worths = rivalry.worth(points) / [self._cost(trial) / self.search.seeds for trial in options]
             if not proposal or worths.max() > worth:
                 return self._go_on(options[worths.argmax()])
         return proposal is not None and self._begin(self.add(proposal))
 
-    def _rivals(self, standing: Standing, ranking: list[Trial]) -> list[tuple[Trial, float]]:
+    def _rivals(self, rivalry: Rivalry, ranking: list[Trial]) -> list[tuple[Trial, float]]:
         """Those with a chance of beating the leader, the likeliest first. Paused trials without one are pruned."""
         trials = [trial for trial in ranking if trial.state == "COMPLETE"][:_CONTENDERS] + self._paused()
-        chances = standing.chances([self.model.describe(trial) for trial in trials]) if trials else np.zeros(0)
+        chances = rivalry.chances([self.model.describe(trial) for trial in trials]) if trials else np.zeros(0)
         rivals = [(trials[place], chances[place]) for place in np.argsort(-chances) if chances[place] > _HOPELESS]
         kept = [trial.number for trial, _ in rivals if trial.state == "WAITING"][:_MOST_PAUSED]
         for trial in self._paused():

@@ -9,7 +9,7 @@ import numpy as np
 
 from nas_altcalc.routing import model_key
 from nas_altcalc.runs import Candidates, Params, Proposal, Trial
-from nas_altcalc.searching.pooled.decisions import Standing
+from nas_altcalc.searching.pooled.decisions import Rivalry
 from nas_altcalc.searching.pooled.encoding import Alike, CandidateParams, Points
 from nas_altcalc.searching.pooled.estimates import Effect, Estimate, Gain, effects, estimates, gain
 from nas_altcalc.searching.pooled.model import Fit, PooledModel, Source
@@ -56,15 +56,15 @@ class RunModel:
                     result.append(ObservedTraining(candidate, scores, epochs, losses, until))
         return result
 
-    def standing(self, fit: Fit, trials: Collection[Trial]) -> Standing:
-        return Standing(fit, [self.describe(one) for one in trials if one.in_space and one.state != "FAIL"])
+    def rivalry(self, fit: Fit, trials: Collection[Trial]) -> Rivalry:
+        return Rivalry(fit, [self.describe(one) for one in trials if one.in_space and one.state != "FAIL"])
 
     def untried(
-        self, standing: Standing, trials: Iterable[Trial], rng: np.random.Generator
+        self, rivalry: Rivalry, trials: Iterable[Trial], rng: np.random.Generator
     ) -> Iterator[tuple[Proposal, Points, float]]:
         """New candidates with their worths, the best first."""
         seen = {trial.proposal.identity for trial in trials}
-        for params, point, worth in standing.untried(self._listed, rng):
+        for params, point, worth in rivalry.untried(self._listed, rng):
             if (proposal := self._at(tuple(params.items()))) and proposal.identity not in seen:
                 seen.add(proposal.identity)
                 yield proposal, point, worth
@@ -137,7 +137,7 @@ class Assessment:
             trial for trial in self.ranking if trial.in_space and trial.state != "PRUNED" and trial is not self.pick
         ]
         tried = model.model.encoding.points([model.describe(trial) for trial in [self.pick, *rivals[:_TRIED_RIVALS]]])
-        untried = model.untried(model.standing(self._fit, self._trials), self._trials, rng)
+        untried = model.untried(model.rivalry(self._fit, self._trials), self._trials, rng)
         points = [tried, *(point for _, point, _ in islice(untried, _UNTRIED_RIVALS))]
         return gain(self._fit, Points(*map(np.concatenate, zip(*points, strict=True))), trainings)
 

@@ -13,7 +13,7 @@ _RANDOM, _NEAR, _PARENTS = 200, 300, 5
 _CAUTION = 2.0  # against recipes that are far from the leader's
 
 
-class Standing:
+class Rivalry:
     """How candidates stand against the leader, which is the finished one of `tried` with the best estimate."""
 
     @one_thread

@@ -163,7 +163,8 @@ class Posterior:
         members &= rows.output[:known, None] == FINAL_SCORE
         solved = cho_solve((self._factor[:known, :known], True), members) if known else members
         precision = (solved * members).sum(0) + 1e-12
-        surprise = np.square(rows.residual @ solved) / precision
+        excess = rows.residual @ solved
+        surprise = np.square(excess) / precision * ((excess < 0) | (members.sum(0) > 1))  # one good score may be luck
         self._extra = np.clip((surprise / _ODD**2) ** 2 - 1, 0, 1e4) / precision
         if self._extra.any():
             final = rows.output == FINAL_SCORE

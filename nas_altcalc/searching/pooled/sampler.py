@@ -13,7 +13,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.searching.pooled.decisions import Standing
+from nas_altcalc.searching.pooled.decisions import Rivalry
 from nas_altcalc.searching.pooled.encoding import CandidateParams
 from nas_altcalc.searching.pooled.model import PooledModel
 from nas_altcalc.searching.pooled.observations import ObservedTraining, failed
@@ -71,16 +71,16 @@ class PooledSampler(BaseSampler):
         with _LOCK:
             if self._purpose != (purpose := (study.study_name, study.direction, search_space)):
                 self._purpose, self._model = purpose, PooledModel(search_space, _sign(study))
-            standing = Standing(self._model.refit(trainings + failures), list(sound.values()))
+            rivalry = Rivalry(self._model.refit(trainings + failures), list(sound.values()))
             # A point is weighed anew once it is known which of its parameters apply, and whether it was tried.
             absent, options = _absent(trials, search_space), dict[Any, CandidateParams]()
-            for params, _, _ in standing.untried(None, rng):
+            for params, _, _ in rivalry.untried(None, rng):
                 unasked = set().union(*(absent.get(item, ()) for item in params.items()))
                 if (option := _candidate({k: v for k, v in params.items() if k not in unasked})).key not in closed:
                     options[option.key] = option
                 if len(options) == 20:
                     break
-            worths = standing.worth(self._model.encoding.points(list(options.values())))
+            worths = rivalry.worth(self._model.encoding.points(list(options.values())))
         return dict(list(options.values())[worths.argmax()].params) if options else {}
 
     def sample_independent(

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nas_altcalc.nn.stacked.masks import Axis
+from nas_altcalc.nn.stacked.masks import PaddedAxis
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.parts import parts_of
 from nas_altcalc.seq2seq.batches import PaddedBatch, in_order
@@ -46,9 +46,9 @@ class CaptionStacking:
             places, tokens = packed_places(words)
             regions = [int((split.regions.offsets[own + 1] - split.regions.offsets[own]).max()) for own in step]
             axes = {
-                "images": Axis.leading([len(own) for own in step], features.shape[1], device),
-                "regions": Axis.leading(regions, features.shape[2], device),
-                "tokens": Axis(tokens.tolist(), to_device(torch.from_numpy(places), device)),
+                "images": PaddedAxis.leading([len(own) for own in step], features.shape[1], device),
+                "regions": PaddedAxis.leading(regions, features.shape[2], device),
+                "tokens": PaddedAxis(tokens.tolist(), to_device(torch.from_numpy(places), device)),
             }
             yield StackedBatch(PaddedBatch(features, mask, to_device(captions, device)), axes)
 

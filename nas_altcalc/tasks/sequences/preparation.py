@@ -12,7 +12,7 @@ from nas_altcalc.notes import collecting_notes, counted, note
 from nas_altcalc.tasks.data_file import SPLITS
 from nas_altcalc.tasks.lots import draw
 from nas_altcalc.tasks.sequences.pairs import Pair, kept_apart
-from nas_altcalc.tasks.sequences.readers import ColumnChoice, Pairs, read_table
+from nas_altcalc.tasks.sequences.readers import PairColumns, Pairs, read_table
 from nas_altcalc.tasks.sequences.readers.parallel import parallel_files, read_parallel, refuse_two_sides
 from nas_altcalc.tasks.sequences.store import PairFile, write_pairs
 from nas_altcalc.tasks.sequences.symbols import Alphabet, is_spaced, symbols_of, tokenizer_named
@@ -72,7 +72,7 @@ def prepare_pairs(
     tables = {name: as_paths(paths or []) for name, paths in zip(SPLITS, (pairs, val_pairs, test_pairs), strict=True)}
     if not tables["train"]:
         raise InputError("Name a table of training pairs.")
-    choice = ColumnChoice(_as_option(input_column), _as_option(output_column))
+    choice = PairColumns(_as_option(input_column), _as_option(output_column))
     languages = (source_lang, target_lang) if source_lang and target_lang else None
     if (source_lang or target_lang) and (not languages or source_lang == target_lang or any(choice)):
         raise InputError("Parallel files need both --source-lang and --target-lang, which differ, and have no columns.")

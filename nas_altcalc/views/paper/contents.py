@@ -23,7 +23,7 @@ from nas_altcalc.views.tables import ESTIMATE, front_table, on_validation
 
 
 @dataclass(frozen=True)
-class Contents:
+class PaperContents:
     """By the names of their files."""
 
     tables: dict[str, PrintedTable]

@@ -13,7 +13,7 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from nas_altcalc.display.charts import Axis, Chart, Series, tick_text
-from nas_altcalc.routing.diagram import Arrow, Box, Diagram, Text
+from nas_altcalc.routing.diagram import Arrow, Diagram, Rectangle, Text
 
 _PIXELS_AN_INCH = 115
 _WIDTH = 6.5  # inches: a page's text
@@ -99,7 +99,7 @@ def _diagram_figure(diagram: Diagram) -> Figure:
                 font = {"size": 0.88 * size, "weight": "bold" if bold else "normal"}  # its letters are wide
                 effects = [withStroke(linewidth=3, foreground="white")] if halo else []
                 axes.text(x, y, text, font, color=colour, ha="center" if centred else "left", path_effects=effects)
-            case Box(x, y, width, height, colour, opacity):
+            case Rectangle(x, y, width, height, colour, opacity):
                 style = "round,pad=0,rounding_size=5"
                 axes.add_patch(FancyBboxPatch((x, y), width, height, style, fc=(colour, opacity), ec=colour))
             case Arrow(curve, head, colour, dashed):

@@ -11,7 +11,7 @@ from nas_altcalc.files import PathLike
 from nas_altcalc.files.outputs import Output, write_set
 from nas_altcalc.runs import open_run
 from nas_altcalc.views.paper import markup
-from nas_altcalc.views.paper.contents import Contents
+from nas_altcalc.views.paper.contents import PaperContents
 from nas_altcalc.views.paper.drawing import as_bytes
 from nas_altcalc.views.rows import to_csv
 
@@ -39,13 +39,13 @@ def paper(
     listing = folder / _LISTING
     earlier = set(listing.read_text(errors="replace").splitlines()) if listing.is_file() else set()
     check = partial(opened.output, command="paper", force=force)
-    written = write_contents(Contents.of(opened), folder, check, suffixes, earlier)
+    written = write_contents(PaperContents.of(opened), folder, check, suffixes, earlier)
     listing.unlink(missing_ok=True)
     return written
 
 
 def write_contents(
-    contents: Contents,
+    contents: PaperContents,
     folder: Path,
     check: Callable[..., Output],
     suffixes: Sequence[str] = FORMATS,
@@ -58,7 +58,7 @@ def write_contents(
     return [folder / name for name in files]
 
 
-def _files(contents: Contents, suffixes: Sequence[str]) -> Iterator[tuple[str, str | bytes]]:
+def _files(contents: PaperContents, suffixes: Sequence[str]) -> Iterator[tuple[str, str | bytes]]:
     captions = [f"{name}: {chart.title}. {chart.caption}" for name, chart in contents.charts.items()]
     for suffix in suffixes:
         if suffix in ("svg", "pdf"):

@@ -152,7 +152,7 @@ def test_constraints_that_cannot_all_be_met_give_the_largest_subset():
 def test_each_mode_picks_its_boxes(mode, most, expected):
     head, proposals = (
         grounded_model("nbt", classes=CLASSES.model_copy(update={"stand_ins": {2: 0}})).grounding,
-        three_images().proposals,
+        three_images().extras,
     )
     proposals.places[..., 4] = torch.tensor([[0.7, 0.9, 0.9, 0.9], [0.9] * 4, [0.9, 0.5, 0.9, 0.9]])
     assert RequiredBoxes(mode, most).boxes(head, proposals).tolist() == expected
@@ -166,7 +166,7 @@ def test_a_held_out_class_decodes_as_its_stand_in_but_keeps_its_own_name():
     novel.grounding.name_vectors[2] = -100 * novel.grounding.name.bias  # "foal" would win
     required = torch.tensor([[-1], [-1], [0]])
     choices = constrained_search(novel, images, required, 2, STEPS)
-    as_dog = images._replace(proposals=images.extras._replace(classes=images.extras.classes % 2))
+    as_dog = images._replace(extras=images.extras._replace(classes=images.extras.classes % 2))
     assert torch.equal(choices, constrained_search(novel, as_dog, required, 2, STEPS))
     assert replay(novel, images, choices).names[2][choices[2] == VOCAB].tolist() == [2]
 

@@ -49,7 +49,7 @@ def test_an_ensemble_follows_its_weights(trained, poor):
 
 
 def test_a_model_reads_other_data_with_its_own_symbols(trained, data, tmp_path):
-    (tmp_path / "other.tsv").write_text(table([("zzzzzzzzz", "z z z z z z z z z"), ("ццццц", "t s " * 5)]))
+    (tmp_path / "other.tsv").write_text(table([("zzzzzzzzz", "z z z z z z z z z"), ("ццццц", "t s " * 5), *spelled(9)]))
     (tmp_path / "test.tsv").write_text(table((a, b[0]) for a, b in open_task(data).pairs("test")))
     other = tmp_path / "other.h5"
     prepare_pairs(tmp_path / "other.tsv", other, test_pairs=tmp_path / "test.tsv")
@@ -105,7 +105,7 @@ def test_a_long_output_is_cut_neither_in_training_nor_in_decoding(tmp_path):
     prepare_pairs(pairs, tmp_path / "data.h5")
     task, first = open_task(tmp_path / "data.h5"), np.arange(1)
     model = task.new_model(load_config(settings(task.source)))  # which has no reason yet to prefer the end
-    assert next(task.batches(model, [first])).captions.count_nonzero() == 40
+    assert next(task.batches(model, [first])).outputs.count_nonzero() == 40
     assert task.predict(model, "val", first) == [" ".join("x" * 61)]
 
 
@@ -124,7 +124,7 @@ def test_what_belongs_to_captioning_is_refused(data, poor, tmp_path):
     for message, mistake in {
         "no boxes": lambda: train(settings(data, architecture={"head": "grounded"}), tmp_path / "model"),
         "--metrics is for captions": lambda: evaluate(poor, metrics="all"),
-        "reads texts, which demo does not hold": lambda: evaluate(poor, data="demo"),
+        "demo data holds images": lambda: evaluate(poor, data="demo"),
         "no split `dev2`": lambda: evaluate(poor, split="dev2"),
         "`predict` sequence models": lambda: nas_altcalc.caption(poor, features=tmp_path / "features.npz"),
         "of the task `captioning`": lambda: evaluate([poor, STORED / "model"]),

@@ -12,14 +12,14 @@ from typing import NamedTuple
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.tabular import split_rows
 from nas_altcalc.files.text import read_text
-from nas_altcalc.tasks.sequences.readers.columns import ColumnChoice, columns_named, select
+from nas_altcalc.tasks.sequences.readers.columns import PairColumns, columns_named, select
 from nas_altcalc.tasks.sequences.readers.layouts import Cell, Record, read_layout
 from nas_altcalc.tasks.sequences.readers.lexicons import plain_entries
 from nas_altcalc.tasks.sequences.symbols import MAX_LENGTH, normalised
 
-__all__ = ["ColumnChoice", "Pairs", "checked", "read_inputs", "read_table"]
+__all__ = ["PairColumns", "Pairs", "checked", "read_inputs", "read_table"]
 
-_ANY_COLUMNS = ColumnChoice()
+_ANY_COLUMNS = PairColumns()
 
 
 class Pairs(NamedTuple):
@@ -27,7 +27,7 @@ class Pairs(NamedTuple):
     cut: tuple[bool, bool]  # whether the file itself has cut the inputs, and the outputs, into symbols
 
 
-def read_table(path: Path, encoding: str | None = None, choice: ColumnChoice = _ANY_COLUMNS) -> Pairs:
+def read_table(path: Path, encoding: str | None = None, choice: PairColumns = _ANY_COLUMNS) -> Pairs:
     records, inputs, output = select(read_layout(path, encoding), choice, path)
     has_answers = any(" " in item for record in records for item in _items(record.cell(output)))
     rows = [
@@ -43,7 +43,7 @@ def read_inputs(path: Path, encoding: str | None = None, columns: str | None = N
     """The first cell of each line, or else the `columns` of a table."""
     if columns:
         table = read_layout(path, encoding)
-        header, records = table.under_header(ColumnChoice(columns).names)
+        header, records = table.under_header(PairColumns(columns).names)
         chosen = columns_named(columns, header, table.width, f"--input-column: {path}")
         inputs = [_joined(record, chosen) for record in records]
     else:

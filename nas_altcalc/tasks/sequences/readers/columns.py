@@ -7,12 +7,12 @@ from typing import NamedTuple
 from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.notes import in_series, note
 from nas_altcalc.tasks.sequences.readers.headers import INPUT, NUMBERING, OUTPUT, is_number
-from nas_altcalc.tasks.sequences.readers.layouts import Cell, Record, Table
+from nas_altcalc.tasks.sequences.readers.layouts import Cell, PairTable, Record
 
 _NEARLY_ALL = 0.9
 
 
-class ColumnChoice(NamedTuple):
+class PairColumns(NamedTuple):
     """By name, or by number from 1. Several input columns stand between commas."""
 
     input: str | None = None
@@ -30,7 +30,7 @@ class Selection(NamedTuple):
     output: int
 
 
-def select(table: Table, choice: ColumnChoice, path: Path) -> Selection:
+def select(table: PairTable, choice: PairColumns, path: Path) -> Selection:
     header, records = table.under_header(choice.names)
     if not records:
         raise InputError(f"{path} has a header and no pairs.")

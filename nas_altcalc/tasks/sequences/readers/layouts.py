@@ -42,7 +42,7 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class PairTable:
     path: Path
     records: list[Record]
     header: list[str] | None = None  # where the format has one. Otherwise the first record may be one.
@@ -63,7 +63,7 @@ class Table:
         return header, [record for record in others if record.cells != first.cells]
 
 
-def read_layout(path: Path, encoding: str | None) -> Table:
+def read_layout(path: Path, encoding: str | None) -> PairTable:
     text = re.sub(r"(?i)\Asep=.\n", "\n", read_text(path, encoding))  # Excel's hint
     if _JSON.match(text):
         return _from_json(parse_json(text, path), path)
@@ -75,7 +75,7 @@ def read_layout(path: Path, encoding: str | None) -> Table:
     for line, cells in rows[:titles]:
         note(f"{path}, line {line}: `{''.join(cells)[:60]}` has no output, and was taken for a title.")
     records = _with_lists(rows[titles:])
-    return Table(path, records[1:], rows[titles].cells) if is_parquet(path) else Table(path, records)
+    return PairTable(path, records[1:], rows[titles].cells) if is_parquet(path) else PairTable(path, records)
 
 
 def _rows(text: str, path: Path) -> list[Row]:
@@ -139,7 +139,7 @@ def _cell(value: Any) -> Cell:
     return "" if value is None or (isinstance(value, float) and math.isnan(value)) else normalised(str(value))
 
 
-def _from_json(content: Any, path: Path) -> Table:
+def _from_json(content: Any, path: Path) -> PairTable:
     entries = _entries(content)
     places = content.places if isinstance(content, Lines) else [f"entry {n}" for n in range(1, len(entries) + 1)]
     found = []
@@ -149,7 +149,9 @@ def _from_json(content: Any, path: Path) -> Table:
         fields = _fields(entry) if isinstance(entry, Mapping) else ((str(n), x) for n, x in enumerate(entry, start=1))
         found.append((place, dict(fields)))
     header = list({name: None for _, fields in found for name in fields})
-    return Table(path, [Record(place, [_cell(fields.get(name)) for name in header]) for place, fields in found], header)
+    return PairTable(
+        path, [Record(place, [_cell(fields.get(name)) for name in header]) for place, fields in found], header
+    )
 
 
 def _entries(content: Any) -> list[Any]:

@@ -13,7 +13,7 @@ AUTO = {"training.max_words": "auto"}
 def test_long_captions_are_cut_only_on_request(tmp_path, setting, kept):
     task = open_task(prepared(tmp_path / "data.h5", text="word " * 45))
     model = task.new_model(load_config(BRIEFLY, {"training.max_words": setting}))
-    assert next(task.batches(model, [np.arange(1)])).captions.count_nonzero() == kept
+    assert next(task.batches(model, [np.arange(1)])).outputs.count_nonzero() == kept
 
 
 def test_no_preset_cuts_them():

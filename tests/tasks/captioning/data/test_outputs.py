@@ -120,7 +120,14 @@ def test_paper_leaves_no_file_of_earlier_results(stored):
     assert Path("paper/verdict.md").exists()
     Path("paper/verdict.tex").rename("paper/mine.tex")
     run("paper run --format md -o", "paper")
-    assert {path.name for path in Path("paper").glob("[!.]*")} == {"leaders.md", "methods.md", "notes.md", "mine.tex"}
+    assert {path.name for path in Path("paper").glob("[!.]*")} == {
+        "leaders.md",
+        "key.md",
+        "figure-captions.md",
+        "methods.md",
+        "notes.md",
+        "mine.tex",
+    }
 
 
 @pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
