@@ -1,8 +1,8 @@
 """Replays the pooled search and its rivals on real and made-up tables, and adds what is missing to compare.csv.
 
-    python -m experiments.pooled_search.compare NAS_BENCH_MACRO.json [STRATEGY...]
+    python -m experiments.pooled_search.compare NAS_BENCH_MACRO.json
 
-The JSON file is data/nas-bench-macro_cifar10.json of github.com/xiusu/NAS-Bench-Macro. SMAC3 needs `pip install smac`.
+The JSON file is data/nas-bench-macro_cifar10.json of github.com/xiusu/NAS-Bench-Macro.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import numpy as np
 from joblib import parallel_config
 from scipy import stats
 
-from experiments.pooled_search import rivals
 from experiments.pooled_search.made_up import KINDS, made_up
 from experiments.pooled_search.records import Records
 from experiments.pooled_search.tables import nas_bench_macro, table_of
@@ -23,19 +22,14 @@ from nas_altcalc.commands.replay.table import Table, read_table
 
 FLICKR8K = Path(__file__).parents[1] / "routing_table"
 FIRST_SEED = 1000  # of the made-up tables; the settings were chosen on seeds below 30
-STRATEGIES = ("pooled", "pooled by trials", "TPE with halving", "PooledSampler", "GPSampler", "SMAC3")
-# By table and compute, the repeats of each strategy. The slow ones get few or none.
-# The second table has 25 models, so 9 trainings are to it about what 20 are to the first.
+STRATEGIES: dict[str, Strategy] = {"pooled": own_search, "TPE with halving": partial(own_search, sampler="tpe")}
+# By table and compute. The second table has 25 models, so 9 trainings are to it about what 20 are to the first.
 REPEATS = {
-    ("flickr8k", 20): (120, 120, 120, 24, 12, 12),
-    ("no_output_dropout", 9): (120, 120, 120, 24, 12, 12),
-    ("NAS-Bench-Macro, no identity", 60): (48, 0, 48, 12, 6, 6),
-    ("pairs only", 20): (36, 36, 36, 0, 12, 12),
-    ("misleading loss", 20): (36, 36, 36, 0, 0, 0),  # the others read no loss
-    ("NAS-Bench-Macro, all", 60): (24, 0, 24, 0, 0, 0),
-    ("no_output_dropout", 20): (48, 0, 48, 0, 0, 0),
-    ("typical", 20): (36, 36, 36, 0, 0, 0),
-    ("late bloomers", 20): (36, 0, 36, 0, 0, 0),
+    ("flickr8k", 20): 36,
+    ("no_output_dropout", 9): 36,
+    ("NAS-Bench-Macro, no identity", 60): 18,
+    ("typical", 20): 24,
+    ("misleading loss", 20): 24,
 }
 
 
@@ -48,17 +42,6 @@ def tables_of(name: str, macro: Path, repeats: int) -> list[Table]:
         return [nas_bench_macro(macro, identities=name.endswith("all"))]
     space = FLICKR8K / ("table.yaml" if name == "flickr8k" else f"{name}.yaml")
     return [read_table(FLICKR8K / f"{name}.csv", space, {"search.sampler": "pooled", "search.pruner": "asha"})]
-
-
-def strategy(name: str, trials: int) -> Strategy:
-    return {
-        "pooled": own_search,
-        "pooled by trials": partial(own_search, trials=trials),  # which also limits the candidates
-        "TPE with halving": partial(own_search, sampler="tpe"),
-        "PooledSampler": rivals.pooled_sampler,
-        "GPSampler": rivals.gp_sampler,
-        "SMAC3": partial(rivals.smac, trials=trials),
-    }[name]
 
 
 def figures(replays: list[Replay], place: int) -> dict[str, object]:
@@ -83,21 +66,17 @@ def over_tables(gaps: list[Gap]) -> Gap:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("macro", type=Path)
-    parser.add_argument("strategies", nargs="*", default=STRATEGIES)
     arguments, records = parser.parse_args(), Records(Path(__file__).with_name("compare.csv"))
-    for name in arguments.strategies:
-        for (benchmark, trials), counts in REPEATS.items():
-            repeats = counts[STRATEGIES.index(name)]
-            if not repeats or records.has(table=benchmark, trials=trials, strategy=name):
-                continue
-            tables = tables_of(benchmark, arguments.macro, repeats)
-            with parallel_config("sequential"):
-                own = {name: strategy(name, trials)}
-                replays = [compare(table, own, trials, repeats // len(tables), points=3) for table in tables]
-            for place, outcome in enumerate(replays[0].outcomes):  # plain TPE and random search come with each
-                if not records.has(table=benchmark, trials=trials, strategy=outcome.name):
-                    setting = {"table": benchmark, "strategy": outcome.name, "trials": trials, "repeats": repeats}
-                    records.add(**setting, **figures(replays, place))
+    for (benchmark, trials), repeats in REPEATS.items():
+        if records.has(table=benchmark, trials=trials):
+            continue
+        tables = tables_of(benchmark, arguments.macro, repeats)
+        with parallel_config("sequential"):
+            replays = [compare(table, STRATEGIES, trials, repeats // len(tables), points=3) for table in tables]
+        for place, outcome in enumerate(replays[0].outcomes):  # plain TPE and random search come with them
+            records.add(
+                table=benchmark, strategy=outcome.name, trials=trials, repeats=repeats, **figures(replays, place)
+            )
 
 
 if __name__ == "__main__":
