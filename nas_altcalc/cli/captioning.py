@@ -135,7 +135,7 @@ def caption(
         print_json(results)
         return
     for result in results:
-        objects = [f"{each['word']} {each['bbox']}" for each in result.get("objects", [])]
+        objects = [f"{grounded['word']} {grounded['bbox']}" for grounded in result.get("objects", [])]
         for ranked in result.get("n_best", ()):
             print(result["image_id"], ranked["caption"], f"{ranked['log_probability']:.4f}", sep="\t")
         if "n_best" not in result:

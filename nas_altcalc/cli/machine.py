@@ -23,7 +23,7 @@ def doctor(
     say("Trying each node. The first time takes a minute or two.")
     diagnosis = nas_altcalc.doctor(address=address, folder=folder, data=data)
     if as_json:
-        nodes = {name: [each._asdict() for each in findings] for name, findings in diagnosis.nodes.items()}
+        nodes = {name: [finding._asdict() for finding in findings] for name, findings in diagnosis.nodes.items()}
         print_json({"ready": diagnosis.ready, "nodes": nodes})
     else:
         for name, findings in diagnosis.nodes.items():

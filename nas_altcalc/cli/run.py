@@ -92,8 +92,9 @@ def export(
     if pareto is not None:
         if out is not None or trial is not None:
             raise InputError("--pareto writes the whole front. Give it without --out and --trial.")
-        for path, each in nas_altcalc.export_front(run, pareto, overrides=overrides(assignments), force=force).items():
-            say(f"Wrote {path}: {each.trial.metric.name} {each.trial.score:.3f}, {each.trial.parameters:,} parameters.")
+        front = nas_altcalc.export_front(run, pareto, overrides=overrides(assignments), force=force)
+        for path, trial in ((path, exported.trial) for path, exported in front.items()):
+            say(f"Wrote {path}: {trial.metric.name} {trial.score:.3f}, {trial.parameters:,} parameters.")
         return
     exported = nas_altcalc.export(run, out, trial=trial, overrides=overrides(assignments), force=force)
     if out is None:

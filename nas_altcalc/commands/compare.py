@@ -100,7 +100,9 @@ def default_folder(names: list[str]) -> Path:
 def _named(sources: Sequence[ConfigSource], overrides: Overrides) -> dict[str, Config]:
     """By the file's name, or by its path where names repeat. Exports of one run all have that run's `name`."""
     configs = [load_config(source, overrides) for source in sources]
-    places = [str(each) if isinstance(each, str | Path) else f"config {n}" for n, each in enumerate(sources, start=1)]
+    places = [
+        str(source) if isinstance(source, str | Path) else f"config {n}" for n, source in enumerate(sources, start=1)
+    ]
     names = [
         Path(source).stem if isinstance(source, str | Path) else config.name or place
         for source, config, place in zip(sources, configs, places, strict=True)

@@ -98,7 +98,9 @@ def export_front(
             f"{opened.path} has no Pareto front: the score was its only objective. See `search.objectives`."
         )
     best_trials(opened, Ranking(opened))  # refuses a run with nothing to export
-    paths = {Path(folder, f"trial-{each.number}.yaml"): each.number for each in pareto_front(opened, opened.trials())}
+    paths = {
+        Path(folder, f"trial-{trial.number}.yaml"): trial.number for trial in pareto_front(opened, opened.trials())
+    }
     front = {path: export(run, trial=number, overrides=overrides) for path, number in paths.items()}
     outputs = {opened.output(path, "export", force, content=one.yaml): one.yaml for path, one in front.items()}
     for output, text in outputs.items():

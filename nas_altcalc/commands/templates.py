@@ -35,7 +35,7 @@ def init(folder: PathLike = ".", *, template: str | None = None, force: bool = F
     if template is not None:
         known = templates()
         found = [
-            each for each in known if template in (each, each.rpartition(".")[0], Path(each).name, Path(each).stem)
+            path for path in known if template in (path, path.rpartition(".")[0], Path(path).name, Path(path).stem)
         ]
         if len(found) > 1:
             raise InputError(f"`{template}` could be {' or '.join(found)}. Name one of them.")

@@ -40,7 +40,7 @@ class Displayed:
 
 def as_html(*blocks: Block | None) -> str:
     """Empty blocks are left out. The classes stop Jupyter from reading text between dollar signs as a formula."""
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(_block(each) for each in blocks if each)}</div>'
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(_block(block) for block in blocks if block)}</div>'
 
 
 def _block(block: Block) -> str:

@@ -39,7 +39,9 @@ class PrintedTable:
 
     def records(self) -> list[Row]:
         """Numbers are not rounded, and each end of an interval has a column."""
-        return [dict(pair for each in self.columns for pair in self._split(each, row.get(each))) for row in self.rows]
+        return [
+            dict(pair for column in self.columns for pair in self._split(column, row.get(column))) for row in self.rows
+        ]
 
     def _split(self, heading: str, value: Any) -> Iterable[tuple[str, Any]]:
         ends = {INTERVAL: ("low", "high"), SPAN: ("low", "high"), GAP: (heading, f"{heading}, low", f"{heading}, high")}

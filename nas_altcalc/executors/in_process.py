@@ -49,7 +49,7 @@ class InProcessExecutor:
     def _train(
         self, stacks: Stacks, stack: list[Request], device: torch.device, notify: Callable[[str], None]
     ) -> Failure | None:
-        jobs = [Job(each, self.task, device, self.checkpoints.path(each.training), notify) for each in stack]
+        jobs = [Job(request, self.task, device, self.checkpoints.path(request.training), notify) for request in stack]
         while True:
             try:
                 reports = step_together(jobs, partial(Details, socket.gethostname(), os.getpid(), ""))

@@ -65,7 +65,9 @@ def _unpacked(file: io.BufferedReader, path: Path, stack: ExitStack) -> IO[bytes
     if "content.xml" in archive.namelist():
         raise InputError(f"{path} is an OpenDocument file. Save it as .xlsx or CSV.")
     # macOS adds a hidden file beside each one that it packs.
-    members = [each for each in archive.infolist() if each.file_size and PurePosixPath(each.filename).name[:1] != "."]
+    members = [
+        entry for entry in archive.infolist() if entry.file_size and PurePosixPath(entry.filename).name[:1] != "."
+    ]
     if len(members) != 1:
         names = ", ".join(member.filename for member in members[:5])
         raise InputError(f"{path} is an archive of {len(members):,} files ({names}). Unpack it, and give one of them.")

@@ -98,11 +98,11 @@ def _check_module(module: nn.Module, sizes: tuple[int, int], run: Run, inputs: l
     """Rows are the last axis but one of every input."""
     cls: Any = type(module)
     with _must(cls, "leave its inputs unchanged, since other channels read them too"):
-        expected = run(module.eval(), *(given := [each.clone() for each in inputs]))
+        expected = run(module.eval(), *(given := [tensor.clone() for tensor in inputs]))
         torch.testing.assert_close(given, inputs, rtol=0, atol=0)
     with _must(cls, "treat each row alone, since rows leave a batch when their sequences end"):
-        alone = run(module, *(each[..., 1:2, :] for each in inputs))
-        torch.testing.assert_close(alone, [each[1:2] for each in expected], rtol=1e-4, atol=1e-5)
+        alone = run(module, *(tensor[..., 1:2, :] for tensor in inputs))
+        torch.testing.assert_close(alone, [tensor[1:2] for tensor in expected], rtol=1e-4, atol=1e-5)
     with _must(cls, "keep all that it needs in parameters and buffers, so that it can be saved"):
         restored = cls(*sizes).eval()
         restored.load_state_dict(module.state_dict())
@@ -110,12 +110,14 @@ def _check_module(module: nn.Module, sizes: tuple[int, int], run: Run, inputs: l
     with _must(cls, 'build on the "meta" device, where its parameters are counted'):
         torch.testing.assert_close(cls.count_parameters(*sizes), sum(map(Tensor.numel, module.parameters())))
     with _must(cls, "follow its weights to another type and device"):
-        doubled = run(copy.deepcopy(module).double(), *(each.double() for each in inputs))
-        torch.testing.assert_close(doubled, [each.double() for each in expected], rtol=1e-3, atol=1e-4)
+        doubled = run(copy.deepcopy(module).double(), *(tensor.double() for tensor in inputs))
+        torch.testing.assert_close(doubled, [tensor.double() for tensor in expected], rtol=1e-3, atol=1e-4)
     with _must(cls, "give a finite gradient to its input and to every parameter"):
         named = {"the input": inputs[0].clone().requires_grad_()}
-        named |= {name: each for name, each in module.named_parameters() if each.requires_grad}
-        total = sum((each * torch.randn_like(each)).sum() for each in run(module, named["the input"], *inputs[1:]))
+        named |= {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
+        total = sum(
+            (tensor * torch.randn_like(tensor)).sum() for tensor in run(module, named["the input"], *inputs[1:])
+        )
         gradients = torch.autograd.grad(torch.as_tensor(total), list(named.values()), allow_unused=True)
         if unused := [name for name, gradient in zip(named, gradients, strict=True) if gradient is None]:
             raise AssertionError(f"none reaches {', '.join(unused)}")
@@ -123,9 +125,9 @@ def _check_module(module: nn.Module, sizes: tuple[int, int], run: Run, inputs: l
     if stackable:
         with _must(cls, "work under `torch.func.vmap`, which trains several models as one. Or pass `stackable=False`"):
             stacked = vmap(lambda state, *own: run(lambda *given: functional_call(module, state, given), *own))(
-                stack_module_state([module, restored]), *(torch.stack([each, each]) for each in inputs)
+                stack_module_state([module, restored]), *(torch.stack([tensor, tensor]) for tensor in inputs)
             )
-            torch.testing.assert_close([each[1] for each in stacked], expected, rtol=1e-4, atol=1e-5)
+            torch.testing.assert_close([tensor[1] for tensor in stacked], expected, rtol=1e-4, atol=1e-5)
 
 
 @contextmanager
@@ -137,7 +139,7 @@ def _must(cls: type, duty: str) -> Iterator[None]:
 
 
 def _require_finite(tensors: Sequence[Tensor]) -> None:
-    if not all(each.isfinite().all() for each in tensors):
+    if not all(tensor.isfinite().all() for tensor in tensors):
         raise AssertionError("a value is NaN or infinite")
 
 

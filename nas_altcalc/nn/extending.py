@@ -83,7 +83,9 @@ class CellLayer(nn.ModuleList):
         """Each tensor is [channels, rows, size], or has a single channel that all share."""
         parts = [part.unbind() if len(part) > 1 else [part.squeeze(0)] * len(self) for part in (x, *states)]
         new = [run_cell(cell, *own) for cell, *own in zip(self, *parts, strict=True)]
-        return tuple([torch.stack(each) if len(each) > 1 else each[0].unsqueeze(0) for each in zip(*new, strict=True)])
+        return tuple(
+            [torch.stack(states) if len(states) > 1 else states[0].unsqueeze(0) for states in zip(*new, strict=True)]
+        )
 
 
 def run_cell(cell: nn.Module, x: Tensor, *states: Tensor) -> Sequence[Tensor]:
@@ -101,6 +103,6 @@ def run_merge(merge: nn.Module, states: Tensor) -> Tensor:
 
 def require_shapes(module: nn.Module, results: Sequence[Tensor], expected: list[torch.Size]) -> None:
     """A wrong shape could otherwise be broadcast in silence."""
-    found = [list(each.shape) if isinstance(each, Tensor) else each for each in results]
+    found = [list(result.shape) if isinstance(result, Tensor) else result for result in results]
     if found != (shapes := [list(shape) for shape in expected]):
         raise InputError(f"`{type(module).__name__}.forward` must return tensors of the shapes {shapes}, not {found}.")

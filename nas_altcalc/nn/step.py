@@ -60,7 +60,7 @@ class PlainBackend:
 
     def __init__(self, core: "RoutedCore", precision: torch.dtype | None = None) -> None:
         self.core, self.frame, self.precision = core, core.wiring.frame, precision
-        self._biases = {name: each.bias() for name, each in [*core.lstms.items()][1:] if isinstance(each, LSTMLayer)}
+        self._biases = {name: cell.bias() for name, cell in [*core.lstms.items()][1:] if isinstance(cell, LSTMLayer)}
         self._context_bias = core.context.lstm.bias() if core.context and core.context.lstm else None
 
     def step(self, previous: States, input_projection: Tensor, attend: Attend) -> Step:
@@ -149,7 +149,7 @@ class PlainBackend:
     def route(self, layer: Layer, kind: StateKind, previous: States, current: States) -> Tensor:
         """The state that each LSTM of `layer` starts from: a matrix times all the states that it may read."""
         layers, part = self.frame.layers, STATE_KINDS.index(kind)
-        readable = [previous[each] for each in layers] + [current[each] for each in layers[: layers.index(layer)]]
+        readable = [previous[layer] for layer in layers] + [current[below] for below in layers[: layers.index(layer)]]
         columns = [state[part] for state in readable]
         if self.core.merge is not None:
             columns += [self.merge(states) for states in columns if len(states) > 1]

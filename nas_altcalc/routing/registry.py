@@ -87,7 +87,7 @@ def register(name: str) -> Any:
 
 def check_class(module: Any, kind: Kind | None = None) -> None:
     if not isinstance(module, type) or getattr(module, "kind", None) not in ([kind] if kind else IN_THE_CORE):
-        bases = " or ".join(f"`nas_altcalc.{_BASE_CLASSES[each]}`" for each in ([kind] if kind else IN_THE_CORE))
+        bases = " or ".join(f"`nas_altcalc.{_BASE_CLASSES[part]}`" for part in ([kind] if kind else IN_THE_CORE))
         raise InputError(f"{module!r} must be a subclass of {bases}.")
     states, gain = getattr(module, "states", 1), getattr(module, "gain", None)
     if type(states) is not int or not 1 <= states <= _MAX_STATES:

@@ -46,7 +46,7 @@ def _parts(value: Any, own: bool) -> list[tuple[str, Any]]:
         return [(str(key), part) for key, part in (value.items() if isinstance(value, dict) else enumerate(value))]
     if isinstance(value, type) and own:
         # Python and pickle add attributes such as `__firstlineno__`, which say nothing of the calculation.
-        members = [each for each in vars(value).items() if not each[0].startswith("__") or inspect.isroutine(each[1])]
+        members = [item for item in vars(value).items() if not item[0].startswith("__") or inspect.isroutine(item[1])]
         return [*(("base", base) for base in value.__bases__), *sorted(members)]
     if isinstance(value, FunctionType) and own:
         names = {name for code in _nested(value.__code__) for name in code.co_names}
@@ -65,8 +65,8 @@ def _source(function: FunctionType) -> str:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
     except (OSError, SyntaxError):  # typed at a prompt, or a lambda within a longer statement: the bytecode stands in
         codes = list(_nested(function.__code__))
-        constants = [each for code in codes for each in code.co_consts if isinstance(each, (*_CONSTANTS, tuple))]
-        constants = [each for each in constants if each is None or each is not function.__doc__]
+        constants = [item for code in codes for item in code.co_consts if isinstance(item, (*_CONSTANTS, tuple))]
+        constants = [constant for constant in constants if constant is None or constant is not function.__doc__]
         return repr([constants, [(code.co_code, code.co_names) for code in codes]])
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and ast.get_docstring(node) is not None:

@@ -111,7 +111,7 @@ def _counter(kind: Kind, name: str) -> Callable[..., Any]:
 
     def count(*sizes: Any) -> Any:
         grid = np.broadcast(*sizes)
-        counts = [module.count_parameters(*map(int, each)) for each in grid]
+        counts = [module.count_parameters(*map(int, sizes)) for sizes in grid]
         return np.reshape(counts, grid.shape) if grid.shape else counts[0]
 
     return count
@@ -170,7 +170,9 @@ def _state_count(cell: str) -> int:
 def _rules_read_merge(config: Config) -> bool:
     if not (layout := layout_of(config)).linear:
         with suppress(Impossible):
-            return any(reads_merge(layer_rows(config.routing, *each, layout)) for each in product(LAYERS, STATE_KINDS))
+            return any(
+                reads_merge(layer_rows(config.routing, *state, layout)) for state in product(LAYERS, STATE_KINDS)
+            )
     return False
 
 

@@ -139,7 +139,9 @@ def _revise(earlier: Run, run: Run, *, reopen: bool) -> Run:
         run.storage.create_new_trial(study, trial)
 
     candidates, tried = SpaceCandidates(run.space), {trial.proposal.identity for trial in run.trials()}
-    for identity, baseline in reversed({each.identity: each for each in reversed(candidates.baselines)}.items()):
+    for identity, baseline in reversed(
+        {baseline.identity: baseline for baseline in reversed(candidates.baselines)}.items()
+    ):
         if identity not in tried:  # it runs even if the budget is spent
             run.study.add(baseline, candidates)
     return run

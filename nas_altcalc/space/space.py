@@ -81,7 +81,7 @@ class Space(Displayed):
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached: `distinct` is large, and holds hashes that are valid in this process only."""
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def written(self, point: Point) -> Config:
         """The settings at `point`, unchecked. A choice that it leaves out takes its typical value."""

@@ -72,7 +72,9 @@ def restore_checkpoint(trainer: Trainer, path: Path) -> None:
             moments[name][kind] = tensor
     optimizer = trainer.update.optimizer
     names = {parameter: name for name, parameter in trainer.model.named_parameters()}
-    state = dict(enumerate(moments[names[each]] for group in optimizer.param_groups for each in group["params"]))
+    state = dict(
+        enumerate(moments[names[parameter]] for group in optimizer.param_groups for parameter in group["params"])
+    )
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
     trainer.history = history
 

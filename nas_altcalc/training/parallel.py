@@ -53,11 +53,13 @@ class _ParallelUpdater(Updater):
 
     def backward(self, loss: Tensor) -> Tensor:
         loss.backward()
-        trained = [each for each in self.parameters if each.requires_grad]
-        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in trained]
-        sums = torch.cat([each.flatten() for each in (*gradients, loss.detach(), loss.new_ones(()))]).mul_(self.terms)
+        trained = [parameter for parameter in self.parameters if parameter.requires_grad]
+        gradients = [torch.zeros_like(tensor) if tensor.grad is None else tensor.grad for tensor in trained]
+        sums = torch.cat([tensor.flatten() for tensor in (*gradients, loss.detach(), loss.new_ones(()))]).mul_(
+            self.terms
+        )
         distributed.all_reduce(sums)
-        *means, mean_loss = (sums[:-1] / sums[-1]).split([*(each.numel() for each in trained), 1])
+        *means, mean_loss = (sums[:-1] / sums[-1]).split([*(tensor.numel() for tensor in trained), 1])
         for parameter, mean in zip(trained, means, strict=True):
             parameter.grad = mean.view_as(parameter)
         return mean_loss.clone()[0]
@@ -88,14 +90,14 @@ class ParallelTrainer(Trainer):
         records: list[Epoch] = [super().run_epoch(on_step)] * distributed.get_world_size()
         distributed.all_gather_object(records, records[0])
         # All go by the leader's scores, or rounding could stop one of them an epoch sooner.
-        reward = None if records[0].reward is None else float(np.mean([each.reward or 0 for each in records]))
-        self.history[-1] = replace(records[0], reward=reward, cpu_seconds=sum(each.cpu_seconds for each in records))
+        reward = None if records[0].reward is None else float(np.mean([record.reward or 0 for record in records]))
+        self.history[-1] = replace(records[0], reward=reward, cpu_seconds=sum(record.cpu_seconds for record in records))
         return self.history[-1]
 
     def next_examples(self) -> list[np.ndarray]:
         """Where a batch is too short to reach this process, it gets an example that will not count."""
         rank, processes = distributed.get_rank(), distributed.get_world_size()
-        return [each[min(rank, len(each) - 1) :: processes] for each in super().next_examples()]
+        return [batch[min(rank, len(batch) - 1) :: processes] for batch in super().next_examples()]
 
     def _new_updater(self) -> _ParallelUpdater:
         return _ParallelUpdater(self.model)

@@ -59,7 +59,9 @@ class Updater:
         if training.clip_value is not None:
             torch.nn.utils.clip_grad_value_(self.parameters, training.clip_value, foreach=True)
         if training.clip_norm is not None:
-            norm = torch.nn.utils.get_total_norm([each.grad for each in self.parameters if each.grad is not None])
+            norm = torch.nn.utils.get_total_norm(
+                [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+            )
             if not norm.is_cpu or not norm <= training.clip_norm:  # a CPU can look, and spare a pass
                 torch.nn.utils.clip_grads_with_norm_(self.parameters, training.clip_norm, norm)
         self.optimizer.step()

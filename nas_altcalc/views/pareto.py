@@ -9,7 +9,7 @@ _COSTS = {"parameters": "parameters", "decoding_time": "decoding time (ms)"}
 
 def objective_names(run: Run) -> tuple[str, ...]:
     """The score's comes first."""
-    return tuple(_COSTS.get(each, run.metric.title) for each in run.space.search.objectives)
+    return tuple(_COSTS.get(objective, run.metric.title) for objective in run.space.search.objectives)
 
 
 def pareto_front(run: Run, trials: list[Trial]) -> list[Trial]:

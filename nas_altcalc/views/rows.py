@@ -34,7 +34,7 @@ def results(run: PathLike, *, epochs: bool = False, effects: bool = False) -> Ro
     opened = open_run(run)
     ranking = Ranking(opened)
     if effects:
-        rows = [{"choice": key} | each._asdict() for key, own in ranking.assessment.effects.items() for each in own]
+        rows = [{"choice": key} | effect._asdict() for key, own in ranking.assessment.effects.items() for effect in own]
         return RowList(rows, lambda rows: [effect_table(opened.metric, rows)])
     if epochs:
         rows = [row for trial in ranking.trials for row in _epoch_rows(trial)]

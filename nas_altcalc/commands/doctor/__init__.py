@@ -41,7 +41,7 @@ class Diagnosis(Displayed):
         return "A search would run." if self.ready else "Mend what is marked `fail` before a search."
 
     def to_dataframe(self) -> "DataFrame":
-        return dataframe([{"node": name} | each._asdict() for name, own in self.nodes.items() for each in own])
+        return dataframe([{"node": name} | finding._asdict() for name, own in self.nodes.items() for finding in own])
 
     def blocks(self) -> Iterable[Block | None]:
         columns = {"status": TEXT, "topic": TEXT, "finding": TEXT}

@@ -77,7 +77,7 @@ def try_fast_paths(device: torch.device) -> list[Finding]:
             mend = "resources.stack: 1" if path.members > 1 else PLAIN.setting
             findings.append(Finding("fail", path.name, f"Not safe: {verdict}. Set `{mend}`."))
     if safe:
-        seconds, best = min(safe, key=lambda each: each[0])
+        seconds, best = min(safe, key=lambda timed: timed[0])
         how = f"Set `{best.setting}`." if best.setting else "That is the default."
         speed = f"{truth.seconds / seconds:.1f} times as fast as the plain step on one CPU core"
         findings.append(Finding("ok", "fastest", f"{best.name} on {device}, {speed}. {how}"))
@@ -111,12 +111,18 @@ def _train(path: FastPath, device: torch.device, epoch: dict[str, int]) -> _Resu
         else:
             first.run_epoch()
     state, timed = first.update.optimizer.state, first.history[1]
-    gradients = {name: state[each]["exp_avg"].cpu() for name, each in first.model.named_parameters() if state[each]}
+    gradients = {
+        name: state[parameter]["exp_avg"].cpu()
+        for name, parameter in first.model.named_parameters()
+        if state[parameter]
+    }
     return _Result(gradients, (timed.cpu_seconds if device.type == "cpu" else timed.seconds) / first.steps_per_epoch)
 
 
 def _difference(found: dict[str, Tensor], truth: dict[str, Tensor]) -> float:
     """Of the worst tensor, relative to its size. One that is nearly zero is all rounding, so sizes have a floor."""
-    floor = 1e-3 * max(each.norm().item() for each in truth.values())
-    shares = [(found.get(name, 0) - each).norm() / each.norm().clamp(min=floor) for name, each in truth.items()]
+    floor = 1e-3 * max(gradient.norm().item() for gradient in truth.values())
+    shares = [
+        (found.get(name, 0) - gradient).norm() / gradient.norm().clamp(min=floor) for name, gradient in truth.items()
+    ]
     return torch.stack(shares).max().item()  # a NaN stays, which Python's `max` could pass over

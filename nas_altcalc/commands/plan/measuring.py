@@ -55,11 +55,15 @@ def measure(run: Run, task: Task, began: float) -> Measures:
     excerpts = _successful(excerpts, task.dimensions)
 
     workers = {details.process for details in ledger.details.values()}
-    first_epochs = [(each.times[1] - each.times[0]) - (each.times[2] - each.times[1]) for each in excerpts]
+    first_epochs = [
+        (excerpt.times[1] - excerpt.times[0]) - (excerpt.times[2] - excerpt.times[1]) for excerpt in excerpts
+    ]
     return Measures(
-        start=min(each.times[0] for each in excerpts) - began + max(*first_epochs, 0),
+        start=min(excerpt.times[0] for excerpt in excerpts) - began + max(*first_epochs, 0),
         handover=max(min(first_epochs), 0),  # a worker's first training also warms the worker up
-        epochs={count_parameters(each.config, task.dimensions): _whole_epoch(each, ledger) for each in excerpts},
+        epochs={
+            count_parameters(excerpt.config, task.dimensions): _whole_epoch(excerpt, ledger) for excerpt in excerpts
+        },
         worker_bytes=max(reading.get(worker, 0) for reading in readings for worker in workers),
         other_bytes=int(median(_beside(workers, reading) for reading in readings if workers & reading.keys())),
         gpu_bytes=max(details.gpu_bytes for details in ledger.details.values()),
@@ -87,12 +91,13 @@ def _random_models(space: Space) -> Iterator[Config]:
 
 
 def _successful(excerpts: list[Excerpt], data: DataSizes) -> list[Excerpt]:
-    for each in excerpts:
-        if each.failure:
+    for excerpt in excerpts:
+        if excerpt.failure:
             note(
-                f"A model of {count_parameters(each.config, data):,} parameters failed, and is left out. {each.failure}"
+                f"A model of {count_parameters(excerpt.config, data):,} parameters failed, and is left out. "
+                f"{excerpt.failure}"
             )
-    if not (kept := [each for each in excerpts if not each.failure]):
+    if not (kept := [excerpt for excerpt in excerpts if not excerpt.failure]):
         raise InputError("No model of the space could be trained, so there is nothing to go by.")
     return kept
 

@@ -48,8 +48,8 @@ class Rehearsal:
     """A policy that asks for two epochs of each excerpt. The first warms up, and the second is the measure."""
 
     def __init__(self, excerpts: list[Excerpt]) -> None:
-        self._queue = deque(request for each in excerpts for request in each.requests)
-        self._led_by = {each.requests[0]: each for each in excerpts}
+        self._queue = deque(request for excerpt in excerpts for request in excerpt.requests)
+        self._led_by = {excerpt.requests[0]: excerpt for excerpt in excerpts}
 
     def next_request(self) -> Request | None:
         return self._queue.popleft() if self._queue else None

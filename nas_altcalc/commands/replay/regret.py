@@ -72,13 +72,13 @@ class Replay(Displayed):
         columns |= {"against plain TPE": GAP, "with a third of the compute": GAP}
         rows = [
             (
-                each.name,
-                each.trials,
-                each.regret[-1],
-                each.at_the_end if each.name != REFERENCE else None,
-                each.at_a_third,
+                outcome.name,
+                outcome.trials,
+                outcome.regret[-1],
+                outcome.at_the_end if outcome.name != REFERENCE else None,
+                outcome.at_a_third,
             )
-            for each in self.outcomes
+            for outcome in self.outcomes
         ]
         caption = (
             "Regret is the best score less the pick's, both on seeds that the search did not see. A blind pick has "
@@ -92,7 +92,9 @@ class Replay(Displayed):
         if not curves:
             return dataframe(self.table().records())
         points = (
-            (each.name, *point) for each in self.outcomes for point in zip(self.compute, each.regret, strict=True)
+            (outcome.name, *point)
+            for outcome in self.outcomes
+            for point in zip(self.compute, outcome.regret, strict=True)
         )
         return dataframe([{"strategy": name, "compute": compute, "regret": regret} for name, compute, regret in points])
 

@@ -83,7 +83,7 @@ def plain_search(
         tried.append(place := table.place(proposal.candidate))
         study.tell(trial, table.score[place, seen, -1])
         seconds, misses = seconds + table.cpu_seconds[place, seen].sum(), 0
-        best = max(tried, key=lambda each: table.score[each, seen, -1])
+        best = max(tried, key=lambda row: table.score[row, seen, -1])
         if not searched.note(seconds, partial(Pick, best), len(tried)):
             return
 

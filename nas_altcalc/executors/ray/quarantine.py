@@ -38,7 +38,7 @@ class Quarantine:
         tried = self._failed_on[training]
         tried.append(device)
         witnesses = TRIES if trouble.may_pass else 2 if trouble.out_of_memory else 1
-        if len(set(tried)) < witnesses and gpus > len({each.device for each in self._holds.values()} | set(tried)):
+        if len(set(tried)) < witnesses and gpus > len({hold.device for hold in self._holds.values()} | set(tried)):
             hold.suspect, self._holds[worker] = training, hold
             return True
         return trouble.may_pass and len(tried) < TRIES

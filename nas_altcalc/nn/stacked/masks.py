@@ -66,6 +66,6 @@ def draw_masks(sites: Sequence[Site], axes: Mapping[str, PaddedAxis], generators
         fill_randomly(words.as_strided([-(-count // DRAWS_PER_WORD)], [1], index * capacity), generator)
     draws = words.view(torch.int16)[:, :padded].unflatten(1, (-1, width))
     placed = draws.gather(1, rows.view(members, -1, 1).expand(-1, -1, width))
-    settings = torch.tensor([least_and_factor(each.rate) for each in sites], dtype=site.dtype)
+    settings = torch.tensor([least_and_factor(site.rate) for site in sites], dtype=site.dtype)
     least, factor = settings.to(device, non_blocking=True).T[..., None, None]  # each [members, 1, 1]
     return placed.to(site.dtype).ge_(least).mul_(factor).view(rows.shape + row_shape)

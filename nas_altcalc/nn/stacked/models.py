@@ -38,14 +38,16 @@ class ModelStack:
         self.members = members
         self.template = as_template(members[0])
         self._caller = _Caller(self.template)
-        self._shapes = {name: each.shape for name, each in self.template.named_parameters() if each.requires_grad}
+        self._shapes = {
+            name: parameter.shape for name, parameter in self.template.named_parameters() if parameter.requires_grad
+        }
         # One tensor [members, parameters], so that clipping and Adam take a few operators in all.
         with torch.no_grad():
             self.weights = torch.stack([nn.utils.parameters_to_vector(self.trained(member)) for member in members])
         self.weights.requires_grad_()
         tensors = [dict([*member.named_parameters(), *member.named_buffers()]) for member in members]
         self._fixed = {
-            name: torch.stack([each[name] for each in tensors]) for name in tensors[0] if name not in self._shapes
+            name: torch.stack([member[name] for member in tensors]) for name in tensors[0] if name not in self._shapes
         }
 
     def __len__(self) -> int:

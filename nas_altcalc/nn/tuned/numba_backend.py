@@ -43,7 +43,9 @@ class _IndexedAttention(ReusedAttention):
     def __init__(self, attention: Attention, memory: AttentionMemory, images: Tensor) -> None:
         super().__init__(attention, memory.keys, memory.values)
         valid = torch.ones(memory.keys.shape[:2]) > 0 if memory.offsets is None else memory.offsets[:, 0] == 0
-        self.arrays = [_array(each) for each in (self.keys.value, self.values.value, valid, self.score.value, images)]
+        self.arrays = [
+            _array(tensor) for tensor in (self.keys.value, self.values.value, valid, self.score.value, images)
+        ]
 
     def __call__(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         return _KernelAttention.apply(self, self.link, hidden)

@@ -180,7 +180,7 @@ class SearchPolicy(ABC):
             self._listener(
                 Progress(
                     trials,
-                    started={each.trial for each, taken in self.open.items() if taken and each.trial is not None},
+                    started={asked.trial for asked, taken in self.open.items() if taken and asked.trial is not None},
                     budget=int(min(self.search.trials, self.candidates.most + outside)),
                     done=sum(trial.finished or len(trial.epochs) / trial.candidate.epochs for trial in trials),
                     deadline=self._deadline,

@@ -39,7 +39,9 @@ def batches(split: Split, indices: Iterable[np.ndarray], model: Seq2Seq) -> Iter
         read = resident.batch
     # Other threads only ever read on the host: on the GPU a graph may be being captured.
     slow = not resident and (device.type != "cpu" or isinstance(split.regions.rows, StreamedRows))
-    for images, (features, mask) in read_ahead(read, indices) if slow else ((each, read(each)) for each in indices):
+    for images, (features, mask) in (
+        read_ahead(read, indices) if slow else ((images, read(images)) for images in indices)
+    ):
         yield SequenceBatch(
             features if resident else to_device(torch.from_numpy(features), device),
             None if mask is None else to_device(torch.from_numpy(mask), device),

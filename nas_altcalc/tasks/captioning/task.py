@@ -80,7 +80,7 @@ class Captioning:
         require_unchanged(self)
         tokenize = self.dataset.vocabulary.tokenizer.tokens
         if (key := (split, examples.tobytes())) not in self._scorers:
-            references = [each.references for each in self.examples(split, examples)]
+            references = [example.references for example in self.examples(split, examples)]
             self._scorers[key] = CiderD([[tokenize(text) for text in texts] for texts in references])
         return self._scorers[key].per_image([tokenize(text) for text in predictions])
 

@@ -54,18 +54,18 @@ class Coding(BaseModel):
         return new_seq2seq(config, sizes.vocab_size, encoder, self.longest_output * 3 // 2 + 1)
 
     def shown(self, inputs: Sequence[Input], device: torch.device) -> Inputs:
-        rows = [self._rows(each) for each in inputs]
-        lengths = torch.tensor([len(each) for each in rows])
+        rows = [self._rows(given) for given in inputs]
+        lengths = torch.tensor([len(row) for row in rows])
         mask = torch.arange(int(lengths.max())) < lengths[:, None]
         return Inputs(to_device(pad_sequence(rows, batch_first=True), device), to_device(mask, device))
 
     def targets(self, references: Sequence[Sequence[str]]) -> Tensor:
         """[inputs, references, symbols], padded with 0."""
         encoded = [[self.outputs.encode(text) for text in texts] for texts in references]
-        longest = max(len(ids) for each in encoded for ids in each)
+        longest = max(len(ids) for outputs in encoded for ids in outputs)
         targets = np.zeros((len(encoded), max(map(len, encoded)), longest), np.int64)
-        for rows, each in zip(targets, encoded, strict=True):
-            for row, ids in zip(rows, each, strict=False):
+        for rows, outputs in zip(targets, encoded, strict=True):
+            for row, ids in zip(rows, outputs, strict=False):
                 row[: len(ids)] = ids
         return torch.from_numpy(targets)
 

@@ -109,7 +109,7 @@ def symbol_error_rate(outputs: Sequence[str], references: Sequence[Sequence[str]
     edits = symbols = 0
     for output, texts in zip(outputs, references, strict=True):
         written, *right = (symbols_of(text, tokenizer) for text in (output, *texts))
-        distance, length = min((_edit_distance(written, each), len(each)) for each in right)
+        distance, length = min((_edit_distance(written, reference), len(reference)) for reference in right)
         edits, symbols = edits + distance, symbols + length
     return edits / symbols
 

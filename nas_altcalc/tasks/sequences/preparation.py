@@ -101,7 +101,7 @@ def prepare_pairs(
         by_default = "words" if cut_outputs or is_spaced(references) else "characters"
         outputs = Alphabet.of(references, tokenizer_named(output_tokenizer or by_default))
         _check_held_out(splits, inputs, outputs)
-    stored = {name: [Pair(*each) for each in split.items()] for name, split in splits.items()}
+    stored = {name: [Pair(*pair) for pair in split.items()] for name, split in splits.items()}
     write_pairs(target.path, PairFile(stored, inputs.tokenizer, outputs.tokenizer))
     target.record()
     return PreparedPairs(

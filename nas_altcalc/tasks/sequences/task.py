@@ -103,7 +103,7 @@ class SequenceTask:
         return {"task": "sequences", "metric": self.metric.name} | record.model_dump()
 
     def batches(self, model: Seq2Seq, examples: Iterable[np.ndarray]) -> Iterator[SequenceBatch]:
-        return (self._batch(model, "train", each) for each in examples)
+        return (self._batch(model, "train", batch) for batch in examples)
 
     def self_critical_loss(
         self, model: Seq2Seq, batch: SequenceBatch, examples: np.ndarray
@@ -121,8 +121,8 @@ class SequenceTask:
         """Cross-entropy for each symbol and end."""
         model.eval()
         total, tokens = 0.0, 0
-        for each in in_order(examples, ROWS_PER_BATCH):
-            batch = self._batch(model, "val", each)
+        for indices in in_order(examples, ROWS_PER_BATCH):
+            batch = self._batch(model, "val", indices)
             count = int(batch.outputs.count_nonzero() + batch.outputs[..., 0].count_nonzero())
             total, tokens = total + count * batch.loss(model, 0.0).item(), tokens + count
         return total / tokens

@@ -22,7 +22,10 @@ class StackedAdam:
     def __init__(self, stack: ModelStack, updaters: Sequence[Updater]) -> None:
         self._stack, self._optimizers = stack, [update.optimizer for update in updaters]
         self._betas, self._epsilon = (self._optimizers[0].defaults[name] for name in ("betas", "eps"))
-        states = [[update.optimizer.state.get(each, {}) for each in stack.trained(update.model)] for update in updaters]
+        states = [
+            [update.optimizer.state.get(parameter, {}) for parameter in stack.trained(update.model)]
+            for update in updaters
+        ]
         self._steps = [int(own[0].get("step", 0)) for own in states]
         self._moments = [torch.zeros_like(stack.weights) for _ in _MOMENTS]
         for index, own in enumerate(states):
@@ -31,8 +34,8 @@ class StackedAdam:
                     target.copy_(state.get(kind, 0))
 
         settings = [update.model.config.training for update in updaters]
-        self._clip_value = self._limits([each.clip_value for each in settings])
-        self._clip_norm = self._limits([each.clip_norm for each in settings])
+        self._clip_value = self._limits([training.clip_value for training in settings])
+        self._clip_norm = self._limits([training.clip_norm for training in settings])
         self._coupled_decay = self._decays(updaters, "adam")
         self._decoupled_decay = self._decays(updaters, "adamw")
 
@@ -84,6 +87,8 @@ class StackedAdam:
                 decays = torch.zeros_like(self._stack.weights) if decays is None else decays
                 groups = update.optimizer.param_groups
                 own = {parameter: group["weight_decay"] for group in groups for parameter in group["params"]}
-                for part, each in zip(self._stack.parts(decays[index]), self._stack.trained(update.model), strict=True):
-                    part.fill_(own[each])
+                for part, parameter in zip(
+                    self._stack.parts(decays[index]), self._stack.trained(update.model), strict=True
+                ):
+                    part.fill_(own[parameter])
         return decays

@@ -29,8 +29,8 @@ def run_stacked_epoch(trainers: Sequence[Trainer]) -> list[Epoch | Diverged]:
     stacking = stacking_of(first.task)
     assert stacking
     rates = [
-        [schedules.learning_rate(each.config.training, step, each.steps_per_epoch) for step in each.next_steps]
-        for each in trainers
+        [schedules.learning_rate(trainer.config.training, step, trainer.steps_per_epoch) for step in trainer.next_steps]
+        for trainer in trainers
     ]
     with fast_arithmetic(first.device):
         update, train_losses = _train(trainers, stacking, rates)
@@ -70,7 +70,7 @@ def predict_together(trainers: Sequence[Trainer], examples: np.ndarray) -> list[
     """Each one's greedy outputs for some validation examples."""
     stacking = stacking_of(trainers[0].task)
     assert stacking
-    return _predict(ModelStack([each.model for each in trainers]), stacking, examples)
+    return _predict(ModelStack([trainer.model for trainer in trainers]), stacking, examples)
 
 
 @torch.no_grad()
@@ -83,11 +83,11 @@ def _train(
     trainers: Sequence[Trainer], stacking: Stacking, rates: list[list[float]]
 ) -> tuple[StackedUpdater, list[float]]:
     generators = [
-        torch.Generator(each.device).manual_seed(seed_of(each.config.training.seed, len(each.history) + 1))
-        for each in trainers
+        torch.Generator(trainer.device).manual_seed(seed_of(trainer.config.training.seed, len(trainer.history) + 1))
+        for trainer in trainers
     ]
-    update = StackedUpdater([each.update for each in trainers], generators)
-    examples = zip(*(each.next_examples() for each in trainers), strict=True)
+    update = StackedUpdater([trainer.update for trainer in trainers], generators)
+    examples = zip(*(trainer.next_examples() for trainer in trainers), strict=True)
     batches = stacking.batches(update.stack.template, examples, few_shapes=update.graphs is not None)
     losses = [update(batch, own) for batch, own in zip(batches, zip(*rates, strict=True), strict=True)]
     update.graphs = None  # validation may need their memory

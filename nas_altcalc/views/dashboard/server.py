@@ -90,10 +90,10 @@ class Dashboard:
 def _study(view: View, environ: WSGIEnvironment) -> dict[str, Any]:
     """Optuna's answer, in which the best trial is the run's own pick rather than the luckiest."""
     study = json.loads(b"".join(view.application(environ | {"QUERY_STRING": ""}, lambda *_: None)))
-    shown = {each["number"]: each for each in study["trials"] if each["number"] in view.trials}
-    for number, each in shown.items():
-        each["note"] = {"version": zlib.crc32(view.notes[number].encode()), "body": view.notes[number]}
-        for param in each["params"]:
+    shown = {served["number"]: served for served in study["trials"] if served["number"] in view.trials}
+    for number, served in shown.items():
+        served["note"] = {"version": zlib.crc32(view.notes[number].encode()), "body": view.notes[number]}
+        for param in served["params"]:
             if param["distribution"]["type"] == "FloatDistribution":
                 param["param_external_value"] = f"{param['param_internal_value']:.4g}"
     return study | {"trials": list(shown.values()), "best_trials": [shown[trial.number] for trial in view.best]}

@@ -27,7 +27,7 @@ def paper(
     `formats` are some of tex, md and csv for text, and of svg and pdf for figures. By default all are written.
     The files of earlier results are removed, in all formats.
     """
-    suffixes = [each.lower().lstrip(".") for each in ([formats] if isinstance(formats, str) else formats or FORMATS)]
+    suffixes = [name.lower().lstrip(".") for name in ([formats] if isinstance(formats, str) else formats or FORMATS)]
     for suffix in suffixes:
         if suffix not in FORMATS:
             raise InputError(f"--format: `{suffix}` is not known. {suggest(suffix, FORMATS)}")

@@ -76,7 +76,7 @@ def _look(number: int, look: Look) -> Iterator[str]:
             f"The best {len(plan.finalists)} models were retrained on {len(retrained.scores) + retrained.failed} fresh "
             f"seeds each, and {verdict.winner.name} had the best mean on validation."
         )
-    controls = [_CONTROLS.get(each.role, each.name) for each in verdict.comparisons]
+    controls = [_CONTROLS.get(comparison.role, comparison.name) for comparison in verdict.comparisons]
     if plan.command == "ablate":
         controls = [f"{with_noun(len(controls), 'variant')}, each with one choice put back to {plan.against}'s"]
     settings = [f"{key} {value_text(value)}" for section in plan.final.values() for key, value in section.items()]

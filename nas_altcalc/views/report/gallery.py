@@ -17,8 +17,8 @@ class Gallery:
 
 def from_verdict(verdict: Verdict) -> Gallery:
     """These were stored with the verdict, so the page takes no further look at the test split."""
-    models = {each.fingerprint: each for each in (verdict.winner, verdict.comparisons[0])}
-    captions = {each.name: each.captions for each in models.values()}
+    models = {model.fingerprint: model for model in (verdict.winner, verdict.comparisons[0])}
+    captions = {model.name: model.captions for model in models.values()}
     return Gallery(
         f"Test {verdict.metric.examples} drawn blind, with each model's first seed.", verdict.samples, captions
     )

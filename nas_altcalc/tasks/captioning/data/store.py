@@ -89,12 +89,12 @@ def write_dataset(path: Path, contents: Contents) -> None:
 
 def _grounded(images: Sequence[CaptionedImage], boxed: Boxed, vocabulary: Vocabulary) -> Grounded:
     objects = [boxed.objects[image.name] for image in images]
-    rows = np.concatenate([np.zeros((0, COLUMNS), np.float32), *(each.proposals for each in objects)])
+    rows = np.concatenate([np.zeros((0, COLUMNS), np.float32), *(found.proposals for found in objects)])
     steps = [
         [grounded_steps(caption.words, pointable, boxed.lexicon.classes, vocabulary) for caption in image.captions]
-        for image, pointable in zip(images, (each.pointable for each in objects), strict=True)
+        for image, pointable in zip(images, (found.pointable for found in objects), strict=True)
     ]
-    table = Regions(rows, offsets_of(len(each.proposals) for each in objects))
+    table = Regions(rows, offsets_of(len(found.proposals) for found in objects))
     return Grounded(Objects(table, None), EncodedCaptions.of_ids(steps))
 
 

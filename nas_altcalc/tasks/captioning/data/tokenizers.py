@@ -48,7 +48,9 @@ def _between_spaces(text: str) -> list[str]:
 
 
 BUILTIN = Tokenizer("builtin", tokenize, split_words, " ")
-CHARACTERS = Tokenizer("characters", lambda text: [each for each in _characters(text) if each != " "], _characters, "")
+CHARACTERS = Tokenizer(
+    "characters", lambda text: [character for character in _characters(text) if character != " "], _characters, ""
+)
 NONE = Tokenizer("none", _between_spaces, _between_spaces, " ")
 TOKENIZERS = {tokenizer.name: tokenizer for tokenizer in (BUILTIN, CHARACTERS, NONE)}
 

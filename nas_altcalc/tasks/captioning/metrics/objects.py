@@ -60,7 +60,7 @@ def novel_scores(candidates: Candidates, references: References, held_out: HeldO
     scores = {"F1": fmean(f1.values())} | f1
     with_object = [[i for i, names in enumerate(true) if name in names] for name in held_out.objects]
     if by_object := [on(images) for images in with_object if images]:
-        scores |= {f"Out_of_domain_{name}": fmean(each[name] for each in by_object) for name in by_object[0]}
+        scores |= {f"Out_of_domain_{name}": fmean(measured[name] for measured in by_object) for name in by_object[0]}
     if with_none := [i for i, names in enumerate(true) if not names]:
         scores |= {f"In_domain_{name}": value for name, value in on(with_none).items()}
     return scores

@@ -120,7 +120,7 @@ def _in_split(images: list[CaptionedImage], split: str | None) -> list[Captioned
 
 def _pair(predicted: Sequence[CaptionedImage], images: Sequence[CaptionedImage], label: str) -> dict[int | str, str]:
     """The predicted captions, by the references' ids."""
-    index, placed = index_images(images), by_place([str(each.id) for each in predicted], images, label)
+    index, placed = index_images(images), by_place([str(prediction.id) for prediction in predicted], images, label)
     texts: dict[int | str, list[str]] = {}
     extra = []
     for prediction in predicted:

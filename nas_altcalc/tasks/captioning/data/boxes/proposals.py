@@ -97,9 +97,9 @@ def class_named(text: str, classes: Classes, subject: str) -> int:
     name = plain_name(text)
     if name in classes.labels:
         return classes.labels.index(name)
-    for each in classes.names:
-        if name == each.singular or name in each.plurals:
-            return each.owner
+    for listed in classes.names:
+        if name == listed.singular or name in listed.plurals:
+            return listed.owner
     known = suggest(name, classes.labels) if len(classes.labels) <= 100 else ""
     raise InputError(f"{subject} `{text[:80]}`, which is not a class. Add a line for it to --classes. {known}".strip())
 

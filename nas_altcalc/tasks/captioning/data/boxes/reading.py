@@ -27,7 +27,7 @@ def read_objects(
     )
     proposing = Proposing(files, classes)
     objects = {image.name: proposing.of(files.find(*image.names)) for image in images}
-    bare = [name for name, each in objects.items() if not len(each.proposals)]
+    bare = [name for name, found in objects.items() if not len(found.proposals)]
     if len(bare) == len(images):
         raise InputError(
             f"No box in {examples(paths)} is of a captioned image ({examples(bare)}). "

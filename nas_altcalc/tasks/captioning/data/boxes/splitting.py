@@ -148,7 +148,7 @@ class SplitPlan:
 
 def _forms(name: str) -> list[str]:
     names = map(inflected, [name, *SYNONYMS.get(name, [])])
-    return list(dict.fromkeys(form for each in names for form in (each.singular, *each.plurals)))
+    return list(dict.fromkeys(form for name in names for form in (name.singular, *name.plurals)))
 
 
 def _class_ending_in(name: str, classes: Classes) -> int:

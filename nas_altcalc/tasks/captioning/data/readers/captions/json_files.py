@@ -113,8 +113,8 @@ def _rows(columns: Record, names: list[Any] | Record, label: str) -> list[Record
 
 def _by_image(content: Record, label: str, choice: ColumnChoice) -> Iterator[tuple[str, Record]]:
     for name, value in content.items():
-        for each in value if _is_list_of_objects(value) else [value]:
-            record = each if isinstance(each, Mapping) else {choice.caption or "caption": each}
+        for element in value if _is_list_of_objects(value) else [value]:
+            record = element if isinstance(element, Mapping) else {choice.caption or "caption": element}
             yield f"{label}, at {name}", {"image": name, **record}
 
 

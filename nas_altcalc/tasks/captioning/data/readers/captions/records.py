@@ -67,7 +67,7 @@ class RecordReader:
             self._flagged.append(image)
             self._flags_set.update(raised)
             return []
-        captions = [each for column in columns for each in self._captions_in(record[column], column, image, place)]
+        captions = [text for column in columns for text in self._captions_in(record[column], column, image, place)]
         tokens = record.get("tokens")
         if columns in (["raw"], ["tokens"]) and len(captions) == 1 and tokens and _are_strings(tokens):  # Karpathy's
             return [Caption(captions[0].text or " ".join(tokens), tokens)]
