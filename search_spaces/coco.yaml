@@ -20,7 +20,6 @@ training:
   steps_per_epoch: 1000
   validation_images: 2000
   learning_rate: {low: 4e-4, high: 3e-3, log: true}
-  output_dropout: none    # the paper's rates would favour models with one output
 search:
   trials: 300
   baselines: [up_down, nttud_v1, nttud_v2]

@@ -14,9 +14,6 @@ routing:
   gates: [cascaded, none]
 training:
   epochs: 3
-  learning_rate: 1e-2
-  dropout: 0.1
-  output_dropout: none    # the paper's rates would favour models with one output
 search:
   trials: 12
   baselines: [up_down, nttud_v1]

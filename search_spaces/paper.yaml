@@ -2,8 +2,6 @@
 # The space itself is Up-Down alone; its twins run as baselines, so export one with `--trial`.
 name: paper
 data: ../data/flickr8k.h5
-training:
-  output_dropout: none    # the paper's rates would favour models with one output
 search:
   trials: 3
   baselines: [up_down, nttud_v1, nttud_v2]

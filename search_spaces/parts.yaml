@@ -12,8 +12,6 @@ routing:
   attention: [per_channel, merged]
   language: [per_channel, merged, circular]
   merge: mean
-training:
-  output_dropout: none    # the paper's rates would favour models with one output
 search:
   trials: 40
   baselines: [up_down, nttud_v1, aoanet]

@@ -16,8 +16,6 @@ routing:
     cell: *joint
   merge: [sum, mean]
   gates: [cascaded, scaled, none]
-training:
-  output_dropout: none    # the paper's rates would favour models with one output
 search:
   trials: 200
   baselines: [up_down, nttud_v1, nttud_v2]

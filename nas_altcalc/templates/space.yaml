@@ -6,7 +6,7 @@ data: demo                      # synthetic scenes; for your own data, name the 
 architecture:                   # which LSTMs exist
   channels: [1, 2]              # a channel is an attention LSTM with a language LSTM above it
   joint_lstm: [false, true]     # one more LSTM, on top of the channels
-  hidden_size: 32               # real data needs 128 or more
+  hidden_size: 32               # Up-Down's; the others get as many parameters. Real data needs 128 or more
   embedding_size: 32
   attention_size: 16
 
@@ -15,11 +15,8 @@ routing:                        # which states each LSTM starts a step from
   language: [per_channel, merged, circular]   # circular: the joint LSTM's
   merge: [sum, mean]
 
-training:                       # of one brief trial
+training:                       # of one brief trial; the rate and dropout are tuned unless you write them
   epochs: 3
-  learning_rate: 1e-2           # real data does better near 4e-3
-  dropout: 0.1
-  output_dropout: none          # the paper's rates would hold back every model but Up-Down
 
 search:
   trials: 8                     # or a time, as in `time: 2h`
