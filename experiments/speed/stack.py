@@ -21,7 +21,7 @@ from nas_altcalc.tasks.captioning.data import Dataset, Split, Vocabulary
 from nas_altcalc.tasks.captioning.data.encoded import EncodedCaptions
 from nas_altcalc.tasks.captioning.data.regions import Regions
 from nas_altcalc.tasks.captioning.task import Captioning
-from nas_altcalc.training.stacked import run_stacked_epoch
+from nas_altcalc.training.stacked import Stack
 from nas_altcalc.training.trainer import Trainer
 
 DEMO = Size(32, 16, 64, 6, 48, 20)
@@ -46,7 +46,7 @@ def train(configs: list[Config], task: Captioning, device: torch.device, *, stac
     for trainer in trainers:
         trainer.model.core.compiles = True  # as in a training of real length
     if stacked:
-        run_stacked_epoch(trainers)
+        Stack(trainers).run_epoch()
     else:
         trainers[0].run_epoch()
 
@@ -79,14 +79,14 @@ def main() -> None:
     parser.add_argument("--validation", type=int, default=1000, help="images")
     parser.add_argument("--peer", type=Path, help="a copy of ImageCaptioning.pytorch")
     parser.add_argument("--device", type=torch.device, default="cpu")
-    parser.add_argument("--graphs", action="store_true", help="switch on CUDA graphs")
+    parser.add_argument("--no-graphs", action="store_true", help="switch off CUDA graphs")
     parser.add_argument("--operators", action="store_true", help="count operators in place of time")
     options = parser.parse_args()
     torch.set_num_threads(1)
     size = (SIZES | {"demo": DEMO})[options.size]
     task = generated_task(size, {"train": options.steps * size.images, "val": options.validation})
     for preset in options.presets:
-        config = partial(size.config, preset, epochs=1, batch_size=size.images, cuda_graphs=options.graphs)
+        config = partial(size.config, preset, epochs=1, batch_size=size.images, cuda_graphs=not options.no_graphs)
         runs = {"alone": (1, partial(train, [config()], task, options.device, stacked=False))}
         for count in options.members:
             members = [config(seed=seed) for seed in range(count)]

@@ -61,8 +61,7 @@ def our_step(model: Seq2Seq) -> Callable[[SequenceBatch], None]:
 
 def measure(size: Size, preset: str, options: argparse.Namespace) -> str:
     device = torch.device(options.device)
-    fast = {"precision": "bfloat16", "cuda_graphs": True} if options.fast_gpu else {}
-    config = size.config(preset, **fast)
+    config = size.config(preset)
     runners = {
         "ours": our_step(build_model(config, size.words, size.features).to(device)),
         "plain": usual_step(PlainDecoder(config, size.words, size.features).to(device)),
@@ -101,7 +100,6 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--warm-up", type=int, default=1, help="CUDA graphs need about 30")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--fast-gpu", action="store_true", help="switch on bfloat16 and CUDA graphs")
     options = parser.parse_args()
     torch.set_num_threads(1)
     for preset in options.presets:

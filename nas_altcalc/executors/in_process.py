@@ -10,9 +10,9 @@ from functools import cache, partial
 import torch
 
 from nas_altcalc.errors import Halt, InputError
-from nas_altcalc.executors.faults import NOTHING_IS_SPENT, Failure, Fault, diagnose
+from nas_altcalc.executors.faults import NOTHING_IS_SPENT, Failure, Fault, diagnose, release_gpu_memory
 from nas_altcalc.executors.hardware import explain_unusable_gpus
-from nas_altcalc.executors.job import Job, step_together
+from nas_altcalc.executors.job import Job, Jobs
 from nas_altcalc.executors.signals import uninterrupted
 from nas_altcalc.executors.stacks import Stacks
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
@@ -49,10 +49,12 @@ class InProcessExecutor:
     def _train(
         self, stacks: Stacks, stack: list[Request], device: torch.device, notify: Callable[[str], None]
     ) -> Failure | None:
+        release_gpu_memory()  # of the last stack and its graphs
         jobs = [Job(request, self.task, device, self.checkpoints.path(request.training), notify) for request in stack]
+        together = Jobs(jobs, partial(Details, socket.gethostname(), os.getpid(), ""))
         while True:
             try:
-                reports = step_together(jobs, partial(Details, socket.gethostname(), os.getpid(), ""))
+                reports = together.step()
             except Halt:
                 raise
             except Exception as error:

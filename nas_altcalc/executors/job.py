@@ -12,7 +12,7 @@ from nas_altcalc.runs.ledger import Details
 from nas_altcalc.runs.loop import Request
 from nas_altcalc.training.checkpoints import restore_checkpoint, save_checkpoint
 from nas_altcalc.training.epoch import Epoch
-from nas_altcalc.training.stacked import predict_together, run_stacked_epoch
+from nas_altcalc.training.stacked import Stack
 from nas_altcalc.training.task import Task, fixed_subset, require_unchanged
 from nas_altcalc.training.trainer import Diverged, Trainer
 
@@ -77,30 +77,42 @@ class Job:
         return trainer
 
 
-def step_together(jobs: Sequence[Job], details: Callable[[list[dict[str, str]], int], Details]) -> list[Report]:
-    """A step of one job, or of several as a stack. `details` completes a job's samples and its GPU memory."""
-    try:
-        return _step_together(jobs, details)
-    finally:
-        require_unchanged(jobs[0].task)  # also after a failure, which changed data may have caused
+class Jobs:
+    """What a worker trains at once: one job, or several as a stack."""
 
+    def __init__(self, jobs: Sequence[Job], details: Callable[[list[dict[str, str]], int], Details]) -> None:
+        """`details` completes a job's samples and its GPU memory."""
+        self._jobs, self._details = jobs, details
 
-def _step_together(jobs: Sequence[Job], details: Callable[[list[dict[str, str]], int], Details]) -> list[Report]:
-    task, device = jobs[0].trainer.task, jobs[0].trainer.device
-    places = fixed_subset(task, "val", SAMPLES)
+    def step(self) -> list[Report]:
+        try:
+            return self._step()
+        finally:
+            require_unchanged(self._jobs[0].task)  # also after a failure, which changed data may have caused
 
-    def details_of(outputs: list[str]) -> Details:
-        pairs = zip(task.examples("val", places), outputs, strict=True)
-        samples = [{"image": str(e.id), "caption": output, "reference": e.references[0]} for e, output in pairs]
-        return details(samples, torch.cuda.max_memory_reserved(device) if device.type == "cuda" else 0)
+    @cached_property
+    def _stack(self) -> Stack:
+        return Stack([job.trainer for job in self._jobs])
 
-    if len(jobs) == 1:
-        return [(jobs[0].step(), details_of(task.predict(jobs[0].trainer.model, "val", places)))]
-    due = [job for job in jobs if job.is_due]
-    outcomes = dict(zip(due, run_stacked_epoch([job.trainer for job in due]) if due else (), strict=True))
-    return [
-        Failure.of(outcome)
-        if isinstance(outcome := outcomes.get(job), Diverged)
-        else (job.end_step(job in outcomes), details_of(outputs))
-        for job, outputs in zip(jobs, predict_together([job.trainer for job in jobs], places), strict=True)
-    ]
+    def _step(self) -> list[Report]:
+        first, *others = jobs = self._jobs
+        task, device = first.task, first.trainer.device
+        places = fixed_subset(task, "val", SAMPLES)
+
+        def details_of(outputs: list[str]) -> Details:
+            pairs = zip(task.examples("val", places), outputs, strict=True)
+            samples = [{"image": str(e.id), "caption": output, "reference": e.references[0]} for e, output in pairs]
+            return self._details(samples, torch.cuda.max_memory_reserved(device) if device.type == "cuda" else 0)
+
+        if not others:
+            return [(first.step(), details_of(task.predict(first.trainer.model, "val", places)))]
+        outcomes = {}
+        if due := [job for job in jobs if job.is_due]:  # all, except perhaps in the first step
+            stack = self._stack if len(due) == len(jobs) else Stack([job.trainer for job in due])
+            outcomes = dict(zip(due, stack.run_epoch(), strict=True))
+        return [
+            Failure.of(outcome)
+            if isinstance(outcome := outcomes.get(job), Diverged)
+            else (job.end_step(job in outcomes), details_of(outputs))
+            for job, outputs in zip(jobs, self._stack.predict(places), strict=True)
+        ]

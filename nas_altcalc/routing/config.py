@@ -311,8 +311,8 @@ class Training(Section):
     """The type of the large products [on a GPU](cluster.md#gpus)."""
     backend: Annotated[Literal["auto", "plain"], Word] = "auto"
     """`plain` is the readable step under autograd, and `auto` takes a [faster one](performance.md#back-ends)."""
-    cuda_graphs: bool = False
-    """Replays each update as a CUDA graph [on a GPU](cluster.md#gpus)."""
+    cuda_graphs: bool | Literal["auto"] = "auto"
+    """Replays each update as a CUDA graph [on a GPU](cluster.md#gpus). `auto` does unless `cell_clamp` is off."""
     steps_per_epoch: Annotated[Count | None, OrOff] = None
     """Fixes the length of an epoch. Brief epochs go on through one shuffle, so every image gets its turn."""
     validation_images: Annotated[Annotated[Count, Field(ge=2)] | None, OrOff] = None

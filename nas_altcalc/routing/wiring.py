@@ -259,6 +259,7 @@ def candidate_key(config: Config) -> str:
     """The identity of a model together with its training settings."""
     # Only `train` stops early, and without weight decay AdamW is Adam.
     idle = {"patience"} if config.training.weight_decay else {"patience", "optimizer"}
+    idle |= set() if config.training.cuda_graphs is True else {"cuda_graphs"}  # as stored keys have it
     training = config.training.model_dump(exclude=idle | {"max_words"}, exclude_defaults=True)
     if config.training.max_words != FIRST_MAX_WORDS:  # which stored keys leave out
         training["max_words"] = config.training.max_words

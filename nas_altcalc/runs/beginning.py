@@ -76,9 +76,12 @@ def _record(space: Space, task: Task, earlier: Run | None) -> dict[str, Any]:
         resolved["search"]["storage"] = public_url(space.search.storage)
     if earlier and "sampler" not in space.search.model_fields_set:  # a run keeps the sampler that it began with
         resolved["search"]["sampler"] = earlier.space.search.sampler
-    began_with = earlier.record["space"]["training"]["max_words"] if earlier else None
-    if (began_with, resolved["training"]["max_words"]) == (FIRST_MAX_WORDS, "auto"):  # its file could leave that out
-        resolved["training"]["max_words"] = began_with
+    for key, former_default in (("max_words", FIRST_MAX_WORDS), ("cuda_graphs", False)):  # its file could leave out
+        if earlier and (earlier.record["space"]["training"][key], resolved["training"][key]) == (
+            former_default,
+            "auto",
+        ):
+            resolved["training"][key] = former_default
     record: dict[str, Any] = (
         earlier.record if earlier else {"study": name, "pick": "estimate", "defaults": "fair", "starts": []}
     )

@@ -88,7 +88,7 @@ class Seq2Seq(nn.Module, ABC):
     def _replace_some(self, words: Tensor, hypothesis: Tensor, probability: float) -> Tensor:
         replaced = torch.rand(len(words), device=words.device) < probability
         # Picking rows out saves a CPU most of the product, but would make a GPU wait for their number.
-        rows = replaced if words.device.type == "cpu" else slice(None)
+        rows = replaced if words.is_cpu else slice(None)
         logits = self.head.logits(hypothesis[rows])
         logits[:, PAD] = logits[:, START] = -torch.inf
         samples = words.clone()

@@ -105,7 +105,8 @@ def _changes(old: Config, new: Config, history: list[Epoch], sign: int) -> list[
     sections = {"training"} if fingerprint(old) == fingerprint(new) else {"architecture", "routing", "training"}
     before, after = (config.model_dump(mode="json", include=sections) for config in (old, new))
     changes = changed_settings(before, after)
-    changes.pop("training.backend", None)  # all back ends compute one function
+    for key in ("training.backend", "training.cuda_graphs"):  # all ways of running compute one function
+        changes.pop(key, None)
     epochs_done = len(history)
     if all(epoch.reward is None for epoch in history):
         changes = {key: phrase for key, phrase in changes.items() if not key.startswith("training.self_critical")}

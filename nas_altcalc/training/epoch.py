@@ -17,6 +17,7 @@ class Epoch:
     decoding_ms: float = 0.0  # for one example, greedily
     learned: dict[str, str] | None = None  # what each `learned` row has become, as a named rule
     reward: float | None = None  # the mean score of a self-critical epoch's samples
+    graphed: bool | None = None  # on a GPU, whether its updates were replayed as CUDA graphs
 
     @classmethod
     def stored(cls, fields: dict[str, Any]) -> Self:
@@ -31,5 +32,5 @@ class Epoch:
     def row(self, key: str) -> dict[str, Any]:
         """Plain values for a table, with the score under its metric's `key` and a column for each learned rule."""
         columns = {key if name == "score" else name: value for name, value in asdict(self).items()}
-        learned, reward = columns.pop("learned"), columns.pop("reward")
-        return columns | (learned or {}) | ({} if reward is None else {"reward": reward})
+        learned, optional = columns.pop("learned"), {name: columns.pop(name) for name in ("reward", "graphed")}
+        return columns | (learned or {}) | {name: value for name, value in optional.items() if value is not None}

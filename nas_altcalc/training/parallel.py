@@ -79,7 +79,7 @@ class ParallelTrainer(Trainer):
             (weights, moments), self.history = states
             self.model.load_state_dict(weights)
             self.update.optimizer.load_state_dict(moments)
-        elif self.config.training.cuda_graphs and not self.between_stages:
+        elif self.config.training.cuda_graphs is True and not self.between_stages:
             note("`training.cuda_graphs` has no effect under torchrun.")
 
     def run_epoch(self, on_step: Callable[[], None] = lambda: None) -> Epoch:

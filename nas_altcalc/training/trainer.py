@@ -14,6 +14,7 @@ from nas_altcalc.nn.buffers import release_buffers
 from nas_altcalc.routing import Config
 from nas_altcalc.training import schedules
 from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.training.graphs import replayed
 from nas_altcalc.training.runtime import fast_arithmetic, seeded
 from nas_altcalc.training.task import Batch, Task, fixed_subset
 from nas_altcalc.training.update import Updater
@@ -118,6 +119,7 @@ class Trainer:
                 decoding_ms=1000 * decoding_seconds,
                 learned=self.model.core.learned_rules() or None,
                 reward=fmean(rewards) if rewards else None,
+                graphed=replayed(self.update.graphs, self.device),
             )
         release_buffers()
         self.history.append(record)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nas_altcalc.routing.config import Training
-from nas_altcalc.training.graphs import Graphs, uses_graphs
+from nas_altcalc.training.graphs import Graphs, State, uses_graphs
 from nas_altcalc.training.task import Batch, FixedShapeBatch, Model
 
 
@@ -30,18 +30,20 @@ class Updater:
         self.model = model
         self.parameters = list(model.parameters())
         device = self.parameters[0].device
-        graphed = may_use_graphs and uses_graphs(model.config, device)
-        self._graphs = Graphs(self.step, device) if graphed else None
+        config = model.config
+        may_pad = config.routing.cell_clamp or config.training.cuda_graphs is True  # padded steps grow cells too
+        graphed = bool(may_use_graphs and may_pad and uses_graphs(config, device))
+        self.graphs = Graphs(self.step, self._state, config, device) if graphed else None
         # A replayed graph reads the rate from this tensor; a number would be frozen into it.
         self._rate = torch.zeros((), device=device) if graphed else None
-        optimizer = torch.optim.AdamW if model.config.training.optimizer == "adamw" else torch.optim.Adam
+        optimizer = torch.optim.AdamW if config.training.optimizer == "adamw" else torch.optim.Adam
         self.optimizer = optimizer(parameter_groups(model), fused=True, capturable=graphed)
 
     def __call__(self, batch: Batch, learning_rate: float, sampling: float = 0.0) -> Tensor:
         """Gives the loss as a tensor, so that a GPU need not be waited for."""
         self.set_rate(learning_rate)
-        if self._graphs and self._graphs.usable and (padded := batch.padded()):
-            return self._graphs.run(padded, sampling)
+        if self.graphs and self.graphs.usable and (padded := batch.padded()):
+            return self.graphs.run(padded, sampling)
         return self.step(batch, sampling)
 
     def set_rate(self, learning_rate: float) -> None:
@@ -70,3 +72,10 @@ class Updater:
     def backward(self, loss: Tensor) -> Tensor:
         loss.backward()
         return loss.detach()
+
+    def _state(self) -> State:
+        state: State = defaultdict(list, weights=[*self.parameters], buffers=[*self.model.buffers()])
+        for own in self.optimizer.state.values():
+            for kind, tensor in own.items():
+                state[kind].append(tensor)
+        return dict(state)

@@ -53,13 +53,13 @@ def sizes(monkeypatch):
     class Sizes(list):
         most, error = 100, None
 
-    def run(trainers, real=job.run_stacked_epoch):
-        seen.append(len(trainers))
-        if len(trainers) > seen.most:
+    def run(stack, real=job.Stack.run_epoch):
+        seen.append(len(stack.trainers))
+        if len(stack.trainers) > seen.most:
             raise seen.error
-        return real(trainers)
+        return real(stack)
 
-    monkeypatch.setattr(job, "run_stacked_epoch", run)
+    monkeypatch.setattr(job.Stack, "run_epoch", run)
     return (seen := Sizes())
 
 

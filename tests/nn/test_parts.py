@@ -126,13 +126,13 @@ def test_only_the_bidirectional_lstm_notices_the_order_of_frames(refiner, notice
     assert (abs(change) > 1e-9) == notices
 
 
-@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("settings", [{"preset": "aoanet"}, {"preset": "ntt", "architecture": {"refiner": "bilstm"}}])
-def test_a_gpu_gives_the_same_loss_and_captions(settings):
+def test_a_gpu_gives_the_same_loss_and_captions(settings, device):
     model = small_model(overlay(settings, {"architecture": {"attention_heads": 2}})).eval()
     features, captions, mask = small_batch()
     expected = model.loss(features, captions, mask), beam_search(model, Inputs(features, mask), 2)
-    model, features, mask = model.cuda(), features.cuda(), mask.cuda()
+    model, features, mask = model.to(device), features.to(device), mask.to(device)
     actual = model.loss(features, captions, mask), beam_search(model, Inputs(features, mask), 2)
     torch.testing.assert_close(actual, expected, check_device=False)
 

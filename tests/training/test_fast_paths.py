@@ -13,6 +13,7 @@ from nas_altcalc.nn.tuned.backend import TunedBackend
 from nas_altcalc.notes import collecting_notes
 from nas_altcalc.seq2seq.batches import SequenceBatch, in_order
 from nas_altcalc.seq2seq.packing import pad
+from nas_altcalc.space.overlay import overlay
 from nas_altcalc.tasks import open_task
 from nas_altcalc.tasks.captioning import batches as batches_module
 from nas_altcalc.tasks.captioning.batches import ResidentRegions, batches, read_ahead
@@ -80,62 +81,75 @@ def test_bfloat16_narrows_the_products_but_not_the_cells():
     assert {dtype for name, dtype in seen if name in ("addcmul_", "sigmoid_", "tanh", "exp_")} == {torch.float32}
 
 
-def train_beside_the_packed_path():
-    plain, graphed = (Updater(small_model({"preset": "nttud_v2"})) for _ in range(2))
-    graphed._graphs, graphed._rate = graphs.Graphs(graphed.step, SECOND_GPU), torch.zeros((), dtype=torch.float64)
-    losses = [[update(other_batch(step), 1e-2 / (step + 1)) for step in range(7)] for update in (plain, graphed)]
-    torch.testing.assert_close(*losses)
-    assert_same_weights(plain.model, graphed.model)
-    return graphed._graphs
+def train_beside_the_packed_path(device, settings=None):
+    """The second model has the defaults. Gives its graphs, and the notes."""
+    settings = overlay({"preset": "nttud_v2"}, settings or {})
+    plain, graphed = (
+        Updater(small_model(overlay(settings, {"training": training})).to(device))
+        for training in ({"cuda_graphs": False}, {})
+    )
+    moved = [SequenceBatch(f.to(device), m.to(device), c) for f, m, c, _ in map(other_batch, range(8))]
+    with collecting_notes() as notes:  # which is how a worker passes them to the driver
+        losses = [[one(batch, 1e-2 / (n + 1)) for n, batch in enumerate(moved)] for one in (plain, graphed)]
+    torch.testing.assert_close(*losses, rtol=1e-4, atol=1e-5)
+    assert_same_weights(plain.model, graphed.model, rtol=1e-3, atol=1e-4)
+    return graphed.graphs, notes
 
 
-def test_each_batch_is_replayed_once_through_one_graph_for_its_shape_on_the_models_device(monkeypatch):
+def test_graphs_are_the_default_and_give_the_eager_losses(graphing_device):
+    replayed, notes = train_beside_the_packed_path(graphing_device)
+    assert (len(replayed._captured), notes) == (1, [])
+
+
+def test_without_a_clamp_no_batch_is_padded_unasked(graphing_device):
+    assert train_beside_the_packed_path(graphing_device, {"routing": {"cell_clamp": None}})[0] is None
+
+
+def test_a_graph_is_captured_on_the_models_device(monkeypatch):
     made = recorded_graphs(monkeypatch)
-    assert train_beside_the_packed_path().usable
+    replayed = graphs.Graphs(torch.sin, dict, load_config({}), SECOND_GPU)
+    for step in range(7):
+        assert replayed.run(torch.tensor(float(step))) == torch.tensor(float(step)).sin()
     assert [(graph.replays, graph.device) for graph in made] == [(7 - graphs.WARM_UPS, 1)]
 
 
-def test_a_failed_capture_leaves_a_note_a_usable_generator_and_every_update(monkeypatch):
-    recorded_graphs(monkeypatch)
+def test_a_failed_capture_leaves_one_note_a_usable_generator_and_every_update(graphing_device, monkeypatch):
     descend = Updater.descend
     monkeypatch.setattr(Updater, "descend", lambda update, loss: loss.item() and descend(update, loss))
-    with collecting_notes() as notes:  # which is how a worker passes it to the driver
-        assert not train_beside_the_packed_path().usable
-    assert "goes on without" in notes[0]
-    assert not torch.cuda.default_generators[1].state.capturing
+    (replayed, notes), (_, later_notes) = (train_beside_the_packed_path(graphing_device) for _ in range(2))
+    assert "goes on without" in notes[0] and not later_notes and not replayed.in_use
+    assert len(torch.rand(2, device=graphing_device).unique()) == 2
+    if graphing_device.type == "cpu":
+        assert not torch.cuda.default_generators[0].state.capturing
 
 
-@pytest.mark.gpu
-def test_random_numbers_can_be_drawn_after_a_real_capture_has_failed():
-    device = torch.device("cuda", torch.cuda.device_count() - 1)
-    replayed = graphs.Graphs(lambda x: torch.rand_like(x) * x.sum().item(), device)
-    results = [replayed.run(torch.ones(4, device=device)) for _ in range(graphs.WARM_UPS + 2)]
-    assert not replayed.usable
-    assert len(torch.stack(results).unique()) == 4 * len(results)
+def test_a_graph_that_freezes_a_python_number_is_caught_before_it_changes_a_weight(graphing_device, monkeypatch):
+    def descend(update, loss, real=Updater.descend):
+        rate = float(update.rate_for_the_test)
+        return real(update, loss * (1 if rate > 2.2e-3 else -1))  # the sign turns just after the capture
+
+    def set_rate(update, rate, real=Updater.set_rate):
+        update.rate_for_the_test = rate
+        real(update, rate)
+
+    monkeypatch.setattr(Updater, "descend", descend)
+    monkeypatch.setattr(Updater, "set_rate", set_rate)
+    replayed, notes = train_beside_the_packed_path(graphing_device)
+    assert "did not give its update's result" in notes[0] and not replayed.in_use
 
 
-@pytest.mark.gpu
-def test_real_graphs_give_the_eager_losses():
-    last = torch.device("cuda", torch.cuda.device_count() - 1)
-    models = [
-        small_model({"preset": "nttud_v1", "training": {"cuda_graphs": on}}).float().to(last) for on in (False, True)
-    ]
-    losses = []
-    for update in map(Updater, models):
-        on_gpu = [SequenceBatch(f.float().to(last), m.to(last), c) for f, m, c in map(other_batch, range(8))]
-        losses.append([update(batch, 1e-2 / (step + 1)) for step, batch in enumerate(on_gpu)])
-    torch.testing.assert_close(*losses, rtol=1e-3, atol=1e-4)
-    assert len(update._graphs._captured) == 1
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("refiner", ["none", "bilstm"])
-def test_graphs_bfloat16_and_sampling_learn_together(refiner):
-    training = {"cuda_graphs": True, "precision": "bfloat16", "scheduled_sampling": 0.1, "steps_per_epoch": 40}
-    config = load_config(tiny(training=training, architecture={"refiner": refiner}))
-    trainer = Trainer(config, open_task("demo"), torch.device("cuda"))
-    assert trainer.run_epoch().val_loss > trainer.run_epoch().val_loss
-    assert trainer.update._graphs.usable
+@pytest.mark.parametrize(
+    "architecture", [{}, {"refiner": "bilstm"}, {"decoder": "transformer", "layers": 1, "attention_heads": 2}]
+)
+def test_graphs_dropout_and_sampling_learn_together(architecture, graphing_device):
+    training = {"scheduled_sampling": 0.1, "dropout": 0.1, "steps_per_epoch": 6, "max_words": 3}
+    training["precision"] = "bfloat16" if graphing_device.type == "cuda" else "float32"
+    trainer = Trainer(
+        load_config(tiny(training=training, architecture=architecture)), open_task("demo"), graphing_device
+    )
+    first, second = trainer.run_epoch(), trainer.run_epoch()
+    assert first.val_loss > second.val_loss
+    assert second.row("cider")["graphed"]
 
 
 def test_the_bilstm_keeps_float32_under_bfloat16():

@@ -7,14 +7,14 @@ import torch
 from torch.profiler import profile
 
 from nas_altcalc import load_config
+from nas_altcalc.nn.stacked.models import ModelStack
 from nas_altcalc.space.overlay import overlay
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training import graphs
 from nas_altcalc.training.checkpoints import restore_checkpoint, save_checkpoint
-from nas_altcalc.training.stacked import run_stacked_epoch, stack_key, stack_size
+from nas_altcalc.training.stacked import Stack, stack_key, stack_size
 from nas_altcalc.training.trainer import Diverged, Trainer
 from tests.support import tiny
-from tests.training.recorded_graphs import recorded_graphs
 
 pytestmark = pytest.mark.filterwarnings("error:There is a performance drop")  # `vmap` has fallen back on a loop
 
@@ -62,7 +62,10 @@ def trainers(task, shared=TWINS, members=MEMBERS, device="cpu"):
 
 def state(trainer):
     optimizer = trainer.update.optimizer
-    untimed = [asdict(e) | dict.fromkeys(["seconds", "cpu_seconds", "decoding_ms", "learned"]) for e in trainer.history]
+    untimed = [
+        asdict(e) | dict.fromkeys(["seconds", "cpu_seconds", "decoding_ms", "learned", "graphed"])
+        for e in trainer.history
+    ]
     return untimed, trainer.model.state_dict(), [optimizer.state[each] for each in trainer.model.parameters()]
 
 
@@ -93,7 +96,7 @@ SHARED = {
 @pytest.mark.parametrize("name", SHARED)
 def test_members_end_where_they_would_alone_with_their_own_dropout(name, task, doubles):
     stacked, lone = trainers(task, SHARED[name]), alone(trainers(task, SHARED[name]))
-    assert run_stacked_epoch(stacked) == [each.history[0] for each in stacked]
+    assert Stack(stacked).run_epoch() == [each.history[0] for each in stacked]
     assert_alike(stacked, lone)
     assert [each.history[0].learned for each in stacked] == [each.history[0].learned for each in lone]
     assert stacked[1].history[0].clamped > 0
@@ -106,7 +109,7 @@ def test_members_at_other_epochs_and_with_short_batches_share_a_stack(task, doub
     stacked, lone = trainers(task, shared, MEMBERS[:2]), alone(trainers(task, shared, MEMBERS[:2]))
     alone([stacked[0], lone[0]])
     assert len(stacked[0].next_examples()[0]) < len(stacked[1].next_examples()[0])
-    run_stacked_epoch(stacked)
+    Stack(stacked).run_epoch()
     assert_alike(stacked, lone)
 
 
@@ -118,22 +121,22 @@ def test_a_stack_and_a_lone_training_resume_each_others_checkpoints(task, double
             restore_checkpoint(other, tmp_path / "checkpoint")
         return new
 
-    run_stacked_epoch(stacked_first := trainers(task))
-    run_stacked_epoch(stacked_second := resumed(alone(trainers(task))))
+    Stack(stacked_first := trainers(task)).run_epoch()
+    Stack(stacked_second := resumed(alone(trainers(task)))).run_epoch()
     assert_alike(alone(resumed(stacked_first)), stacked_second)
 
 
 def test_a_member_diverges_alone(task, doubles):
     stacked = trainers(task)
     stacked[1].model.head.bias.data[5] = torch.nan
-    outcomes = run_stacked_epoch(stacked)
+    outcomes = Stack(stacked).run_epoch()
     assert isinstance(outcomes[1], Diverged) and not stacked[1].history
     assert_alike(stacked[::2], alone(trainers(task)[::2]))
 
 
 def test_stacked_outputs_are_those_of_greedy_decoding(task):
     shared = {"training": {"steps_per_epoch": 25, "learning_rate": 0.05, "max_words": 16, "validation_images": 30}}
-    run_stacked_epoch(stacked := trainers(task, shared, [{}, {"training": {"seed": 1}}]))
+    Stack(stacked := trainers(task, shared, [{}, {"training": {"seed": 1}}])).run_epoch()
     for each in stacked:
         score = task.scores("val", each.validation, task.predict(each.model, "val", each.validation)).mean()
         assert each.history[0].score == pytest.approx(score) and score > 0
@@ -144,7 +147,7 @@ def test_sixteen_members_launch_hardly_more_operators_than_one(task):
         shared = {"preset": "nttud_v1", "training": {"max_words": 8, "steps_per_epoch": 2}}
         stacked = trainers(task, shared, [{"training": {"seed": seed}} for seed in range(members)])
         with profile() as profiler:
-            run_stacked_epoch(stacked)
+            Stack(stacked).run_epoch()
         return sum(event.name().startswith("aten::") for event in profiler.profiler.kineto_results.events())
 
     assert operators(16) <= 1.2 * operators(1)
@@ -152,29 +155,31 @@ def test_sixteen_members_launch_hardly_more_operators_than_one(task):
 
 def test_bfloat16_stacks(task):
     shared = overlay(TWINS, {"training": {"precision": "bfloat16", "steps_per_epoch": 1}})
-    epochs = run_stacked_epoch(trainers(task, shared))
+    epochs = Stack(trainers(task, shared)).run_epoch()
     expected = [each.history[0].train_loss for each in alone(trainers(task, shared))]
     assert [epoch.train_loss for epoch in epochs] == pytest.approx(expected, rel=1e-2)
 
 
-def test_a_stack_replayed_as_a_graph_still_equals_its_members_alone(task, doubles, monkeypatch):
-    shared = {"architecture": {"channels": 2}, "training": {"steps_per_epoch": 6, "max_words": 3}}
-    stacked, lone = trainers(task, shared), alone(trainers(task, shared))
-    made = recorded_graphs(monkeypatch)
-    monkeypatch.setattr("nas_altcalc.training.stacked.update.uses_graphs", lambda *_: True)
-    run_stacked_epoch(stacked)
-    assert [graph.replays for graph in made] == [6 - graphs.WARM_UPS]
-    assert_alike(stacked, lone)
-
-
-@pytest.mark.gpu
 @pytest.mark.parametrize("graphed", [False, True])
-def test_members_equal_lone_trainings_on_a_gpu(graphed, task, doubles, caplog):
-    shared = overlay(TWINS, {"training": {"steps_per_epoch": 8}})
-    stacked = trainers(task, overlay(shared, {"training": {"cuda_graphs": graphed}}), device="cuda")
-    run_stacked_epoch(stacked)
-    assert_alike(stacked, alone(trainers(task, shared, device="cuda")), 1e-4)
-    assert "Capturing" not in caplog.text
+def test_a_stack_and_its_graphs_last_from_epoch_to_epoch(graphed, graphing_device, task, doubles, monkeypatch):
+    built, captured = [], []
+    monkeypatch.setattr(ModelStack, "__init__", counting(ModelStack.__init__, built))
+    monkeypatch.setattr(graphs.Graphs, "_capture", counting(graphs.Graphs._capture, captured))
+    shared = {"architecture": {"channels": 2}, "training": {"steps_per_epoch": 5, "max_words": 3}}
+    stacked, lone = (
+        trainers(task, overlay(shared, {"training": {"cuda_graphs": on}}), device=graphing_device)
+        for on in (graphed, False)
+    )
+    stack = Stack(stacked)
+    for _ in range(2):
+        assert {bool(epoch.graphed) for epoch in stack.run_epoch()} == {graphed}
+        stack.predict(stacked[0].validation)
+    assert (len(built), len(captured)) == (1, graphed)
+    assert_alike(stacked, alone(lone, epochs=2), 1e-7 if graphing_device.type == "cpu" else 1e-4)
+
+
+def counting(method, calls):
+    return lambda *arguments: calls.append(1) or method(*arguments)
 
 
 @pytest.mark.parametrize(
@@ -215,5 +220,5 @@ def test_every_recipe_shares_a_stack_and_ends_where_it_would_alone(task, doubles
         {"training": {"dropout": 0.3, "learning_rate": 0.02, "seed": 1}},
         {"training": {"dropout": 0, "output_dropout": {"rates": [0, 0.5, 0]}}, "architecture": {"output_scale": 0.5}},
     ]
-    run_stacked_epoch(stacked := trainers(task, members=recipes))
+    Stack(stacked := trainers(task, members=recipes)).run_epoch()
     assert_alike(stacked, alone(trainers(task, members=recipes)))

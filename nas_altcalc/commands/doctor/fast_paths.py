@@ -10,7 +10,7 @@ from nas_altcalc.executors.faults import Failure
 from nas_altcalc.notes import collecting_notes
 from nas_altcalc.space import load_config
 from nas_altcalc.tasks import open_task
-from nas_altcalc.training.stacked import run_stacked_epoch
+from nas_altcalc.training.stacked import Stack
 from nas_altcalc.training.trainer import Trainer
 
 # Twins with a joint LSTM use every part of the core. The sizes are a search's.
@@ -32,23 +32,23 @@ class FastPath(NamedTuple):
     members: int = 1
 
 
-PLAIN = FastPath("plain step", "training.backend: plain", {"backend": "plain"})
-_TUNED = FastPath("tuned step", "", {})
+_NO_GRAPHS = "training.cuda_graphs: false"
+PLAIN = FastPath("plain step", "training.backend: plain", {"backend": "plain", "cuda_graphs": False})
 _BFLOAT16 = FastPath("bfloat16", "training.precision: bfloat16", {"precision": "bfloat16"})
 PATHS = {
     "cpu": [
-        _TUNED,
+        FastPath("tuned step", "", {}),
         FastPath("Numba kernels", "", {}, compiles=True),
         _BFLOAT16,
         FastPath("stack of 4", "resources.stack: 4", {}, members=4),
     ],
     "cuda": [
         PLAIN,
-        _TUNED,
+        FastPath("tuned step", _NO_GRAPHS, {"cuda_graphs": False}),
+        FastPath("CUDA graphs", "", {}),
         _BFLOAT16,
-        FastPath("CUDA graphs", "training.cuda_graphs: true", {"cuda_graphs": True}),
-        FastPath("stack of 16", "", {}, members=16),
-        FastPath("stack with graphs", "training.cuda_graphs: true", {"cuda_graphs": True}, members=16),
+        FastPath("stack of 16", _NO_GRAPHS, {"cuda_graphs": False}, members=16),
+        FastPath("stack with graphs", "", {}, members=16),
     ],
 }
 
@@ -75,6 +75,8 @@ def try_fast_paths(device: torch.device) -> list[Finding]:
             findings.append(Finding("warn", path.name, f"Not safe: {verdict}. Do not set `{path.setting}`."))
         else:
             mend = "resources.stack: 1" if path.members > 1 else PLAIN.setting
+            if any((other.setting, other.members) == (_NO_GRAPHS, path.members) for _, other in safe):
+                mend = _NO_GRAPHS
             findings.append(Finding("fail", path.name, f"Not safe: {verdict}. Set `{mend}`."))
     if safe:
         seconds, best = min(safe, key=lambda timed: timed[0])
@@ -105,11 +107,9 @@ def _train(path: FastPath, device: torch.device, epoch: dict[str, int]) -> _Resu
     task = open_task("demo")
     first, *others = (Trainer(config, task, device) for config in configs)
     first.model.core.compiles = path.compiles
+    trained = Stack([first, *others]) if others else first
     for _ in range(2):
-        if others:
-            run_stacked_epoch([first, *others])
-        else:
-            first.run_epoch()
+        trained.run_epoch()
     state, timed = first.update.optimizer.state, first.history[1]
     gradients = {
         name: state[parameter]["exp_avg"].cpu()

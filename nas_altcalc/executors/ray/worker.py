@@ -15,7 +15,7 @@ from ray import tune
 from nas_altcalc.errors import Halt, InputError
 from nas_altcalc.executors.faults import Failure, Fault, control_training, diagnose, release_gpu_memory
 from nas_altcalc.executors.hardware import cuda_problem
-from nas_altcalc.executors.job import Job, Report, step_together
+from nas_altcalc.executors.job import Job, Jobs, Report
 from nas_altcalc.executors.ray.access import Access, node_name, unfit
 from nas_altcalc.executors.ray.embedded import restore_home
 from nas_altcalc.notes import collecting_notes, note
@@ -68,7 +68,7 @@ class Worker(tune.Trainable):
         if self.spent:
             raise RuntimeError("This worker has met a fault, and makes way for a new one.")
         self.assignment: Assignment = new_config["assignment"]
-        self.jobs: list[Job] = []
+        self.jobs: Jobs | None = None
         self.failed = False
         torch.set_num_threads(max(math.floor(self.assignment.cpus), 1))
         share_gpu(self.assignment.gpus)
@@ -88,16 +88,17 @@ class Worker(tune.Trainable):
             return None
         outcome = self.unfit or self._train()
         if isinstance(outcome, Failure):
-            self.jobs = []
+            self.jobs = None
             outcome = diagnose(outcome, self._task, self._device, self.assignment.gpus)
         self.failed = isinstance(outcome, Failure | Fault)
         self.spent = isinstance(outcome, Fault) or (isinstance(outcome, Failure) and outcome.poisons)
         return outcome
 
     def _train(self) -> list[Report] | Failure | Halt:
-        self.jobs = self.jobs or list(map(self._job, self.assignment.requests))
+        details = partial(Details, self.node, os.getpid(), self.gpus)
+        self.jobs = self.jobs or Jobs(list(map(self._job, self.assignment.requests)), details)
         try:
-            return step_together(self.jobs, partial(Details, self.node, os.getpid(), self.gpus))
+            return self.jobs.step()
         except Halt as error:
             return error
         except Exception as error:

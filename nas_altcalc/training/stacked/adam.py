@@ -39,6 +39,10 @@ class StackedAdam:
         self._coupled_decay = self._decays(updaters, "adam")
         self._decoupled_decay = self._decays(updaters, "adamw")
 
+    @property
+    def moments(self) -> dict[str, Tensor]:
+        return dict(zip(_MOMENTS, self._moments, strict=True))
+
     def advance(self, rates: Sequence[float]) -> Tensor:
         """Counts a step, and gives its `factors`. They are worked out apart, since a CUDA graph replays no Python."""
         self._steps = [step + 1 for step in self._steps]

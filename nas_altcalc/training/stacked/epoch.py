@@ -13,85 +13,94 @@ from torch import Tensor
 from nas_altcalc.nn.stacked.models import ModelStack
 from nas_altcalc.training import schedules
 from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.training.graphs import replayed
 from nas_altcalc.training.runtime import fast_arithmetic, seed_of
 from nas_altcalc.training.stacked.update import StackedUpdater
 from nas_altcalc.training.task import Model, Stacking, stacking_of
 from nas_altcalc.training.trainer import Diverged, Trainer
 
 
-def run_stacked_epoch(trainers: Sequence[Trainer]) -> list[Epoch | Diverged]:
-    """Trains the next epoch of each, which need not be the same one. They must have one `stack_key`.
+class Stack:
+    """Trainers that have one `stack_key`. Their batched model and its graphs last from epoch to epoch."""
 
-    A trainer changes only once all has worked, and not if it diverges. So after an error any of them can try again.
-    """
-    started, cpu_started = time.perf_counter(), time.process_time()
-    first, members = trainers[0], len(trainers)
-    stacking = stacking_of(first.task)
-    assert stacking
-    rates = [
-        [schedules.learning_rate(trainer.config.training, step, trainer.steps_per_epoch) for step in trainer.next_steps]
-        for trainer in trainers
-    ]
-    with fast_arithmetic(first.device):
-        update, train_losses = _train(trainers, stacking, rates)
-        with torch.no_grad():
-            update.stack.template.eval()
-            val_losses, clamped = _validation_losses(update.stack, stacking, first.validation)
-            decoding_started = time.perf_counter()
-            predictions = _predict(update.stack, stacking, first.validation)
-    decoding_seconds = (time.perf_counter() - decoding_started) / len(first.validation) / members
-    scores = [float(first.task.scores("val", first.validation, own).mean()) for own in predictions]
-    seconds, cpu_seconds = (time.perf_counter() - started) / members, (time.process_time() - cpu_started) / members
+    def __init__(self, trainers: Sequence[Trainer]) -> None:
+        self.trainers, self._first = trainers, trainers[0]
+        stacking = stacking_of(self._first.task)
+        assert stacking
+        self._stacking = stacking
+        self._generators = [torch.Generator(trainer.device) for trainer in trainers]
+        self._update: StackedUpdater | None = None  # while it holds what the trainers hold
 
-    outcomes: list[Epoch | Diverged] = []
-    for index, trainer in enumerate(trainers):
-        if not math.isfinite(train_losses[index] + val_losses[index]):
-            outcomes.append(trainer.divergence())
-            continue
-        update.write_back(index)
-        record = Epoch(
-            epoch=len(trainer.history) + 1,
-            train_loss=train_losses[index],
-            val_loss=val_losses[index],
-            score=scores[index],
-            learning_rate=fmean(rates[index]),
-            clamped=clamped[index],
-            seconds=seconds,
-            cpu_seconds=cpu_seconds,
-            decoding_ms=1000 * decoding_seconds,
-            learned=trainer.model.core.learned_rules() or None,
-        )
-        trainer.history.append(record)
-        outcomes.append(record)
-    return outcomes
+    def run_epoch(self) -> list[Epoch | Diverged]:
+        """Trains the next epoch of each, which need not be the same one.
+
+        A trainer changes only once all has worked, and not if it diverges. So after an error any of them can try again.
+        """
+        started, cpu_started = time.perf_counter(), time.process_time()
+        first, members = self._first, len(self.trainers)
+        update, self._update = self._update or self._new_updater(), None
+        rates = [_rates(trainer) for trainer in self.trainers]
+        with fast_arithmetic(first.device):
+            train_losses = self._train(update, rates)
+            with torch.no_grad():
+                update.stack.template.eval()
+                val_losses, clamped = _validation_losses(update.stack, self._stacking, first.validation)
+                decoding_started = time.perf_counter()
+                predictions = self._predict(update.stack, first.validation)
+        decoding_seconds = (time.perf_counter() - decoding_started) / len(first.validation) / members
+        scores = [float(first.task.scores("val", first.validation, own).mean()) for own in predictions]
+        seconds, cpu_seconds = (time.perf_counter() - started) / members, (time.process_time() - cpu_started) / members
+
+        outcomes: list[Epoch | Diverged] = []
+        for index, trainer in enumerate(self.trainers):
+            if not math.isfinite(train_losses[index] + val_losses[index]):
+                outcomes.append(trainer.divergence())
+                continue
+            update.write_back(index)
+            record = Epoch(
+                epoch=len(trainer.history) + 1,
+                train_loss=train_losses[index],
+                val_loss=val_losses[index],
+                score=scores[index],
+                learning_rate=fmean(rates[index]),
+                clamped=clamped[index],
+                seconds=seconds,
+                cpu_seconds=cpu_seconds,
+                decoding_ms=1000 * decoding_seconds,
+                learned=trainer.model.core.learned_rules() or None,
+                graphed=replayed(update.graphs, first.device),
+            )
+            trainer.history.append(record)
+            outcomes.append(record)
+        self._update = update if all(isinstance(outcome, Epoch) for outcome in outcomes) else None
+        return outcomes
+
+    def predict(self, examples: np.ndarray) -> list[list[str]]:
+        """Each one's greedy outputs for some validation examples."""
+        models = self._update.stack if self._update else ModelStack([trainer.model for trainer in self.trainers])
+        return self._predict(models, examples)
+
+    def _new_updater(self) -> StackedUpdater:
+        return StackedUpdater([trainer.update for trainer in self.trainers], self._generators)
+
+    def _train(self, update: StackedUpdater, rates: list[list[float]]) -> list[float]:
+        for generator, trainer in zip(self._generators, self.trainers, strict=True):
+            generator.manual_seed(seed_of(trainer.config.training.seed, len(trainer.history) + 1))
+        examples = zip(*(trainer.next_examples() for trainer in self.trainers), strict=True)
+        batches = self._stacking.batches(update.stack.template.train(), examples, few_shapes=bool(update.graphs))
+        losses = [update(batch, own) for batch, own in zip(batches, zip(*rates, strict=True), strict=True)]
+        return torch.stack(losses).double().mean(0).tolist()
+
+    @torch.no_grad()
+    def _predict(self, models: ModelStack, examples: np.ndarray) -> list[list[str]]:
+        models.template.eval()
+        outputs = models.map(partial(self._stacking.decode, examples=examples)).cpu()
+        return [self._stacking.texts(own) for own in outputs]
 
 
-def predict_together(trainers: Sequence[Trainer], examples: np.ndarray) -> list[list[str]]:
-    """Each one's greedy outputs for some validation examples."""
-    stacking = stacking_of(trainers[0].task)
-    assert stacking
-    return _predict(ModelStack([trainer.model for trainer in trainers]), stacking, examples)
-
-
-@torch.no_grad()
-def _predict(stack: ModelStack, stacking: Stacking, examples: np.ndarray) -> list[list[str]]:
-    stack.template.eval()
-    return [stacking.texts(own) for own in stack.map(partial(stacking.decode, examples=examples)).cpu()]
-
-
-def _train(
-    trainers: Sequence[Trainer], stacking: Stacking, rates: list[list[float]]
-) -> tuple[StackedUpdater, list[float]]:
-    generators = [
-        torch.Generator(trainer.device).manual_seed(seed_of(trainer.config.training.seed, len(trainer.history) + 1))
-        for trainer in trainers
-    ]
-    update = StackedUpdater([trainer.update for trainer in trainers], generators)
-    examples = zip(*(trainer.next_examples() for trainer in trainers), strict=True)
-    batches = stacking.batches(update.stack.template, examples, few_shapes=update.graphs is not None)
-    losses = [update(batch, own) for batch, own in zip(batches, zip(*rates, strict=True), strict=True)]
-    update.graphs = None  # validation may need their memory
-    return update, torch.stack(losses).double().mean(0).tolist()
+def _rates(trainer: Trainer) -> list[float]:
+    training = trainer.config.training
+    return [schedules.learning_rate(training, step, trainer.steps_per_epoch) for step in trainer.next_steps]
 
 
 def _validation_losses(stack: ModelStack, stacking: Stacking, examples: np.ndarray) -> tuple[list[float], list[float]]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from nas_altcalc.nn.dropout import Axes, masks_from
 from nas_altcalc.nn.stacked.masks import Site, draw_masks, dropout_sites
 from nas_altcalc.nn.stacked.models import ModelStack, as_template
-from nas_altcalc.training.graphs import Graphs, uses_graphs
+from nas_altcalc.training.graphs import Graphs, State, uses_graphs
 from nas_altcalc.training.stacked.adam import StackedAdam
 from nas_altcalc.training.stacked.grouping import dropout_rates
 from nas_altcalc.training.task import FixedShapeBatch, Model, StackedBatch
@@ -29,12 +29,11 @@ class StackedUpdater:
     def __init__(self, updaters: Sequence[Updater], generators: Sequence[torch.Generator]) -> None:
         """Each member draws its dropout from its generator."""
         self.stack = ModelStack([update.model for update in updaters])
-        self.stack.template.train()
         self._adam, self._generators = StackedAdam(self.stack, updaters), generators
         self._sites: list[tuple[Site, ...]] | None = None
         self._is_mixed = len({tuple(map(bool, dropout_rates(model.config))) for model in self.stack.members}) > 1
-        device = self.stack.weights.device
-        self.graphs = Graphs(self._step, device) if uses_graphs(self.stack.template.config, device) else None
+        config, device = self.stack.template.config, self.stack.weights.device
+        self.graphs = Graphs(self._step, self._state, config, device) if uses_graphs(config, device) else None
 
     def __call__(self, batch: StackedBatch, rates: Sequence[float]) -> Tensor:
         """Gives each member's loss."""
@@ -45,6 +44,9 @@ class StackedUpdater:
         """Gives a member its weights and its optimiser's state."""
         self.stack.write_back(index)
         self._adam.write_back(index)
+
+    def _state(self) -> State:
+        return {"weights": [self.stack.weights]} | {kind: [moment] for kind, moment in self._adam.moments.items()}
 
     def _step(self, inputs: _Inputs) -> Tensor:
         losses = self.stack.map(self._loss, inputs.batch, inputs.masks)
