@@ -93,8 +93,9 @@ def export(
         if out is not None or trial is not None:
             raise InputError("--pareto writes the whole front. Give it without --out and --trial.")
         front = nas_altcalc.export_front(run, pareto, overrides=overrides(assignments), force=force)
-        for path, trial in ((path, exported.trial) for path, exported in front.items()):
-            say(f"Wrote {path}: {trial.metric.name} {trial.score:.3f}, {trial.parameters:,} parameters.")
+        for path, exported in front.items():
+            own = exported.trial
+            say(f"Wrote {path}: {own.metric.name} {own.score:.3f}, {own.parameters:,} parameters.")
         return
     exported = nas_altcalc.export(run, out, trial=trial, overrides=overrides(assignments), force=force)
     if out is None:

@@ -132,11 +132,16 @@ class Space(Displayed):
 
     def matched(self, config: Config) -> Config:
         """`config` at the hidden size that `search.match_parameters` asks for."""
-        size = self.search.match_parameters
-        if size is None or self.data_sizes is None:
+        if self._parameters_to_match is None or self.data_sizes is None:
             return config
-        parameters = size if isinstance(size, int) else layer_parameters(self._preset(size), self.data_sizes)
-        return resized(config, parameters, self.data_sizes, embedding=False)
+        return resized(config, self._parameters_to_match, self.data_sizes, embedding=False)
+
+    @cached_property
+    def _parameters_to_match(self) -> int | None:
+        size = self.search.match_parameters
+        if isinstance(size, str):
+            return layer_parameters(self._preset(size), self.data_sizes) if self.data_sizes else None
+        return size
 
     def resolved(self) -> dict[str, Any]:
         """The space with every default written out; `load_space` reads it back."""
