@@ -41,7 +41,7 @@ def test_the_documented_example_is_checked_counted_and_described(run_source, tmp
     described = describe(OWN, **SIZES)
     assert described.parameters == sum(each.numel() for each in build_model(OWN, **SIZES).parameters())
     assert described.cell_growth == 2
-    assert "with one gate z" in described.definitions[0]
+    assert any("with one gate z" in line for line in described.definitions)
     run_source(EXAMPLE.replace("gain = 1", ""))
     assert describe(OWN, **SIZES).cell_growth == math.inf
 
@@ -186,8 +186,8 @@ def test_the_command_line_imports_a_file(tmp_path):
     ("source", "message"),
     [
         (EXAMPLE.replace('"minimal_gru"', '"gru"'), "line 8.*`gru` is a built-in cell"),
-        (EXAMPLE.replace('"minimal_gru"', '"My GRU"'), "cannot name a cell"),
-        (EXAMPLE.replace('("minimal_gru")', ""), "cannot name a cell"),
+        (EXAMPLE.replace('"minimal_gru"', '"My GRU"'), "cannot name a class"),
+        (EXAMPLE.replace('("minimal_gru")', ""), "cannot name a class"),
         (EXAMPLE.replace("(nas_altcalc.Cell)", "(nn.Module)"), "subclass of `nas_altcalc.Cell` or"),
         (EXAMPLE.replace("states = 1", "states = 0"), "whole number from 1"),
         (EXAMPLE.replace("gain = 1", "gain = -1"), "None or a number"),

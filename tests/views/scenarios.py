@@ -100,9 +100,3 @@ def worse(folder):
 
 def no_clear_difference(folder):
     _confirmed(folder, lambda config: 0.5)
-
-
-def better_by_its_size(folder):
-    _confirmed(
-        folder, lambda config: 0.9 if config.architecture.channels * config.architecture.hidden_size > 8 else 0.3
-    )

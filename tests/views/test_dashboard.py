@@ -98,13 +98,12 @@ def test_the_plots_show_what_results_does_and_the_pages_fit(tmp_path):
 
         page.goto(f"{url}/analytics")
         x, y, z = map(traces(page, "graph-contour")[0].get, "xyz")
-        assert {(x[i], y[j]): value for j, row in enumerate(z) for i, value in enumerate(row) if value} == complete
-        assert points(page, "graph-rank") == sorted(complete)
-        sliced, axis = points(page, "plot-slice"), page.evaluate("document.getElementById('plot-slice').layout.xaxis")
-        labels = dict(zip(map(str, axis["tickvals"]), axis["ticktext"], strict=True))
-        assert [(labels[x], y) for x, y in sliced] == sorted(
-            (channels, score) for (channels, _), score in complete.items()
-        )
+        assert {
+            (str(x[i]), str(y[j])): value for j, row in enumerate(z) for i, value in enumerate(row) if value
+        } == complete
+        assert y == sorted(y) and max(y) >= 12  # as numbers
+        assert {(x, str(y)) for x, y in points(page, "graph-rank")} == set(complete)
+        assert points(page, "plot-slice") == sorted((channels, score) for (channels, _), score in complete.items())
 
         page.goto(f"{url}/trials?numbers={rows[0]['number']},{rows[1]['number']}")
         page.get_by_text("9 Trials").wait_for()

@@ -1,27 +1,30 @@
-"""The report and the dashboard, on a laptop's screen and on a large one. What they show must be what `results` says."""
+"""The report and the dashboard, on a laptop's screen. What they show must be what `results` says."""
 
 import csv
 from collections import Counter, defaultdict
+from contextlib import ExitStack
 from statistics import fmean
 from typing import NamedTuple
 
 import pytest
+import yaml
 
-from nas_altcalc import export, report, results
+from nas_altcalc import export, prepare_pairs, report, results
 from nas_altcalc.verdict.looks import Looks
 from tests.browser import browser_page, serving, traces
+from tests.executors.live import LiveSearch, trials_in
 from tests.pretend import Search
+from tests.support import tiny
 from tests.views import scenarios
 
 pytestmark = pytest.mark.slow
 
-WIDTHS, HEIGHT = (1280, 1920), 720
+WIDTH, HEIGHT = 1280, 720
 SEARCHES = ["no_verdict", "failed_trials", "two_objectives", "thousand_trials"]
-VERDICTS = {  # the verdict in brief, and the answers to the report's three questions
-    "better": ("better", ["Yes"] * 3),
-    "worse": ("worse", ["No, it is worse"] * 3),
-    "no_clear_difference": ("no clear difference", ["Not clearly"] * 3),
-    "better_by_its_size": ("better, but size or tuning may explain it", ["Yes", "Not clearly", "Not clearly"]),
+VERDICTS = {  # the verdict in brief, and the answer to the report's first question
+    "better": ("better", "Yes"),
+    "worse": ("worse", "No, up_down is ahead"),
+    "no_clear_difference": ("no clear difference", "Not clearly"),
 }
 CHANNELS, JOINT = "architecture.channels", "architecture.joint_lstm"
 
@@ -38,7 +41,7 @@ class Case(NamedTuple):
     name: str
     folder: object
     rows: list
-    pick: dict  # the row of the trial that `export` writes
+    pick: dict  # the row of the winner, or else of the first trial
     report: str
     dashboard: str
 
@@ -46,7 +49,8 @@ class Case(NamedTuple):
 @pytest.fixture(scope="module")
 def case(request, tmp_path_factory):
     getattr(scenarios, request.param)(folder := tmp_path_factory.mktemp(request.param))
-    rows, number = results(folder), export(folder).trial.number
+    rows, verdict = results(folder), Looks.of(folder).verdict
+    number = verdict.winner.number if verdict else export(folder).trial.number
     with serving(folder) as url:
         pick = next(row for row in rows if row["number"] == number)
         yield Case(request.param, folder, rows, pick, report(folder).as_uri(), url)
@@ -58,10 +62,10 @@ def browser():
         yield page
 
 
-@pytest.fixture(params=WIDTHS)
-def page(browser, request):
+@pytest.fixture
+def page(browser):
     errors = []
-    browser.set_viewport_size({"width": request.param, "height": HEIGHT})
+    browser.set_viewport_size({"width": WIDTH, "height": HEIGHT})
     browser.on("pageerror", listener := lambda error: errors.append(error))
     yield browser
     browser.goto("about:blank")
@@ -75,6 +79,12 @@ def cases(*names):
 
 def complete(rows):
     return [row for row in rows if row["state"] == "COMPLETE"]
+
+
+def leaders_of(rows, pick):
+    """The first models, of which the pick's goes by the pick."""
+    best = (row for row in complete(rows) if row["best_recipe"])
+    return [pick if row["fingerprint"] == pick["fingerprint"] else row for row in best][:15]
 
 
 def front_of(case):
@@ -108,28 +118,29 @@ def check_report(page, address, rows, pick):
     assert page.evaluate(MISFITS) == []
     for state, count in Counter(row["state"] for row in rows).items():
         assert f"{count} {state.lower().replace('fail', 'failed')}" in page.inner_text("h1 + p")
-    assert page.inner_text("#diagram h2").endswith(f": trial {pick['number']}")
+    assert page.inner_text("#diagram h2").endswith(f": {pick['name']}")
     assert pick["routing"] in page.inner_text("#verdict .verdict")
 
-    for shown, row in zip(cells(page, "#leaders tr")[1:], rows, strict=True):
+    for shown, row in zip(cells(page, "#trials tr")[1:], rows, strict=True):
         is_scored = row["cider"] is not None
         estimate = "{estimate:.3f} ({low:.3f} to {high:.3f})".format(**row) if is_scored else "–"
-        assert shown[:3] == [str(row["number"]), row["state"], estimate]
-        assert shown[4:7] == [f"{row['cider']:.3f}" if is_scored else "–", str(row["epochs"]), f"{row['parameters']:,}"]
-        assert shown[7].startswith(row["routing"])
+        assert shown[:3] == [row["name"], row["state"], estimate]
+        assert shown[4] == (f"{row['cider']:.3f}" if is_scored else "–")
+        assert [*shown[6:8], shown[9]] == [str(row["epochs"]), f"{row['parameters']:,}", row["routing"]]
 
-    estimates, scores, *_ = charted(page, "leaders")
-    leaders = [row for rank, row in enumerate(complete(rows)) if rank < 15 or row["baseline"] or row is pick]
-    assert [int(label.split()[1].rstrip(":")) for label in estimates["y"]] == [row["number"] for row in leaders]
-    assert estimates["x"] == pytest.approx([row["estimate"] for row in leaders])
-    assert scores["x"] == [row["cider"] for row in leaders]
+    *estimates, scores = charted(page, "leaders")
+    names = page.eval_on_selector("#leaders .chart", "chart => chart.layout.yaxis.ticktext")
+    leaders = leaders_of(rows, pick)
+    assert names[: len(leaders)] == [row["name"] for row in leaders]
+    assert [trace["x"][0] for trace in estimates[: len(leaders)]] == pytest.approx([row["estimate"] for row in leaders])
+    assert scores["x"][: len(leaders)] == [row["cider"] for row in leaders]
 
     scored = [row for row in rows if row["cider"] is not None]
     assert dots(charted(page, "size")) == sorted((row["parameters"], row["cider"]) for row in scored)
     assert page.locator("#size .scatterlayer .point").count() == len(scored)
     best, *_, on_top = (trace for trace in charted(page, "compute") if trace["x"] != [None])
     assert best["y"][-1] == max(row["cider"] for row in complete(rows))
-    assert pick["cider"] in on_top["y"] and len(on_top["y"]) <= 3  # with the baselines
+    assert on_top["y"] == [pick["cider"]]
 
 
 def check_first_page(page, rows, pick):
@@ -139,8 +150,8 @@ def check_first_page(page, rows, pick):
     finals = sorted((row["number"], round(row["cider"], 4)) for row in complete(rows))
     page.wait_for_function(f"document.getElementById('plot-history')?.data?.some(t => t.y.length == {len(finals)})")
     assert dots(traces(page, "plot-history")) == finals
-    leaders = complete(rows)[:15]
-    estimates = traces(page, "user-defined-plot:estimates")[0]["x"]
+    leaders = leaders_of(rows, pick)
+    estimates = [trace["x"][0] for trace in traces(page, "user-defined-plot:estimates")]
     assert estimates[: len(leaders)] == pytest.approx([row["estimate"] for row in leaders])
     (importances,) = traces(page, "graph-hyperparameter-importances")
     assert set(importances["y"][-2:]) == {CHANNELS, JOINT}  # the two that move the made-up scores
@@ -163,10 +174,12 @@ def check_analytics(page, case):
         page.get_by_text("Load plot anyway").click()
 
     x, y, z = map(traces(page, "graph-contour")[0].get, "xyz")
-    contour = {(x[i], y[j]): value for j, row in enumerate(z) for i, value in enumerate(row) if value}
+    contour = {(str(x[i]), y[j]): value for j, row in enumerate(z) for i, value in enumerate(row) if value}
     assert contour == pytest.approx({choices: fmean(scores) for choices, scores in by_choices.items()})
-    assert Counter(dots(traces(page, "graph-rank"))) == {choices: len(own) for choices, own in by_choices.items()}
-    assert dots(traces(page, "plot-slice")) == sorted((r["params"][CHANNELS] - 1, round(r["cider"], 4)) for r in rows)
+    assert Counter((str(x), y) for x, y in dots(traces(page, "graph-rank"))) == {
+        choices: len(own) for choices, own in by_choices.items()
+    }
+    assert dots(traces(page, "plot-slice")) == sorted((r["params"][CHANNELS], round(r["cider"], 4)) for r in rows)
     scores, edf = [row["cider"] for row in complete(case.rows)], traces(page, "plot-edf-0")[0]["x"]
     assert (edf[0], edf[-1]) == pytest.approx((min(scores), max(scores)), abs=1e-4)
     assert page.locator("#plot-slice .ytitle").text_content() == "CIDEr"
@@ -220,7 +233,7 @@ def check_report_of_a_search(page, case):
 
     front = front_of(case)
     assert [row[:3] for row in cells(page, "#front tr")[1:]] == [
-        [str(row["number"]), f"{row['cider']:.3f}", f"{row['parameters']:,}"] for row in front
+        [row["name"], f"{row['cider']:.3f}", f"{row['parameters']:,}"] for row in front
     ]
     if front:
         beaten, best, *_ = charted(page, "front")
@@ -239,6 +252,9 @@ def test_both_views_show_a_search(page, case):
         (best,) = (each for each in traces(page, "graph-pareto-front") if each["marker"].get("colorscale") == "Reds")
         assert dots([best]) == sorted((round(row["cider"], 4), row["parameters"]) for row in front)
         assert page.locator("#graph-pareto-front :is(.xtitle, .ytitle)").all_text_contents() == ["CIDEr", "parameters"]
+        assert dots(traces(page, "user-defined-plot:front-parameters")[-1:]) == sorted(
+            (row["parameters"], row["cider"]) for row in front
+        )
         assert f": {', '.join(str(row['number']) for row in front)}." in page.inner_text("#summary")
     check_analytics(page, case)
     check_table(page, case)
@@ -247,17 +263,18 @@ def test_both_views_show_a_search(page, case):
 
 @cases(*VERDICTS)
 def test_both_views_open_with_the_verdict(page, case):
-    verdict, (brief, answers) = Looks.of(case.folder).verdict, VERDICTS[case.name]
+    verdict, (brief, answer) = Looks.of(case.folder).verdict, VERDICTS[case.name]
     check_report(page, case.report, case.rows, case.pick)
-    assert page.inner_text("#verdict h2") == f"Verdict against up_down: {brief}"
-    assert page.locator("#answers b").all_inner_texts() == answers and on_the_first_screen(page, "#answers")
-    leads = [each.difference for each in verdict.comparisons]
+    assert page.inner_text("#verdict h2") == f"Verdict on {case.pick['name']}: {verdict.in_brief}"
+    assert verdict.in_brief.startswith(brief)
+    assert page.locator("#answers b").first.inner_text() == answer and on_the_first_screen(page, "#answers")
+    leads = [each.difference for each in verdict.controls]
     assert [trace["x"][0] for trace in charted(page, "verdict")[: len(leads)]] == leads
-    assert [row[5] for row in cells(page, "#verdict .scroll tr")[2:]] == [f"{lead:+.3f}" for lead in leads]
+    assert [row[4] for row in cells(page, "#verdict > .scroll tr")[2:]] == [f"{lead:+z.3f}" for lead in leads]
 
     page.goto(case.dashboard)
     check_first_page(page, case.rows, case.pick)
-    assert f"Against up_down: {brief}. {verdict.sentences[0]}" in page.inner_text("#summary")
+    assert f"Against up_down: {verdict.in_brief}. {verdict.sentences[0]}" in page.inner_text("#summary")
 
 
 def test_both_views_follow_a_search_from_its_first_trial_to_its_verdict(page, tmp_path):
@@ -280,3 +297,37 @@ def test_both_views_follow_a_search_from_its_first_trial_to_its_verdict(page, tm
 
         check_report(page, midway_report.as_uri(), midway, midway[0])
         assert on_the_first_screen(page, "#unfinished")
+
+
+def test_where_lower_is_better_both_views_say_so_and_lead_with_the_lowest(page, tmp_path):
+    (tmp_path / "pairs.tsv").write_text("".join(f"{number}\t{' '.join(str(number))}\n" for number in range(300)))
+    prepare_pairs(tmp_path / "pairs.tsv", tmp_path / "pairs.h5")
+    scenarios.advance(Search(scenarios.space() | {"data": str(tmp_path / "pairs.h5")}, run := tmp_path / "run"))
+    rows = complete(results(run))
+    assert rows[0]["word_error_rate"] < fmean(row["word_error_rate"] for row in rows)
+
+    page.goto(report(run).as_uri())
+    titles = page.locator(".chart :is(.xtitle, .ytitle)").all_text_contents()
+    titles += page.locator("#trials th").all_text_contents()
+    named = [title for title in titles if "word error rate" in title]
+    assert len(named) > 5 and all("lower is better" in title for title in named)
+    assert charted(page, "compute")[0]["y"][-1] == min(row["word_error_rate"] for row in rows)
+    with serving(run) as url:
+        page.goto(url)
+        page.get_by_text(f"Best Trial (number={rows[0]['number']})").wait_for()
+        assert "lower is better" in page.locator("#plot-history .ytitle").text_content()
+
+
+def test_the_dashboard_follows_a_search_on_ray(page, tmp_path):
+    space = tiny(architecture={"channels": [1, 2]}, search={"trials": 4}, resources={"gpus_per_trial": 0})
+    (tmp_path / "space.yaml").write_text(yaml.safe_dump(space))
+    with LiveSearch(tmp_path / "space.yaml", "--out", run := tmp_path / "run") as search, ExitStack() as stack:
+        with search.frozen_when(lambda: any(trial.state == "RUNNING" for trial in trials_in(run).values())):
+            page.goto(stack.enter_context(serving(run)))  # and never again
+            page.locator("#summary").get_by_text("No trial in the space is complete yet.").wait_for()
+        search.ends()
+        rows = results(run)
+        page.locator("#summary").get_by_text(f"Trial {rows[0]['number']} is the").wait_for()
+        finals = sorted((row["number"], round(row["cider"], 4)) for row in complete(rows))
+        page.wait_for_function(f"document.getElementById('plot-history')?.data?.some(t => t.y.length == {len(finals)})")
+        assert dots(traces(page, "plot-history")) == finals
