@@ -9,6 +9,7 @@ import torch
 import yaml
 from torch import nn
 
+import nas_altcalc
 from nas_altcalc import (
     InputError,
     build_model,
@@ -211,7 +212,7 @@ def test_a_wrong_shape_is_refused_before_it_can_be_broadcast(run_source):
 )
 def test_the_built_in_ones_pass_the_checks_and_the_random_state_is_kept(kind, name):
     before = torch.get_rng_state()
-    (check_cell if kind == "cell" else check_merge)(registry.lookup(kind, name).module)
+    getattr(nas_altcalc, f"check_{kind}")(registry.lookup(kind, name).module)
     assert torch.equal(torch.get_rng_state(), before)
 
 

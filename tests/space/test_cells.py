@@ -79,7 +79,8 @@ def test_counting_and_listing_agree_with_trying_every_combination(architecture, 
     space = load_space(tree | {"architecture": architecture | {"attention_size": 2}}).on_data(DataSizes(50, 10))
     combinations = itertools.product(*(choice.values for choice in space.choices.values()))
     every = models(space, (dict(zip(space.choices, values, strict=True)) for values in combinations))
-    assert space.distinct.count()[1:3] == (len(every), True)
+    count = space.distinct.count()
+    assert (count.models, count.exact) == (len(every), True)
     assert models(space, space.distinct.points()) == every
 
 
@@ -123,7 +124,7 @@ def test_describe_writes_and_draws_them():
     assert lines > {
         "hA2 = Cell_A2(u, clip(M(hA')))",
         "GJ = G2 + σ(W_AJ (M(hL)))",
-        "hJ = Cell_J(M(z), clip(GJ ⊙ M(hL)))",
+        "hJ = Cell_J([M(a); M(hA)], clip(GJ ⊙ M(hL)))",
         "MH = Drop_0.5(Drop_0.3(hL1 + hA1) + Drop_0.7(hL2 + hA2) + Drop_0.8(hJ + M(hA)))",
     }
     assert described.routing == "2ch+joint gru residual A:merged L:circular max cascaded"

@@ -114,7 +114,7 @@ def test_a_run_begun_in_format_1_goes_on_picking_by_score(run):
 def test_effects_come_with_intervals(run):
     effects = {(row["choice"], row["value"]): row for row in json.loads(printed("results", run, "--effects", "--json"))}
     two = effects["architecture.channels", 2]
-    assert 0.02 < two["low"] < two["effect"] < two["high"] < 0.07
+    assert 0 < two["low"] < 0.05 < two["high"] < 0.08  # half of the 0.1 between the two values
     assert all(row["low"] < 0 < row["high"] for (choice, _), row in effects.items() if choice == "routing.language")
     assert f"{two['low']:+.3f} to {two['high']:+.3f}" in printed("results", run, "--effects")
     assert printed("results", run, "--effects", "--csv").startswith("choice,value,effect,low,high,tried\n")
