@@ -170,3 +170,15 @@ def test_a_run_folder_of_format_2_with_hidden_trials_a_source_and_a_baseline_of_
     assert nas_altcalc.export(run).trial.number == then["winner"]
     nas_altcalc.search(folder / "space.yaml", run, overrides={"architecture.channels": [1, 2, 3]})
     assert (len(nas_altcalc.results(run)), trained) == (7, [])
+
+
+def test_a_fair_run_of_format_3_with_its_verdict_and_a_transformer(tmp_path, trained):
+    folder = shutil.copytree(STORED.with_name("format-3-run"), tmp_path / "stored")
+    run, then = folder / "run", json.loads((folder / "expected.json").read_text())
+    rows = sorted(nas_altcalc.results(run), key=lambda row: row["number"])
+    assert [{key: row[key] for key in was} for row, was in zip(rows, then["results"], strict=True)] == then["results"]
+    assert nas_altcalc.confirm(run).sentences == then["sentences"]
+    assert nas_altcalc.describe(nas_altcalc.export(run).config).fingerprint == then["exported"]
+    nas_altcalc.search(run / "searched.yaml", run)
+    assert trained == []
+    assert nas_altcalc.evaluate(folder / "model", metrics="cider")["CIDEr"] == pytest.approx(then["cider"])

@@ -2,7 +2,6 @@
 # Trains a space's whole grid and writes its table. Further arguments go to `search`.
 # Run it again to resume: from RUN, or if that is gone from TABLE.csv. To measure afresh, name another table.
 #   run.sh table.yaml flickr8k.h5 runs/table flickr8k.csv
-#   run.sh coco.yaml coco.h5 runs/coco coco.csv --address auto
 set -euo pipefail
 [ $# -ge 4 ] || { echo "usage: run.sh SPACE DATA.h5 RUN TABLE.csv [ARGUMENT...]" >&2; exit 2; }
 space=$1 data=$2 run=$3 table=$4

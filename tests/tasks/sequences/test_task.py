@@ -78,6 +78,13 @@ def test_the_command_predicts_without_the_data(data, tmp_path):
     (tmp_path / "words.txt").write_text("бак\n\nкек\n")
     lines = run("predict", tmp_path / "model", "--inputs", tmp_path / "words.txt").stdout.splitlines()
     assert [line.split("\t")[0] for line in lines] == ["бак", "кек"]
+    arguments = ["predict", str(tmp_path / "model"), "--inputs", "-"]
+    assert CliRunner().invoke(app, arguments, input="бак\nкек\n").stdout.splitlines() == lines
+    ranked = [
+        line.split("\t") for line in CliRunner().invoke(app, [*arguments, "--n-best", "3"], "бак").stdout.splitlines()
+    ]
+    assert len({output for _, output, _ in ranked}) == 3
+    assert 0 > float(ranked[0][2]) > float(ranked[1][2]) > float(ranked[2][2])
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,55 @@
+format_version: 1
+name: config
+data: ../data.h5
+architecture:
+  channels: 1
+  joint_lstm: false
+  hidden_size: 6
+  embedding_size: 4
+  attention_size: 64
+  feedback: true
+  cell: lstm
+  residual: false
+  decoder: transformer
+  layers: 1
+  context: linear
+  aoa_gate: false
+  attention_kind: additive
+  attention_heads: 1
+  refiner: none
+  refiner_layers: 6
+  norm: post
+  head: words
+  readout: sum
+  output_scale: 1.0
+routing:
+  rules: {}
+  attention: per_channel
+  language: per_channel
+  joint: from_language
+  merge: sum
+  gates: cascaded
+  cell_clamp: 50.0
+training:
+  epochs: 2
+  batch_size: 20
+  learning_rate: 0.03
+  schedule: step
+  optimizer: adam
+  weight_decay: 0.0
+  patience: null
+  dropout: 0.0
+  output_dropout: none
+  clip_norm: 5.0
+  clip_value: null
+  label_smoothing: 0.0
+  scheduled_sampling: 0.0
+  max_words: auto
+  scale_features: true
+  precision: float32
+  backend: auto
+  cuda_graphs: auto
+  steps_per_epoch: 30
+  validation_images: null
+  self_critical: null
+  seed: 0
