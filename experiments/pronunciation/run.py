@@ -1,6 +1,6 @@
 """Trains the pronunciation recipe on French, Dutch and Hungarian, and prints its scores as CSV. Run it again to resume.
 
-    python -m experiments.pronunciation.run DATA WORK [--seeds N] [--test]
+    python -m experiments.pronunciation.run DATA WORK [--seeds N] [--test] [--recipe FILE]
 
 DATA holds LANGUAGE_{train,dev,test}.tsv of SIGMORPHON 2021's first task. The test sets are scored only with --test.
 With several seeds, their ensemble is scored too.
@@ -27,6 +27,7 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--languages", nargs="+", default=["dut", "fre", "hun"])
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--recipe", type=Path, default=RECIPE)
     parser.add_argument("--test", action="store_true")
     arguments = parser.parse_args()
 
@@ -35,7 +36,7 @@ def main() -> None:
         data = prepared(arguments.data, language, arguments.work)
         models = {
             seed: nas_altcalc.train(
-                RECIPE, arguments.work / f"{language}-{seed}", data=data, overrides={"training.seed": seed}
+                arguments.recipe, arguments.work / f"{language}-{seed}", data=data, overrides={"training.seed": seed}
             )
             for seed in range(arguments.seeds)
         }
