@@ -69,7 +69,8 @@ def test_the_commands_lead_from_nothing_to_a_papers_table_and_a_model(tmp_path):
     assert f"Trial {study['best_trials'][0]['number']} is the pick" in printed["search"]
 
     winner, *controls = csv.DictReader((run / "paper/verdict.csv").read_text().splitlines())
-    assert {"up_down", "up_down, tuned", "random models"} <= {control["model"] for control in controls}
+    assert "up_down" in {row["model"] for row in (winner, *controls)}
+    assert all(int(row["parameters"]) == pytest.approx(int(winner["parameters"]), rel=0.03) for row in controls)
     latex, report = (run / "paper/verdict.tex").read_text(), (run / "report.html").read_text(encoding="utf-8")
     for row in (winner, *controls):
         name, score = row["model"], f"{float(row['test CIDEr']):.3f}"

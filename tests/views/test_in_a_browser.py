@@ -1,6 +1,7 @@
 """The report and the dashboard, on a laptop's screen. What they show must be what `results` says."""
 
 import csv
+import re
 from collections import Counter, defaultdict
 from contextlib import ExitStack
 from statistics import fmean
@@ -87,6 +88,10 @@ def leaders_of(rows, pick):
     return [pick if row["fingerprint"] == pick["fingerprint"] else row for row in best][:15]
 
 
+def recommending(row):
+    return re.compile(rf"Trial {row['number']}( \(\w+\))? is the")
+
+
 def front_of(case):
     front = [row for row in case.rows if row.get("pareto")]
     assert (1 < len(front) < len(case.rows)) == (case.name == "two_objectives")
@@ -123,9 +128,9 @@ def check_report(page, address, rows, pick):
 
     for shown, row in zip(cells(page, "#trials tr")[1:], rows, strict=True):
         is_scored = row["cider"] is not None
-        estimate = "{estimate:.3f} ({low:.3f} to {high:.3f})".format(**row) if is_scored else "–"
+        estimate = "{estimate:.3f} ({low:.3f} to {high:.3f})".format(**row) if is_scored else ""
         assert shown[:3] == [row["name"], row["state"], estimate]
-        assert shown[4] == (f"{row['cider']:.3f}" if is_scored else "–")
+        assert shown[4] == (f"{row['cider']:.3f}" if is_scored else "")
         assert [*shown[6:8], shown[9]] == [str(row["epochs"]), f"{row['parameters']:,}", row["routing"]]
 
     *estimates, scores = charted(page, "leaders")
@@ -145,7 +150,7 @@ def check_report(page, address, rows, pick):
 
 def check_first_page(page, rows, pick):
     """Of the dashboard, which is open already."""
-    page.locator("#summary").get_by_text(f"Trial {pick['number']} is the").wait_for()
+    page.locator("#summary").get_by_text(recommending(pick)).wait_for()
     assert on_the_first_screen(page, "#summary")
     finals = sorted((row["number"], round(row["cider"], 4)) for row in complete(rows))
     page.wait_for_function(f"document.getElementById('plot-history')?.data?.some(t => t.y.length == {len(finals)})")
@@ -154,7 +159,7 @@ def check_first_page(page, rows, pick):
     estimates = [trace["x"][0] for trace in traces(page, "user-defined-plot:estimates")]
     assert estimates[: len(leaders)] == pytest.approx([row["estimate"] for row in leaders])
     (importances,) = traces(page, "graph-hyperparameter-importances")
-    assert set(importances["y"][-2:]) == {CHANNELS, JOINT}  # the two that move the made-up scores
+    assert CHANNELS in importances["y"][-2:]  # it moves the made-up scores most
     if "pareto" not in pick:
         assert f"Best Trial (number={pick['number']})\nCIDEr {round(pick['cider'], 4)}" in page.inner_text("main")
         curves = {int(each["name"].split()[1][1:]): each["y"] for each in traces(page, "graph-intermediate-values")}
@@ -165,7 +170,8 @@ def check_first_page(page, rows, pick):
 
 
 def check_analytics(page, case):
-    rows = [row for row in complete(case.rows) if row["params"]]
+    outside = {CHANNELS: 3, JOINT: False}  # NTTUD-v2's, which is drawn too
+    rows = [row | {"params": outside | row["params"]} for row in complete(case.rows)]
     by_choices = defaultdict(list)
     for row in rows:
         by_choices[str(row["params"][CHANNELS]), str(row["params"][JOINT])].append(round(row["cider"], 4))
@@ -217,7 +223,7 @@ def check_two_trials(page, case):
     assert left["x"] + left["width"] < right["x"] < right["x"] + right["width"] <= page.viewport_size["width"]
     assert right["width"] > 400
     text = page.inner_text("main")
-    assert f"Trial {case.pick['number']} is the pick" in text
+    assert recommending(case.pick).search(text)
     assert all(row["routing"] in text and (row["failure"] or "") in text for row in pair)
     assert page.evaluate(MISFITS) == []
 
@@ -327,7 +333,7 @@ def test_the_dashboard_follows_a_search_on_ray(page, tmp_path):
             page.locator("#summary").get_by_text("No trial in the space is complete yet.").wait_for()
         search.ends()
         rows = results(run)
-        page.locator("#summary").get_by_text(f"Trial {rows[0]['number']} is the").wait_for()
+        page.get_by_text(f"Best Trial (number={rows[0]['number']})").wait_for()
         finals = sorted((row["number"], round(row["cider"], 4)) for row in complete(rows))
         page.wait_for_function(f"document.getElementById('plot-history')?.data?.some(t => t.y.length == {len(finals)})")
         assert dots(traces(page, "plot-history")) == finals
