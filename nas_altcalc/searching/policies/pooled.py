@@ -1,14 +1,17 @@
 """A search in which the pooled model chooses between a new candidate, the rest of a training and another seed."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
 from nas_altcalc.notes import note
-from nas_altcalc.runs import Candidates, Request, Study, Trial
+from nas_altcalc.routing import model_key
+from nas_altcalc.runs import Candidates, Proposal, Request, Study, Trial
 from nas_altcalc.searching.policies.search import Listener, SearchPolicy
 from nas_altcalc.searching.pooled.assessment import RunModel
 from nas_altcalc.searching.pooled.decisions import Rivalry
+from nas_altcalc.searching.pooled.encoding import Points
 from nas_altcalc.searching.pooled.model import Source
 from nas_altcalc.searching.pooled.observations import early_epochs, failed
 from nas_altcalc.space.settings import Search
@@ -78,8 +81,7 @@ class PooledPolicy(SearchPolicy):
         if self._may_begin() and not self.awaits_leader():
             if baseline := self.retuned_baseline(next((one for one in ranking if one.state == "COMPLETE"), None)):
                 return self._begin(self.add(baseline))
-            rng = np.random.default_rng([self.search.seed, len(self.trials)])
-            found = next(self.model.untried(rivalry, self.trials.values(), rng), None)
+            found = self._best_untried(rivalry)
             proposal, worth = found[::2] if found else (next(filter(self.is_new, self._in_order), None), np.inf)
         options = [trial for trial, _ in rivals if self._may_go_on(trial) and self._cost(trial) <= savings]
         if len(rivals) > 1 and options:  # else the leader is beyond doubt
@@ -88,6 +90,20 @@ class PooledPolicy(SearchPolicy):
             if not proposal or worths.max() > worth:
                 return self._go_on(options[worths.argmax()])
         return proposal is not None and self._begin(self.add(proposal))
+
+    def _best_untried(self, rivalry: Rivalry) -> tuple[Proposal, Points, float] | None:
+        """Recipes promise more than wirings do, and would take every trial. So half are kept for distinct models.
+
+        Those come last, since by then a new model gets the best recipe.
+        """
+        rng = np.random.default_rng([self.search.seed, len(self.trials)])
+        untried = self.model.untried(rivalry, self.trials.values(), rng)
+        best, models = next(untried, None), {trial.model for trial in self.trials.values()}
+        left = self.search.trials - len(self.trials) - len(self.candidates.baselines)  # which are tuned at the end
+        if not best or self.search.trials // 2 - len(models) < left:
+            return best
+        new = (found for found in chain([best], untried) if model_key(found[0].candidate.config) not in models)
+        return next(new, best)
 
     def _rivals(self, rivalry: Rivalry, ranking: list[Trial]) -> list[tuple[Trial, float]]:
         """Those with a chance of beating the leader, the likeliest first. Paused trials without one are pruned."""
