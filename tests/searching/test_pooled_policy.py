@@ -101,7 +101,7 @@ def test_a_killed_search_goes_on_within_the_same_budget(killed_after, tmp_path):
     before, _ = work(Search(SPACE, tmp_path), workers=2, most_epochs=killed_after)
     trained, _ = work(search := Search(SPACE, tmp_path), workers=2, trained=before)
     trials = search.folder.study.trials()
-    assert len(trials) == 20 and all(trial.finished and trial.epochs for trial in trials)
+    assert len(trials) == 12 and all(trial.finished and trial.epochs for trial in trials)
     assert trials[0].state == trials[1].state == "COMPLETE"
     assert trained.total() <= 12 * EPOCHS
     assert not run_through(Search(SPACE, tmp_path))
@@ -126,7 +126,7 @@ def test_ranges_constraints_and_differing_lengths(tmp_path):
     }
     work(search := Search(SPACE, tmp_path, **changes))
     trials, pick = search.folder.trials(), assessed(search).pick
-    assert len(trials) == 12 and all(trial.finished and trial.parameters <= 20_000 for trial in trials)
+    assert len(trials) == 20 and all(trial.finished and trial.parameters <= 20_000 for trial in trials)
     assert sum(len(each) / trial.candidate.epochs for trial in trials for each in trial.histories.values()) <= 20.001
     assert pick.candidate.epochs == 6 and pick.candidate.config.training.dropout < 0.2
 
