@@ -1,8 +1,8 @@
-"""Reading the CSV of `results --epochs --csv`, and finding a point of the space in it."""
+"""Reading a run's ledger or the CSV of `results --epochs --csv`, and finding a point of the space in it."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,19 +12,21 @@ import numpy as np
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.text import read_text
+from nas_altcalc.notes import note
 from nas_altcalc.routing import model_key
-from nas_altcalc.runs import Candidate, Candidates, Params, Proposal, SpaceCandidates, open_run
+from nas_altcalc.runs import Candidate, Candidates, Params, Proposal, Run, SpaceCandidates, open_run
 from nas_altcalc.runs.csv_tables import Cells, choices_in, number_in, point_in, scored_rows
-from nas_altcalc.space import Overrides, Point, SpaceSource, load_space
+from nas_altcalc.runs.distributions import point_of
+from nas_altcalc.space import Overrides, Point, Space, SpaceSource, load_space
 from nas_altcalc.space.settings import Search
 from nas_altcalc.training.epoch import Epoch
-from nas_altcalc.views.rows import results, to_csv
 
 _MEASURES = ("score", "val_loss", "cpu_seconds")
 _COLUMNS = ("seed", "epoch", *_MEASURES)
 _MEND = "Search with `pruner: none` and `seeds` of 2 or more, and give that run or its `results --epochs --csv`."
 
 _Curves = dict[tuple[float, float], list[float]]  # the measures, by seed and epoch
+_Measured = tuple[Space, dict[str, _Curves], int]  # the curves by candidate, and the sign that makes more better
 
 
 @dataclass
@@ -81,18 +83,11 @@ class Table:
 
 
 def read_table(path: Path, space: SpaceSource | None, overrides: Overrides) -> Table:
-    """From a CSV or a run folder. Without a space, the choices are the columns and the rest is at its defaults."""
-    text = to_csv(results(path, epochs=True)) if path.is_dir() else read_text(path)
-    space = space or (open_run(path).space if path.is_dir() else None)
-    trained: dict[Cells, _Curves] = defaultdict(dict)
-    rows, sign = scored_rows(text, path, [name for name in _COLUMNS if name != "score"], _MEND)
-    for place, row in rows:
-        if (choices := choices_in(row)) and row.get("state", "COMPLETE").upper() == "COMPLETE":
-            seed, epoch, *measures = (number_in(row, name, place) for name in _COLUMNS)
-            if trained[choices].setdefault((seed, epoch), measures) != measures:
-                raise InputError(f"{place}: an earlier row has other scores for these choices, seed and epoch.")
-    if len(trained) < 2:
-        raise InputError(f"{path} has fewer than two complete trials with choices. {_MEND}")
+    """From a CSV or a run folder. Without a space, a CSV's choices are its columns, and the rest is at its defaults."""
+    if space and path.is_dir():
+        note("--space is not read, since a run folder holds its own.")
+    loaded, trained, sign = _of_run(open_run(path)) if path.is_dir() else _of_csv(path, space)
+    _require_two(trained, path)
     seeds, epochs = (sorted({key[axis] for curves in trained.values() for key in curves}) for axis in (0, 1))
     if len(seeds) < 2:
         raise InputError(f"{path} has one seed, so none is left to judge a pick by. {_MEND}")
@@ -101,6 +96,45 @@ def read_table(path: Path, space: SpaceSource | None, overrides: Overrides) -> T
     except KeyError as missing:
         seed, epoch = missing.args[0]
         raise InputError(f"{path}: not every trial has seed {seed:g}, epoch {epoch:g}. All need the same.") from None
+    loaded, (score, val_loss, cpu_seconds) = load_space(loaded, overrides), np.moveaxis(np.array(measured), 3, 0)
+    keys = {identity: place for place, identity in enumerate(trained)}
+    return Table(loaded.search, SpaceCandidates(loaded), keys, sign * score, val_loss, cpu_seconds)
+
+
+def _require_two(trained: Sized, path: Path) -> None:
+    if len(trained) < 2:
+        raise InputError(f"{path} has fewer than two complete trials with choices. {_MEND}")
+
+
+def _of_run(run: Run) -> _Measured:
+    """A table has no data by which to match sizes, so a candidate goes by its choices as they are written."""
+    loaded = load_space(run.space, {"search.match_parameters": "off"})
+    trained = {
+        _identity(loaded, point_of(run.space, trial.params)): {
+            (float(seed), float(epoch.epoch)): [getattr(epoch, measure) for measure in _MEASURES]
+            for seed, history in trial.histories.items()
+            for epoch in history
+        }
+        for trial in run.trials()
+        if trial.state == "COMPLETE" and trial.in_space
+    }
+    return loaded, trained, run.metric.sign
+
+
+def _identity(space: Space, point: Point) -> str:
+    return Proposal(Candidate.of(space.config(point)), {}).identity
+
+
+def _of_csv(path: Path, space: SpaceSource | None) -> _Measured:
+    trained: dict[Cells, _Curves] = defaultdict(dict)
+    rows, sign = scored_rows(read_text(path), path, [name for name in _COLUMNS if name != "score"], _MEND)
+    for place, row in rows:
+        if (choices := choices_in(row)) and row.get("state", "COMPLETE").upper() == "COMPLETE":
+            seed, epoch, *measures = (number_in(row, name, place) for name in _COLUMNS)
+            if trained[choices].setdefault((seed, epoch), measures) != measures:
+                raise InputError(f"{place}: an earlier row has other scores for these choices, seed and epoch.")
+    _require_two(trained, path)
+    epochs = {epoch for curves in trained.values() for _, epoch in curves}
 
     named = load_space(space) if space else None
     columns = dict(next(iter(trained)))
@@ -109,16 +143,15 @@ def read_table(path: Path, space: SpaceSource | None, overrides: Overrides) -> T
     mend = "Name the space file that it was made from with --space."
     try:
         loaded = load_space(space or {"data": "demo", "training.epochs": len(epochs)} | _choices_in(points), tuned)
-        keys = {Proposal(Candidate.of(loaded.config(point)), {}).identity: place for place, point in enumerate(points)}
+        by_identity = {_identity(loaded, point): own for point, own in zip(points, trained.values(), strict=True)}
     except (ValueError, KeyError) as error:
         if space is not None and isinstance(error, InputError):
             raise
         reason = str(error).splitlines()[0]
         raise InputError(f"The choices in {path} do not fit the space ({reason}). {mend}") from None
-    if len(keys) < len(points) or loaded.choices.keys() - points[0].keys():
+    if len(by_identity) < len(points) or loaded.choices.keys() - points[0].keys():
         raise InputError(f"The choices in {path} do not tell its trials apart. {mend}")
-    loaded, (score, val_loss, cpu_seconds) = load_space(loaded, overrides), np.moveaxis(np.array(measured), 3, 0)
-    return Table(loaded.search, SpaceCandidates(loaded), keys, sign * score, val_loss, cpu_seconds)
+    return loaded, by_identity, sign
 
 
 def _choices_in(points: list[Point]) -> dict[str, list[Any]]:

@@ -6,7 +6,7 @@ its searcher, scheduler and callback only relay to the `Loop`.
 
 import logging
 import tempfile
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -109,7 +109,6 @@ class _Relay(tune.Callback):
         self._loop, self._access, self._nodes, self._notify = loop, access, nodes, notify
         self._requests: dict[str, list[Request]] = {}  # of the jobs that have not ended; several are a stack
         self._running: set[str] = set()  # those that have a worker
-        self._dropped: deque[Request] = deque()  # to be offered again
         self._furthest: Counter[str] = Counter()  # epochs, by training
         self._deaths: Counter[str] = Counter()  # by training, since it last gained an epoch
         self._false_starts = 0  # of workers, in a row
@@ -121,10 +120,9 @@ class _Relay(tune.Callback):
     @_in_the_driver()
     def suggest(self, job: str) -> Any:
         """None makes Tune ask again later."""
-        if not self._dropped and len(self._requests) - len(self._running) >= self._nodes.queue_length():
+        if len(self._requests) - len(self._running) >= self._nodes.queue_length():
             return None
-        stack = [self._dropped.popleft()] if self._dropped else self._stacks.next(self._vacancies())
-        if not stack:
+        if not (stack := self._stacks.next(self._vacancies())):
             return None if self._loop.has_work() else Searcher.FINISHED
         self._requests[job], bundle = stack, self._nodes.bundle
         return {"assignment": Assignment(stack, self._access, bundle["CPU"], bundle.get("GPU", 0))}
@@ -168,10 +166,8 @@ class _Relay(tune.Callback):
             self._stacks.split(stack, trouble)
         elif not self._quarantine.retries(request.training, job, device, trouble, self._nodes.gpus()):
             self._fail(request, trouble.reason)
-        elif others:
-            self._stacks.hand_back(stack)
         else:
-            self._dropped.append(request)
+            self._stacks.hand_back(stack)
 
     @_in_the_driver()
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
@@ -196,7 +192,7 @@ class _Relay(tune.Callback):
             cause = error.cause if isinstance(error, RayTaskError) else "The usual cause is too little memory."
             self._fail(request, f"Its worker died {RETRIES + 1} times in a row. {cause}")
             return
-        self._dropped.append(request)
+        self._stacks.hand_back([request])
         name = "A training" if request.trial is None else f"Trial {request.trial}"
         _log.warning("%s lost its worker, and will be retried.", name)
 
