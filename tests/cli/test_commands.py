@@ -25,13 +25,13 @@ def test_from_a_space_file_to_test_scores(tmp_path):
     assert json.loads(run("check", "my space.yaml", "--json").stdout) == {"combinations": 6, "models": 3}
     searched = run("search", "my space.yaml")
     assert "used up" in searched.stderr
-    assert "(up_down)" in searched.stdout
+    assert "up_down" in searched.stdout
     assert "nas-altcalc export runs/my-space -o best.yaml" in searched.stdout
 
     rows = json.loads(run("results", "runs/my-space", "--json").stdout)
     assert len({row["fingerprint"] for row in rows}) == len(rows) == 4
     assert {row["state"] for row in rows} <= {"COMPLETE", "PRUNED"}
-    best = next(row for row in rows if row["params"])
+    best = next(row for row in rows if row["in_space"])
 
     run("export", "runs/my-space", "-o", "best.yaml")
     shutil.rmtree(tmp_path / "runs")

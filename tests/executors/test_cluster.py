@@ -81,7 +81,7 @@ def test_trials_share_nodes_and_gpus_and_outlive_a_worker_and_a_node(cluster, ad
     run = tmp_path / "run"
     space = tiny(
         training={"epochs": 10**6, "steps_per_epoch": 50, "dropout": {"low": 0, "high": 0.5}},
-        search={"trials": 4, "pruner": "none"},
+        search={"trials": 4, "pruner": "none", "baselines": []},  # whose last tuning would wait for the others
         resources={"gpus_per_trial": 0.5, "stack": 1},
     )
 
