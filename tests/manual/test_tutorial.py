@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from nas_altcalc import describe, init, results
+from nas_altcalc.verdict.looks import Looks
 from tests.manual.pages import ROOT, code_blocks, shell_lines, tokens
 from tests.support import COMMAND, heed_ctrl_c, run_command
 
@@ -66,7 +67,7 @@ def test_the_commands_lead_from_nothing_to_a_papers_table_and_a_model(tmp_path):
     run = tmp_path / "runs/space"
     trials = results(run)
     assert len(trials) == len(study["trials"]) == 8 and "FAIL" not in {trial["state"] for trial in trials}
-    assert f"Trial {study['best_trials'][0]['number']} is the pick" in printed["search"]
+    assert re.search(rf"Trial {study['best_trials'][0]['number']}( \(up_down\))? is the pick", printed["search"])
 
     winner, *controls = csv.DictReader((run / "paper/verdict.csv").read_text().splitlines())
     assert "up_down" in {row["model"] for row in (winner, *controls)}
@@ -79,8 +80,8 @@ def test_the_commands_lead_from_nothing_to_a_papers_table_and_a_model(tmp_path):
         assert score in report
 
     best = tmp_path / "best.yaml"
-    assert best.read_text().lower().startswith(f"# {winner['model']} ")
-    assert describe(best).parameters == int(winner["parameters"])
+    favoured = Looks.of(run).verdict.favoured
+    assert (describe(best).fingerprint, describe(best).parameters) == (favoured.fingerprint, favoured.parameters)
     assert len((tmp_path / "models/best/epochs.csv").read_text().splitlines()) == 1 + 8
     scores = dict(line.split() for line in printed["evaluate"].splitlines())
     assert float(scores["CIDEr"]) > float(winner["test CIDEr"]) > 0.5  # eight epochs beat three
