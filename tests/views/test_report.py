@@ -157,4 +157,4 @@ def test_the_page_draws_offline_and_users_text_stays_text(tmp_path, ray, monkeyp
             page.set_viewport_size({"width": width, "height": 720})
             box = page.locator("#answers").evaluate("table => table.getBoundingClientRect().bottom + scrollY")
             assert box < 720 and page.evaluate("document.documentElement.scrollWidth") <= width
-            assert page.locator("#verdict .scroll").evaluate("table => table.scrollWidth <= table.clientWidth")
+            assert page.locator("#verdict > .scroll").evaluate("table => table.scrollWidth <= table.clientWidth")
