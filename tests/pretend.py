@@ -42,7 +42,11 @@ def pretend_checkpoint(checkpoints, job, epoch):
     config = job.config.model_dump(mode="json")
     record = {"format_version": 1, "config": config, "data": checkpoints.data, "history": [{}] * epoch}
     checkpoints.folder.mkdir(exist_ok=True)
-    save_file({}, checkpoints.path(job.training), {"nas_altcalc": json.dumps(record | {"fingerprint": "pretended"})})
+    save_file(
+        {"none": np.zeros(1)},
+        checkpoints.path(job.training),
+        {"nas_altcalc": json.dumps(record | {"fingerprint": "pretended"})},
+    )
 
 
 @dataclass
