@@ -179,6 +179,8 @@ class Verdict(BaseModel, Displayed):
         words = [self.verdict.replace("_", " ")]
         if self.data_sets:
             return f"{words[0]}, over {len(self.data_sets)} data sets"
+        if self.comparisons[0].candidate == self.winner.candidate and self.comparisons[0].seeds == self.winner.seeds:
+            words = ["the search found nothing better"]
         if self.verdict != "worse" and self.ahead:
             words.append(f"and worse than {' and '.join(control.name for control in self.ahead)}")
             if self.comparisons[0].verdict == "better":

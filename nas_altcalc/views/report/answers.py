@@ -17,6 +17,7 @@ def answers(verdict: Verdict) -> list[Answer]:
     winner, reference = verdict.winner, verdict.comparisons[0]
     question = f"Is {winner.name} better than {reference.name}?"
     if winner.fingerprint == reference.fingerprint:
+        question = f"Did the search find a model that is better than {reference.name}?"
         return [Answer(question, "No", None, None, f"The winner is itself {reference.name}.")]
     tuning = f"was tuned in {reference.tuning} trainings, as the winner was" if reference.tuning else "was not tuned"
     explanation = f"{reference.name} has {reference.parameters:,} parameters, and {tuning}."
