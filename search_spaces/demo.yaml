@@ -1,4 +1,4 @@
-# A first search, on synthetic scenes. It needs no download and takes about 2 minutes on two cores.
+# A first search, on synthetic scenes. It needs no download and takes a minute or two on two cores.
 name: demo
 data: demo
 architecture:
