@@ -87,7 +87,7 @@ def outcome_of(comparisons: Sequence[Comparison]) -> Outcome:
 
 
 def _is_same(control: Scored, winner: Scored) -> bool:
-    return (control.result.candidate, control.result.seeds) == (winner.result.candidate, winner.result.seeds)
+    return control.result.is_same_as(winner.result)
 
 
 def _difference(winner: Scored, control: Scored) -> Difference:

@@ -51,6 +51,10 @@ class ModelResult(BaseModel):
         """The score, by the name that it has in a captioning run's JSON."""
         return self.score
 
+    def is_same_as(self, other: "ModelResult") -> bool:
+        """Whether both rows are the very same trainings, as when the reference is itself the winner."""
+        return (self.candidate, self.seeds) == (other.candidate, other.seeds)
+
     @property
     def trainings(self) -> int:
         return max(len(self.validation) + self.failed, len(self.scores))
@@ -153,8 +157,7 @@ class Verdict(BaseModel, Displayed):
     @property
     def controls(self) -> list[Comparison]:
         """The comparisons to show: not that with a reference which is the winner itself, unless it is the only one."""
-        itself = self.winner.candidate, self.winner.seeds
-        return [other for other in self.comparisons if (other.candidate, other.seeds) != itself] or self.comparisons
+        return [other for other in self.comparisons if not other.is_same_as(self.winner)] or self.comparisons
 
     @property
     def ahead(self) -> list[Comparison]:
@@ -179,7 +182,7 @@ class Verdict(BaseModel, Displayed):
         words = [self.verdict.replace("_", " ")]
         if self.data_sets:
             return f"{words[0]}, over {len(self.data_sets)} data sets"
-        if self.comparisons[0].candidate == self.winner.candidate and self.comparisons[0].seeds == self.winner.seeds:
+        if self.comparisons[0].is_same_as(self.winner):
             words = ["the search found nothing better"]
         if self.verdict != "worse" and self.ahead:
             words.append(f"and worse than {' and '.join(control.name for control in self.ahead)}")

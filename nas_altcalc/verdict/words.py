@@ -50,7 +50,7 @@ def prospect(difference: Difference, level: float, metric: Metric) -> str:
 
 def _contest(verdict: Verdict, outlook: str | None) -> Iterator[str]:
     winner, metric, (reference, *others) = verdict.winner, verdict.metric, verdict.comparisons
-    is_itself = (reference.candidate, reference.seeds) == (winner.candidate, winner.seeds)
+    is_itself = reference.is_same_as(winner)
     yield _nothing_found(verdict) if is_itself else _headline(verdict)
     yield from [outlook] if outlook else []
     if plain := next((control for control in verdict.comparisons if control.name == verdict.plain_routing), None):
