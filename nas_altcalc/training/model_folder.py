@@ -199,7 +199,8 @@ class ModelFolder:
     def _write_log(self, trainer: Trainer) -> None:
         rows = [epoch.row(trainer.task.metric.key) for epoch in trainer.history]
         text = io.StringIO()
-        writer = csv.DictWriter(text, list(rows[-1]), lineterminator="\n")
+        columns = dict.fromkeys(name for row in reversed(rows) for name in row)  # only a GPU's epochs have `graphed`
+        writer = csv.DictWriter(text, list(columns), lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
         write_text(self._log, text.getvalue())
