@@ -1,50 +1,61 @@
-"""Inverted dropout with cheap masks, which a stack of models can draw as each member would alone."""
+"""Inverted dropout whose mask is a hash of a key, of the call's number under that key, and of each element's place.
 
-from collections.abc import Callable, Iterator
+So a training drops the same elements alone or in a stack, padded or packed, and needs no generator for it.
+"""
+
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import count
 
 import torch
 from torch import Tensor
 
-_LEVELS = 2**16
-DRAWS_PER_WORD = 4  # torch spends a random double on each element. One 64-bit word serves four here.
+# Odd numbers without a pattern. Products wrap around, which is what mixes the bits.
+_PER_CALL, _PER_AXIS, _PER_COLUMN = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x369DEA0F31A53F85
+_MIXERS = 0x7FB5D329728EA185, 0x3C79AC492BA7B653, 0x1C69B3F74AC4AE35
 
-Axes = tuple[str | None, ...]  # names for a tensor's first axes, where their sizes depend on the batch
-MaskSource = Callable[[Tensor, float, Axes], Tensor | None]
-
-_source: ContextVar[MaskSource | None] = ContextVar("mask_source", default=None)
-
-
-def dropout(x: Tensor, rate: float, training: bool, axes: Axes = ("tokens",)) -> Tensor:
-    """Only a stack reads `axes`. It pads those, and must know which of their places a member has."""
-    if not training:
-        return x
-    if torch.compiler.is_compiling():
-        return torch.nn.functional.dropout(x, rate)
-    if source := _source.get():  # at a rate of 0 too, since another member's may be higher
-        return x if (mask := source(x, rate, axes)) is None else x * mask
-    if rate == 0:
-        return x
-    words = fill_randomly(x.new_empty(-(-x.numel() // DRAWS_PER_WORD), dtype=torch.int64))
-    least, factor = least_and_factor(rate)
-    return x * words.view(torch.int16)[: x.numel()].view(x.shape).to(x.dtype).ge_(least).mul_(factor)
-
-
-def fill_randomly(words: Tensor, generator: torch.Generator | None = None) -> Tensor:
-    return words.random_(-(2**63), None, generator=generator)
-
-
-def least_and_factor(rate: float) -> tuple[int, float]:
-    """The least int16 draw that is kept, and the factor on what is kept."""
-    dropped_levels = min(round(rate * _LEVELS), _LEVELS - 1)
-    return dropped_levels - _LEVELS // 2, _LEVELS / (_LEVELS - dropped_levels)
+_keyed: ContextVar[tuple[Tensor, Iterator[int]] | None] = ContextVar("dropout_key", default=None)
 
 
 @contextmanager
-def masks_from(source: MaskSource) -> Iterator[None]:
-    token = _source.set(source)
+def dropout_key(key: Tensor) -> Iterator[None]:
+    """`key` is one int64, and another for every update. Outside this block, each call draws a key from torch."""
+    token = _keyed.set((key, count(1)))
     try:
         yield
     finally:
-        _source.reset(token)
+        _keyed.reset(token)
+
+
+def dropout(x: Tensor, rate: float | Tensor, training: bool, places: Tensor | None = None) -> Tensor:
+    """`places` number the first axis, where its order depends on the layout. A stack's rates are tensors."""
+    if not training:
+        return x
+    if torch.compiler.is_compiling():
+        return torch.nn.functional.dropout(x, float(rate))
+    keyed = _keyed.get()
+    call = next(keyed[1]) if keyed else 0  # at a rate of 0 too, since in a stack another member's may be higher
+    if isinstance(rate, Tensor):
+        last_dropped, factor = ((rate - 0.5) * 2**32).floor().int(), (1 / (1 - rate)).to(x.dtype)
+    elif rate:
+        last_dropped, factor = int((rate - 0.5) * 2**32 // 1), 1 / (1 - rate)  # type: ignore[assignment]
+    else:
+        return x
+    key = keyed[0] + call * _PER_CALL % 2**63 if keyed else torch.randint(2**62, (), device=x.device)
+    # 1 above the limit and else 0. A comparison would be several times slower on a CPU.
+    kept = _draws(key, x.shape, places).clamp(last_dropped, last_dropped + 1).sub_(last_dropped)
+    return x * kept.to(x.dtype).mul_(factor)
+
+
+def _draws(key: Tensor, shape: torch.Size, places: Tensor | None) -> Tensor:
+    """Uniform odd int32: a row's hash times a column's. Only that one product is as large as the mask."""
+    *axes, columns = (torch.arange(size, device=key.device) for size in shape)
+    rows = key
+    for axis in axes if places is None else [places, *axes[1:]]:
+        rows = (rows[..., None] + axis) * _PER_AXIS
+    hashes = torch.cat([rows.flatten(), (key + columns) * _PER_COLUMN])
+    for mixer in _MIXERS:
+        hashes = (hashes ^ (hashes >> 32)) * mixer
+    hashes = (hashes >> 32).int() | 1
+    return hashes[: rows.numel()].view(*rows.shape, 1) * hashes[rows.numel() :]

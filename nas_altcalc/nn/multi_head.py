@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from nas_altcalc.nn.attention import AttentionMemory, mask_offsets
-from nas_altcalc.nn.dropout import Axes, dropout
+from nas_altcalc.nn.dropout import dropout
 from nas_altcalc.nn.layers import SharedLinear
 
 NORM_EPSILON = 1e-6
@@ -15,15 +15,12 @@ def split_heads(x: Tensor, heads: int) -> Tensor:
     return x.unflatten(2, (heads, -1)).transpose(1, 2).contiguous()
 
 
-def attend(queries: Tensor, memory: AttentionMemory, dropping: bool, axes: Axes = ()) -> tuple[Tensor, Tensor]:
-    """[images, n, d] to what they attend to, in that shape, and the weights [images, heads, n, regions].
-
-    `axes` names those of the weights for `dropout`.
-    """
+def attend(queries: Tensor, memory: AttentionMemory, dropping: bool) -> tuple[Tensor, Tensor]:
+    """[images, n, d] to what they attend to, in that shape, and the weights [images, heads, n, regions]."""
     heads, width = memory.keys.shape[1], memory.keys.shape[3]
     scores = split_heads(queries * width**-0.5, heads) @ memory.keys.mT
     weights = (scores if memory.offsets is None else scores + memory.offsets[:, None]).softmax(3)
-    attended = dropout(weights, _WEIGHT_DROPOUT, dropping, axes).to(memory.values.dtype) @ memory.values
+    attended = dropout(weights, _WEIGHT_DROPOUT, dropping).to(memory.values.dtype) @ memory.values
     return attended.transpose(1, 2).flatten(2), weights
 
 

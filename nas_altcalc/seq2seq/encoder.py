@@ -35,7 +35,7 @@ class VectorEncoder(nn.Module):
         return _mean(regions, mask) if mean is None else mean, regions
 
     def _embed(self, linear: nn.Linear, x: Tensor) -> Tensor:
-        return dropout(linear(x).relu_(), self.dropout_rate, self.training, ("images", "regions")[: x.ndim - 1])
+        return dropout(linear(x).relu_(), self.dropout_rate, self.training)
 
 
 def _mean(rows: Tensor, mask: Tensor | None) -> Tensor:

@@ -34,15 +34,15 @@ class WordHead(nn.Module):
         self.weight = uniform(size, vocab_size, fan_in=size)
         self.bias = uniform(vocab_size, fan_in=size)
 
-    def meta_hypothesis(self, layers: Sequence[Tensor]) -> Tensor:
+    def meta_hypothesis(self, layers: Sequence[Tensor], places: Tensor | None = None) -> Tensor:
         """Eq. 14: each layer's hidden states [channels, rows, d] to [rows, d]."""
         outputs = [output for layer in layers for output in layer.unbind()]
         pairs = zip(outputs, self.output_rates, strict=True)
-        first, *others = (dropout(output, rate, self.training) for output, rate in pairs)
+        first, *others = (dropout(output, rate, self.training, places) for output, rate in pairs)
         total = sum(others, first)
         if self.normalised:
             total = total * (total.square().mean(1, keepdim=True) + RMS_EPSILON).rsqrt()
-        return dropout(total, self.dropout_rate, self.training)
+        return dropout(total, self.dropout_rate, self.training, places)
 
     def logits(self, hypothesis: Tensor) -> Tensor:
         return torch.addmm(self.bias, self._scaled(hypothesis), self.weight)

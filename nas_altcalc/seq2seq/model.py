@@ -69,8 +69,8 @@ class Seq2Seq(nn.Module, ABC):
         self._check(features, captions, mask)
         return self(features, mask, pack(captions, features.device), sampling)
 
-    def embed(self, words: Tensor) -> Tensor:
-        return dropout(self.embedding(words).relu_(), self.dropout_rate, self.training)
+    def embed(self, words: Tensor, places: Tensor | None = None) -> Tensor:
+        return dropout(self.embedding(words).relu_(), self.dropout_rate, self.training, places)
 
     @property
     def _precision(self) -> torch.dtype | None:

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +15,7 @@ class Tokens(NamedTuple):
     inputs: Tensor  # [tokens]
     targets: Tensor  # [tokens]
     owners: Tensor  # [tokens], the example that each belongs to
+    places: Tensor  # [tokens], a number for each that is the same in every layout
     rows: list[int]  # at each step
     counted: Tensor | None = None  # [tokens], False on padding; None where there is none
     group_size: int | None = None  # this many consecutive rows share an example; None where rows are sorted
@@ -32,27 +32,23 @@ def pack(captions: Tensor, device: torch.device) -> Tokens:
         raise InputError("The batch has no caption: every row of `captions` is zero.")
     steps, ranks = live[order].T.nonzero(as_tuple=True)
     rows = order[ranks]
-    columns = torch.stack([inputs[rows, steps], targets[rows, steps], rows // captions.shape[1]])
-    inputs, targets, owners = to_device(columns, device)
-    return Tokens(inputs, targets, owners, steps.bincount().tolist())
+    columns = torch.stack([inputs[rows, steps], targets[rows, steps], *_owners_and_places(steps, rows, captions)])
+    inputs, targets, owners, places = to_device(columns, device)
+    return Tokens(inputs, targets, owners, places, steps.bincount().tolist())
 
 
 def pad(captions: Tensor) -> Tokens:
     """Shapes that depend on the shape of `captions` alone, worked out on its device, as a CUDA graph needs."""
     images, per_image, words = captions.shape
     inputs, targets, live = (tensor.T.flatten() for tensor in _shifted(captions))
-    owners = torch.arange(len(inputs), device=captions.device) // per_image % images
-    return Tokens(inputs, targets, owners, [images * per_image] * (words + 1), live, per_image)
+    order, rows = torch.arange(len(inputs), device=captions.device), images * per_image
+    owners, places = _owners_and_places(order // rows, order % rows, captions)
+    return Tokens(inputs, targets, owners, places, [rows] * (words + 1), live, per_image)
 
 
-def packed_places(captions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For [batches, images, per_image, words]: where `pack` puts each token of `pad`, and how many tokens it keeps."""
-    words = (captions != PAD).sum(3).reshape(len(captions), -1)
-    lengths = words + (words > 0)  # [batches, rows], with the end
-    ranks = (-lengths).argsort(1, kind="stable").argsort(1)
-    rows = (np.arange(captions.shape[3] + 1)[:, None] < lengths[:, None]).sum(2)  # [batches, steps]
-    places = (rows.cumsum(1) - rows)[:, :, None] + ranks[:, None]
-    return places.reshape(len(captions), -1), lengths.sum(1)
+def _owners_and_places(steps: Tensor, rows: Tensor, captions: Tensor) -> tuple[Tensor, Tensor]:
+    owners = rows // captions.shape[1]
+    return owners, (steps * 2**20 + owners) * 2**20 + rows % captions.shape[1]
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:

@@ -10,7 +10,6 @@ from nas_altcalc.nn.multi_head import NORM_EPSILON, KeysAndValues, attend
 from nas_altcalc.routing.parts import Parts
 
 _BLOCK_DROPOUT, _GATE_DROPOUT = 0.1, 0.3
-_ROWS, _WEIGHTS = ("images", "regions"), ("images", None, "regions", "regions")  # axes, for `dropout`
 
 
 class _SelfAttention(nn.Module):
@@ -25,10 +24,10 @@ class _SelfAttention(nn.Module):
 
     def forward(self, rows: Tensor, mask: Tensor | None) -> Tensor:
         dropping = self.drops and self.training
-        attended, _ = attend(self.query(rows), self.memory(rows, mask), dropping, _WEIGHTS)
+        attended, _ = attend(self.query(rows), self.memory(rows, mask), dropping)
         if not self.gated:
             return self.out(attended)
-        return nn.functional.glu(self.out(dropout(torch.cat([attended, rows], 2), _GATE_DROPOUT, dropping, _ROWS)))
+        return nn.functional.glu(self.out(dropout(torch.cat([attended, rows], 2), _GATE_DROPOUT, dropping)))
 
 
 class _FeedForward(nn.Module):
@@ -38,7 +37,7 @@ class _FeedForward(nn.Module):
         self.wide, self.out = nn.Linear(size, 2 * size), nn.Linear(2 * size, size)
 
     def forward(self, rows: Tensor, mask: Tensor | None) -> Tensor:
-        return self.out(dropout(self.wide(rows).relu(), _BLOCK_DROPOUT, self.drops and self.training, _ROWS))
+        return self.out(dropout(self.wide(rows).relu(), _BLOCK_DROPOUT, self.drops and self.training))
 
 
 class AttentionRefiner(nn.Module):
@@ -58,7 +57,7 @@ class AttentionRefiner(nn.Module):
     def forward(self, rows: Tensor, mask: Tensor | None) -> Tensor:
         for block, norm in zip(self.blocks, self.norms, strict=True):
             change = block(norm(rows) if self.pre_norm else rows, mask)
-            rows = rows + dropout(change, _BLOCK_DROPOUT, self.drops and self.training, _ROWS)
+            rows = rows + dropout(change, _BLOCK_DROPOUT, self.drops and self.training)
             rows = rows if self.pre_norm else norm(rows)
         return self.last_norm(rows)
 

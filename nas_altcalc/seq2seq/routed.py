@@ -59,11 +59,12 @@ class RoutedModel(Seq2Seq):
     ) -> tuple[Tensor, list[Step]]:
         """Every input is known, so only the recurrence is left inside the loop."""
         states, steps = self.core.zero_states(tokens.rows[0]), []
-        for projection in backend.add_words(input_projection, self.embed(tokens.inputs)).split(tokens.rows, 1):
+        embedded = self.embed(tokens.inputs, tokens.places)
+        for projection in backend.add_words(input_projection, embedded).split(tokens.rows, 1):
             steps.append(backend.step(_first_rows(states, projection.shape[1]), projection, attend))
             states = steps[-1].states
         layers = zip(*(step.outputs for step in steps), strict=True)
-        return self.head.meta_hypothesis([torch.cat(outputs, 1) for outputs in layers]), steps
+        return self.head.meta_hypothesis([torch.cat(outputs, 1) for outputs in layers], tokens.places), steps
 
     def _sampled(
         self, backend: PlainBackend, attend: Attend, input_projection: Tensor, tokens: Tokens, sampling: float

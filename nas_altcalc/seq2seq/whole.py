@@ -73,8 +73,8 @@ class WholeModel(Seq2Seq):
         memory, mask = torch.cat([mean[:, None], values], 1), nn.functional.pad(mask, (1, 0), value=True)
         return memory.index_select(0, owners), mask.index_select(0, owners)
 
-    def embed(self, words: Tensor) -> Tensor:
-        return dropout(self.core.word(self.embedding(words)), self.dropout_rate, self.training)
+    def embed(self, words: Tensor, places: Tensor | None = None) -> Tensor:
+        return dropout(self.core.word(self.embedding(words)), self.dropout_rate, self.training, places)
 
     def hypothesis(self, outputs: Tensor) -> Tensor:
         return self.head.meta_hypothesis([outputs[None]])

@@ -85,7 +85,7 @@ class ParallelTrainer(Trainer):
     def run_epoch(self, on_step: Callable[[], None] = lambda: None) -> Epoch:
         if self.between_stages:
             self.follow_leader()  # which has gone back to its best epoch
-        self._dropout_seeds = (rank,) if (rank := distributed.get_rank()) else ()
+        self._process_seeds = (rank,) if (rank := distributed.get_rank()) else ()
         self._sizes = dict(zip(self.next_steps, map(len, super().next_examples()), strict=True))
         records: list[Epoch] = [super().run_epoch(on_step)] * distributed.get_world_size()
         distributed.all_gather_object(records, records[0])

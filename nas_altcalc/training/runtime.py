@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -36,6 +37,7 @@ def choose_device(name: str | None = None) -> torch.device:
     return device
 
 
+@lru_cache(4096)
 def seed_of(*seeds: int) -> int:
     return int(np.random.SeedSequence(seeds).generate_state(1)[0])
 

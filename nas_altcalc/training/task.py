@@ -15,8 +15,6 @@ from nas_altcalc.training.epoch import Epoch
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from nas_altcalc.nn.stacked.masks import PaddedAxis
-
 # A `torch.nn.Module` of the task's own class, with its settings in `config` and a `RoutedCore` in `core`.
 Model = Any
 # A score stands beside these in the rows of `results`.
@@ -92,11 +90,6 @@ class FixedShapeBatch(Protocol):
     def loss(self, model: Model, sampling: float) -> Tensor: ...
 
 
-class StackedBatch(NamedTuple):
-    tensors: FixedShapeBatch  # each with a first axis of members
-    axes: dict[str, PaddedAxis]  # by the names that the model gives to `dropout`
-
-
 class Stacking(Protocol):
     """What lets a task's trainings share a stack. A `model` here runs under `torch.func.vmap`, so no value is read."""
 
@@ -104,8 +97,8 @@ class Stacking(Protocol):
 
     def batches(
         self, model: Model, examples: Iterable[Sequence[np.ndarray]], few_shapes: bool
-    ) -> Iterator[StackedBatch]:
-        """`examples` has, for each step, those of each member. CUDA graphs need `few_shapes`."""
+    ) -> Iterator[FixedShapeBatch]:
+        """Each step's `examples` and each tensor have a first axis of members. CUDA graphs need `few_shapes`."""
 
     def validation_loss(self, model: Model, examples: np.ndarray) -> Tensor: ...
 

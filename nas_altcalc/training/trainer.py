@@ -15,7 +15,7 @@ from nas_altcalc.routing import Config
 from nas_altcalc.training import schedules
 from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.training.graphs import replayed
-from nas_altcalc.training.runtime import fast_arithmetic, seeded
+from nas_altcalc.training.runtime import fast_arithmetic, seed_of, seeded
 from nas_altcalc.training.task import Batch, Task, fixed_subset
 from nas_altcalc.training.update import Updater
 
@@ -34,7 +34,7 @@ class UpdateResult(NamedTuple):
 
 
 class Trainer:
-    _dropout_seeds: tuple[int, ...] = ()  # beside the training's seed and the epoch
+    _process_seeds: tuple[int, ...] = ()  # beside the training's own, where processes share it
 
     def __init__(self, config: Config, task: Task, device: torch.device, *, stops_early: bool = False) -> None:
         """Without `stops_early`, `training.patience` is not heeded: trials are compared at their last epoch."""
@@ -80,6 +80,9 @@ class Trainer:
     def next_examples(self) -> list[np.ndarray]:
         return list(schedules.batch_indices(self.task.sizes["train"], self.config.training, self.next_steps))
 
+    def dropout_key(self, step: int) -> int:
+        return seed_of(self.config.training.seed, *self._process_seeds) << 31 | step
+
     def divergence(self) -> Diverged:
         return Diverged(
             f"The loss became NaN or infinite in epoch {len(self.history) + 1}. "
@@ -94,7 +97,7 @@ class Trainer:
             self.update = self._new_updater()  # Adam's moments were those of another loss
         losses, rates, rewards = torch.zeros((), dtype=torch.float64, device=self.device), 0.0, []
 
-        with seeded(self.device, training.seed, epoch + 1, *self._dropout_seeds), fast_arithmetic(self.device):
+        with seeded(self.device, training.seed, epoch + 1, *self._process_seeds), fast_arithmetic(self.device):
             self.model.train()
             for step, examples, batch in zip(steps, indices, self.task.batches(self.model, indices), strict=True):
                 loss, rate, reward = self._take_step(step, examples, batch)
@@ -133,7 +136,8 @@ class Trainer:
             return self._self_critical_step(examples, batch)
         training = self.config.training
         rate = schedules.learning_rate(training, step, self.steps_per_epoch)
-        return UpdateResult(self.update(batch, rate, schedules.sampling_probability(training, len(self.history))), rate)
+        sampling = schedules.sampling_probability(training, len(self.history))
+        return UpdateResult(self.update(batch, rate, sampling, self.dropout_key(step)), rate)
 
     def _self_critical_step(self, examples: np.ndarray, batch: Batch) -> UpdateResult:
         training = self.config.training

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nas_altcalc.nn.dropout import dropout_key
 from nas_altcalc.routing.config import Training
 from nas_altcalc.training.graphs import Graphs, State, uses_graphs
 from nas_altcalc.training.task import Batch, FixedShapeBatch, Model
@@ -36,11 +37,13 @@ class Updater:
         self.graphs = Graphs(self.step, self._state, config, device) if graphed else None
         # A replayed graph reads the rate from this tensor; a number would be frozen into it.
         self._rate = torch.zeros((), device=device) if graphed else None
+        self._key = torch.zeros((), dtype=torch.int64, device=device)
         optimizer = torch.optim.AdamW if config.training.optimizer == "adamw" else torch.optim.Adam
         self.optimizer = optimizer(parameter_groups(model), fused=True, capturable=graphed)
 
-    def __call__(self, batch: Batch, learning_rate: float, sampling: float = 0.0) -> Tensor:
-        """Gives the loss as a tensor, so that a GPU need not be waited for."""
+    def __call__(self, batch: Batch, learning_rate: float, sampling: float = 0.0, key: int = 0) -> Tensor:
+        """Gives the loss as a tensor, so that a GPU need not be waited for. `key` is for its dropout."""
+        self._key.fill_(key)
         self.set_rate(learning_rate)
         if self.graphs and self.graphs.usable and (padded := batch.padded()):
             return self.graphs.run(padded, sampling)
@@ -52,7 +55,8 @@ class Updater:
 
     def step(self, batch: Batch | FixedShapeBatch, sampling: float) -> Tensor:
         self.optimizer.zero_grad()
-        return self.descend(batch.loss(self.model, sampling))
+        with dropout_key(self._key):
+            return self.descend(batch.loss(self.model, sampling))
 
     def descend(self, loss: Tensor) -> Tensor:
         """The gradients must have been cleared."""

@@ -45,7 +45,10 @@ class Design:
     def stages(self) -> Iterator[Stage]:
         yield from self.question.stages
         for rounds in zip_longest(*(row.tuning for row in self.rows), fillvalue=()):
-            named = zip(self.rows, rounds, strict=True)
+            # A control of equal compute shares the reference's tuning, which goes by the reference's name.
+            named = [
+                (row, asked) for row, asked in zip(self.rows, rounds, strict=True) if row.model.role != "equal_time"
+            ]
             yield Stage("Tuning every model", {request: row.model.name for row, asked in named for request in asked})
         tested = {request: row.model.name for row in self.rows for request in row.requests}
         yield from sharing_epochs(Stage("Training the models to be tested", tested, for_test=True))

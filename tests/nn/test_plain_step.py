@@ -78,7 +78,6 @@ def test_models_with_other_weights_and_routings_run_as_one_batch(cell, merge):
         torch.testing.assert_close({name: each[index] for name, each in gradients.items()}, expected)
 
 
-@pytest.mark.filterwarnings("ignore:There is a performance drop")  # the masks are compared model by model
 def test_each_model_of_a_batch_has_its_own_dropout():
     model, (features, captions, mask) = plain_model({"training": {"dropout": 0.5}}), small_batch()
     inputs = features, mask, pack(captions, features.device)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 
 from nas_altcalc import InputError, build_model, describe
 from nas_altcalc.nn.buffers import large_empty, release_buffers
-from nas_altcalc.nn.dropout import dropout
+from nas_altcalc.nn.dropout import dropout, dropout_key
 from nas_altcalc.nn.tuned.reused import ReusedWeight
 from nas_altcalc.seq2seq.model import Inputs
 from tests.nn.any_routing import FEATURES, VOCAB, routings, small_batch, small_model
@@ -100,6 +100,18 @@ def test_dropout_drops_at_its_rate_and_keeps_the_mean(rate):
     dropped = dropout(torch.ones(999, 501), rate, training=True)
     assert (dropped == 0).float().mean() == pytest.approx(rate, abs=0.003)
     assert dropped.mean() == pytest.approx(1, abs=0.01)
+
+
+def test_dropout_masks_are_unrelated_across_rows_columns_calls_and_keys():
+    def two_masks(key):
+        with dropout_key(torch.tensor(key)):
+            return [dropout(torch.ones(40, 25, 256), 0.5, True).flatten(0, 1) - 1 for _ in range(2)]
+
+    (first, second), (next_step, _) = two_masks(7), two_masks(8)
+    assert torch.equal(first, two_masks(7)[0])
+    for signs in (torch.cat([first, second, next_step]), torch.cat([first, second, next_step], 1).T):
+        agreement = (signs @ signs.T).fill_diagonal_(0) / signs.shape[1] ** 0.5  # standard normal, if independent
+        assert agreement.std() == pytest.approx(1, abs=0.02) and agreement.abs().max() < 6
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ from dataclasses import asdict
 
 import pytest
 import torch
-from torch.profiler import profile
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from nas_altcalc import load_config
+from nas_altcalc import SequenceTask, load_config
 from nas_altcalc.nn.stacked.models import ModelStack
 from nas_altcalc.space.overlay import overlay
 from nas_altcalc.tasks import open_task
@@ -86,6 +86,7 @@ SHARED = {
     "refiner": {
         "architecture": {"channels": 2, "refiner": "aoa", "refiner_layers": 1, "attention_heads": 2, "hidden_size": 6}
     },
+    "bilstm": {"architecture": {"channels": 2, "refiner": "bilstm"}},
     "single": {
         "architecture": {"channels": 2, "decoder": "single", "attention_kind": "multi_head", "attention_heads": 2},
         "training": {"dropout": 0},
@@ -142,15 +143,53 @@ def test_stacked_outputs_are_those_of_greedy_decoding(task):
         assert each.history[0].score == pytest.approx(score) and score > 0
 
 
-def test_sixteen_members_launch_hardly_more_operators_than_one(task):
-    def operators(members):
-        shared = {"preset": "nttud_v1", "training": {"max_words": 8, "steps_per_epoch": 2}}
+def test_a_step_launches_as_many_operators_for_any_number_of_members(task):
+    def operators(members, steps):
+        shared = {"preset": "nttud_v1", "training": {"max_words": 3, "steps_per_epoch": steps, "scheduled_sampling": 0}}
         stacked = trainers(task, shared, [{"training": {"seed": seed}} for seed in range(members)])
-        with profile() as profiler:
+        with Launches() as launches:
             Stack(stacked).run_epoch()
-        return sum(event.name().startswith("aten::") for event in profiler.profiler.kineto_results.events())
+        return launches.count
 
-    assert operators(16) <= 1.2 * operators(1)
+    assert operators(9, 3) - operators(9, 1) == operators(2, 3) - operators(2, 1) > 0
+
+
+class Launches(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        self.count += not operator.is_view
+        return operator(*arguments, **(options or {}))
+
+
+class Reversing(SequenceTask):
+    """Inputs and outputs of many lengths, and some with a second right answer."""
+
+    output_tokenizer = "characters"
+
+    def load(self, split):
+        numbers = {"train": range(1, 9000, 97), "val": range(2, 900, 37), "test": range(3, 90, 41)}[split]
+        return [(str(n), [str(n)[::-1], "x"][: 1 + (n % 3 == 0)]) for n in numbers]
+
+
+@pytest.mark.parametrize("graphed", [False, True])
+def test_sequence_models_end_where_they_would_alone(graphed, graphing_device, doubles):
+    task, shared = Reversing("reversing"), {"architecture": {"channels": 2, "refiner": "bilstm"}}
+    stacked, lone = (
+        trainers(task, shared | {"training": {"steps_per_epoch": 6, "cuda_graphs": on}}, device=graphing_device)
+        for on in (graphed, False)
+    )
+    (stack := Stack(stacked)).run_epoch()
+    assert_alike(stacked, alone(lone), 1e-7 if graphing_device.type == "cpu" else 1e-4)
+    assert stack.predict(lone[0].validation) == [task.predict(one.model, "val", one.validation) for one in lone]
+
+
+def test_a_task_that_decodes_in_its_own_way_trains_alone():
+    class Shouting(Reversing):
+        def decode(self, *arguments):
+            return [text.upper() for text in super().decode(*arguments)]
+
+    assert stack_key(config(), Reversing("one")) and not stack_key(config(), Shouting("other"))
 
 
 def test_bfloat16_stacks(task):
@@ -186,7 +225,6 @@ def counting(method, calls):
     "settings",
     [
         {"architecture": {"head": "grounded"}},
-        {"architecture": {"refiner": "bilstm"}},
         {"architecture": {"decoder": "single"}},
         {"architecture": {"attention_kind": "multi_head"}},
         {"training": {"scheduled_sampling": {"every": 1}}},

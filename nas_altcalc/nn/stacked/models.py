@@ -1,6 +1,5 @@
 """The weights and routings of several models, held together and run as one."""
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.utils._pytree import tree_map
+
+from nas_altcalc.nn.stacked.template import template_of
 
 
 class _Caller(nn.Module):
@@ -21,22 +22,15 @@ class _Caller(nn.Module):
         return function(self.model, *inputs)
 
 
-def as_template(model: Any) -> Any:
-    """A copy that runs on the stacked back end."""
-    template = copy.deepcopy(model)
-    template.core.stacked = True
-    return template
-
-
 class ModelStack:
     """Holds copies: the members stay as they are until `write_back`.
 
-    Their tensors must agree in name and shape. What is not a tensor is the first member's.
+    Their tensors must agree in name and shape. Dropout rates aside, what is not a tensor is the first member's.
     """
 
     def __init__(self, members: Sequence[Any]) -> None:
         self.members = members
-        self.template = as_template(members[0])
+        self.template, rates = template_of(members)
         self._caller = _Caller(self.template)
         self._shapes = {
             name: parameter.shape for name, parameter in self.template.named_parameters() if parameter.requires_grad
@@ -46,7 +40,7 @@ class ModelStack:
             self.weights = torch.stack([nn.utils.parameters_to_vector(self.trained(member)) for member in members])
         self.weights.requires_grad_()
         tensors = [dict([*member.named_parameters(), *member.named_buffers()]) for member in members]
-        self._fixed = {
+        self._fixed = rates | {
             name: torch.stack([member[name] for member in tensors]) for name in tensors[0] if name not in self._shapes
         }
 

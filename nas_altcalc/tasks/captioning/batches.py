@@ -16,10 +16,10 @@ from nas_altcalc.seq2seq.model import Seq2Seq
 from nas_altcalc.seq2seq.packing import to_device
 from nas_altcalc.tasks.captioning.data import Split
 from nas_altcalc.tasks.captioning.data.boxes.objects import ProposalBatch
-from nas_altcalc.tasks.captioning.data.ragged import spans
 from nas_altcalc.tasks.captioning.data.regions import Regions, StreamedRows
 from nas_altcalc.tasks.captioning.model import grounding_of
 from nas_altcalc.tasks.captioning.model.grounding import Proposals
+from nas_altcalc.tasks.ragged import spans
 from nas_altcalc.training.runtime import gpu_room
 
 _READ_AHEAD = 4  # batches

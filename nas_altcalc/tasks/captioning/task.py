@@ -13,6 +13,7 @@ from nas_altcalc.routing import Config
 from nas_altcalc.routing.config import MAX_WORDS
 from nas_altcalc.seq2seq.batches import SequenceBatch
 from nas_altcalc.seq2seq.model import Seq2Seq
+from nas_altcalc.seq2seq.stacking import Seq2SeqStacking
 from nas_altcalc.tasks.captioning.batches import batches
 from nas_altcalc.tasks.captioning.data import Dataset
 from nas_altcalc.tasks.captioning.data.tokenizers import misfit
@@ -21,7 +22,6 @@ from nas_altcalc.tasks.captioning.metrics import CiderD
 from nas_altcalc.tasks.captioning.model import captioner
 from nas_altcalc.tasks.captioning.model_folder import TrainedOn
 from nas_altcalc.tasks.captioning.self_critical import Reward, self_critical_loss
-from nas_altcalc.tasks.captioning.stacking import CaptionStacking
 from nas_altcalc.tasks.captioning.start import new_model
 from nas_altcalc.training.task import Example, Metric, require_unchanged
 
@@ -32,7 +32,11 @@ class Captioning:
         self.watch = dataset.watch
         self.source = "demo" if dataset.name == "demo" else str(Path(dataset.name).absolute())
         self.digest, self.dimensions, self.sizes = dataset.digest, dataset.dimensions, dataset.sizes
-        self.stacking = CaptionStacking(dataset)
+        self.stacking = Seq2SeqStacking(
+            lambda split, *which: batches(dataset.split(split), *which),
+            dataset.vocabulary.decode,
+            outputs_per_example=5,
+        )
         self._scorers: dict[tuple[str, bytes], CiderD] = {}  # a worker's trainings share the references' vectors
 
     def check(self, configs: Iterable[Config]) -> None:

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 import torch
 from pydantic import BaseModel, PositiveInt
-from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from nas_altcalc.routing import Config, DataSizes
@@ -54,20 +53,10 @@ class Coding(BaseModel):
         return new_seq2seq(config, sizes.vocab_size, encoder, self.longest_output * 3 // 2 + 1)
 
     def shown(self, inputs: Sequence[Input], device: torch.device) -> Inputs:
-        rows = [self._rows(given) for given in inputs]
+        rows = [torch.tensor(self.rows(given)) for given in inputs]
         lengths = torch.tensor([len(row) for row in rows])
         mask = torch.arange(int(lengths.max())) < lengths[:, None]
         return Inputs(to_device(pad_sequence(rows, batch_first=True), device), to_device(mask, device))
-
-    def targets(self, references: Sequence[Sequence[str]]) -> Tensor:
-        """[inputs, references, symbols], padded with 0."""
-        encoded = [[self.outputs.encode(text) for text in texts] for texts in references]
-        longest = max(len(ids) for outputs in encoded for ids in outputs)
-        targets = np.zeros((len(encoded), max(map(len, encoded)), longest), np.int64)
-        for rows, outputs in zip(targets, encoded, strict=True):
-            for row, ids in zip(rows, outputs, strict=False):
-                row[: len(ids)] = ids
-        return torch.from_numpy(targets)
 
     def write(self, predictor: Predictor, inputs: Sequence[Input], beam: int) -> list[str]:
         device = first_of(predictor).eval().head.bias.device
@@ -86,11 +75,11 @@ class Coding(BaseModel):
                 )
         return found
 
-    def _rows(self, input_: Input) -> Tensor:
+    def rows(self, input_: Input) -> np.ndarray:
         """[positions, width]. A symbol's row is its id, and a last one shows attention where the input ends."""
         if isinstance(self.inputs, Alphabet) and isinstance(input_, str):
-            return torch.from_numpy(np.array([*self.inputs.encode(input_), END])[:, None])
-        return torch.tensor(input_)
+            return np.array([*self.inputs.encode(input_), END])[:, None]
+        return np.asarray(input_)
 
 
 def _batches(inputs: Sequence[Input], beam: int) -> Iterator[list[Input]]:

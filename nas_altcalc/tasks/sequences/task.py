@@ -9,19 +9,22 @@ import torch
 
 from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.routing import Config, DataSizes
-from nas_altcalc.seq2seq.batches import SequenceBatch, in_order
-from nas_altcalc.seq2seq.decoding import ROWS_PER_BATCH
+from nas_altcalc.seq2seq.batches import SequenceBatch
 from nas_altcalc.seq2seq.ensemble import Predictor
 from nas_altcalc.seq2seq.model import Seq2Seq
 from nas_altcalc.seq2seq.self_critical import policy_loss
+from nas_altcalc.seq2seq.stacking import Seq2SeqStacking
 from nas_altcalc.seq2seq.vocabulary import END, PAD
 from nas_altcalc.tasks.data_file import SPLITS
 from nas_altcalc.tasks.seen import DataRecord, Marked, Marks, mark_of, seen_in
 from nas_altcalc.tasks.sequences.coding import Coding
+from nas_altcalc.tasks.sequences.encoded import EncodedPairs
 from nas_altcalc.tasks.sequences.pairs import Input, Pair, content_of, digest_of, kept_apart
 from nas_altcalc.tasks.sequences.symbols import normalised, tokenizer_named
 from nas_altcalc.training.runtime import seeded
 from nas_altcalc.training.task import Example, Metric
+
+_BYPASSED_BY_STACKS = "empty_model", "new_model", "batches", "validation_loss", "predict", "decode"
 
 
 class SequenceRecord(DataRecord):
@@ -103,7 +106,7 @@ class SequenceTask:
         return {"task": "sequences", "metric": self.metric.name} | record.model_dump()
 
     def batches(self, model: Seq2Seq, examples: Iterable[np.ndarray]) -> Iterator[SequenceBatch]:
-        return (self._batch(model, "train", batch) for batch in examples)
+        return self._read("train", examples, model)
 
     def self_critical_loss(
         self, model: Seq2Seq, batch: SequenceBatch, examples: np.ndarray
@@ -118,14 +121,7 @@ class SequenceTask:
 
     @torch.no_grad()
     def validation_loss(self, model: Seq2Seq, examples: np.ndarray) -> float:
-        """Cross-entropy for each symbol and end."""
-        model.eval()
-        total, tokens = 0.0, 0
-        for indices in in_order(examples, ROWS_PER_BATCH):
-            batch = self._batch(model, "val", indices)
-            count = int(batch.outputs.count_nonzero() + batch.outputs[..., 0].count_nonzero())
-            total, tokens = total + count * batch.loss(model, 0.0).item(), tokens + count
-        return total / tokens
+        return self._stacking.validation_loss(model.eval(), examples).item()
 
     def predict(self, model: Seq2Seq, split: str, examples: np.ndarray) -> list[str]:
         return self.decode(model, [pair.input for pair in self.pairs(split, examples)], 1)
@@ -141,10 +137,22 @@ class SequenceTask:
         pairs = zip(examples.tolist(), self.pairs(split, examples), strict=True)
         return [Example(pair.input if isinstance(pair.input, str) else place, pair.references) for place, pair in pairs]
 
-    def _batch(self, model: Seq2Seq, split: str, examples: np.ndarray) -> SequenceBatch:
-        inputs, references = zip(*self.pairs(split, examples), strict=True)
-        shown = self.coding.shown(inputs, model.head.bias.device)
-        return SequenceBatch(shown.features, shown.mask, self.coding.targets(references))
+    @property
+    def stacking(self) -> Seq2SeqStacking | None:
+        """A stack would pass these methods by, so a task that replaces one trains alone."""
+        is_stock = all(getattr(type(self), name) is getattr(SequenceTask, name) for name in _BYPASSED_BY_STACKS)
+        return self._stacking if is_stock else None
+
+    @cached_property
+    def _stacking(self) -> Seq2SeqStacking:
+        return Seq2SeqStacking(self._read, self.coding.outputs.decode)
+
+    def _read(self, split: str, examples: Iterable[np.ndarray], model: Seq2Seq) -> Iterator[SequenceBatch]:
+        return (self._encoded[split].batch(batch, model.head.bias.device) for batch in examples)
+
+    @cached_property
+    def _encoded(self) -> dict[str, EncodedPairs]:
+        return {split: EncodedPairs(self.pairs(split), self.coding) for split in ("train", "val")}
 
     @cached_property
     def _log_frequencies(self) -> torch.Tensor:

@@ -14,7 +14,7 @@ from nas_altcalc.nn.stacked.models import ModelStack
 from nas_altcalc.training import schedules
 from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.training.graphs import replayed
-from nas_altcalc.training.runtime import fast_arithmetic, seed_of
+from nas_altcalc.training.runtime import fast_arithmetic
 from nas_altcalc.training.stacked.update import StackedUpdater
 from nas_altcalc.training.task import Model, Stacking, stacking_of
 from nas_altcalc.training.trainer import Diverged, Trainer
@@ -28,7 +28,6 @@ class Stack:
         stacking = stacking_of(self._first.task)
         assert stacking
         self._stacking = stacking
-        self._generators = [torch.Generator(trainer.device) for trainer in trainers]
         self._update: StackedUpdater | None = None  # while it holds what the trainers hold
 
     def run_epoch(self) -> list[Epoch | Diverged]:
@@ -38,7 +37,7 @@ class Stack:
         """
         started, cpu_started = time.perf_counter(), time.process_time()
         first, members = self._first, len(self.trainers)
-        update, self._update = self._update or self._new_updater(), None
+        update, self._update = self._update or StackedUpdater([one.update for one in self.trainers]), None
         rates = [_rates(trainer) for trainer in self.trainers]
         with fast_arithmetic(first.device):
             train_losses = self._train(update, rates)
@@ -80,15 +79,12 @@ class Stack:
         models = self._update.stack if self._update else ModelStack([trainer.model for trainer in self.trainers])
         return self._predict(models, examples)
 
-    def _new_updater(self) -> StackedUpdater:
-        return StackedUpdater([trainer.update for trainer in self.trainers], self._generators)
-
     def _train(self, update: StackedUpdater, rates: list[list[float]]) -> list[float]:
-        for generator, trainer in zip(self._generators, self.trainers, strict=True):
-            generator.manual_seed(seed_of(trainer.config.training.seed, len(trainer.history) + 1))
+        keys = [list(map(trainer.dropout_key, trainer.next_steps)) for trainer in self.trainers]
         examples = zip(*(trainer.next_examples() for trainer in self.trainers), strict=True)
         batches = self._stacking.batches(update.stack.template.train(), examples, few_shapes=bool(update.graphs))
-        losses = [update(batch, own) for batch, own in zip(batches, zip(*rates, strict=True), strict=True)]
+        steps = zip(batches, zip(*rates, strict=True), torch.tensor(keys).T.to(self._first.device), strict=True)
+        losses = [update(*step) for step in steps]
         return torch.stack(losses).double().mean(0).tolist()
 
     @torch.no_grad()

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Literal
 
-from nas_altcalc.routing import Config, count_parameters, output_rates, wiring_of
+from nas_altcalc.routing import Config, count_parameters, wiring_of
 from nas_altcalc.routing.rules import is_learned
 from nas_altcalc.training.schedules import sampling_probability
 from nas_altcalc.training.task import Task, stacking_of
@@ -33,13 +33,8 @@ def stack_key(config: Config, task: Task) -> Hashable | None:
         frame.gates == "none",
         tuple(learned),
         training.model_dump_json(exclude=_OWN_SETTINGS),
-        # Other parts call `dropout` at every step, or not at all at a rate of 0.
-        tuple(map(bool, dropout_rates(config))) if frame.parts.chosen() else None,
+        bool(training.dropout) if frame.parts.attention_heads else None,  # such parts then drop at rates of their own
     )
-
-
-def dropout_rates(config: Config) -> tuple[float, ...]:
-    return config.training.dropout, *output_rates(config)
 
 
 def stack_size(setting: int | Literal["auto"], config: Config, task: Task, on_gpu: bool) -> int:

@@ -16,10 +16,10 @@ from nas_altcalc.tasks.captioning.data.boxes.held_out import HeldOut
 from nas_altcalc.tasks.captioning.data.encoded import EncodedCaptions
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage
 from nas_altcalc.tasks.captioning.data.photos.recipe import Recipe
-from nas_altcalc.tasks.captioning.data.ragged import Indices
 from nas_altcalc.tasks.captioning.data.regions import Regions
 from nas_altcalc.tasks.captioning.data.vocabulary import Vocabulary, WordVectors
 from nas_altcalc.tasks.data_file import SPLITS
+from nas_altcalc.tasks.ragged import Indices
 
 
 @dataclass(frozen=True, eq=False, repr=False)

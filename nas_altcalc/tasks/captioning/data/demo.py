@@ -14,10 +14,10 @@ import numpy as np
 from nas_altcalc.tasks.captioning.data.dataset import Dataset, Split
 from nas_altcalc.tasks.captioning.data.encoded import usual_words
 from nas_altcalc.tasks.captioning.data.images import Caption, CaptionedImage
-from nas_altcalc.tasks.captioning.data.ragged import offsets_of
 from nas_altcalc.tasks.captioning.data.regions import Regions
 from nas_altcalc.tasks.captioning.data.summaries import content_digest, feature_scale
 from nas_altcalc.tasks.captioning.data.vocabulary import Vocabulary
+from nas_altcalc.tasks.ragged import offsets_of
 
 _SIZES = {"train": 1000, "val": 200, "test": 200}
 _CAPTIONS_PER_SCENE = 5

@@ -9,8 +9,8 @@ import numpy as np
 
 from nas_altcalc.routing.config import FIRST_MAX_WORDS
 from nas_altcalc.seq2seq.vocabulary import END
-from nas_altcalc.tasks.captioning.data.ragged import Indices, offsets_of, padded_positions, spans
 from nas_altcalc.tasks.captioning.data.vocabulary import Vocabulary
+from nas_altcalc.tasks.ragged import Indices, offsets_of, padded_positions, spans
 
 
 def usual_words(word_offsets: np.ndarray) -> int:

@@ -11,7 +11,7 @@ import psutil
 from numpy.typing import DTypeLike
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.tasks.captioning.data.ragged import Indices, spans
+from nas_altcalc.tasks.ragged import Indices, spans
 
 _READING = "NAS_ALTCALC_FEATURES"  # `map` or `stream`, where the choice by size is wrong
 _MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")  # a container's

@@ -26,12 +26,12 @@ from nas_altcalc.tasks.captioning.data.encoded import EncodedCaptions, usual_wor
 from nas_altcalc.tasks.captioning.data.features import FeatureSet
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage
 from nas_altcalc.tasks.captioning.data.photos.recipe import Recipe
-from nas_altcalc.tasks.captioning.data.ragged import offsets_of
 from nas_altcalc.tasks.captioning.data.regions import Regions, map_rows
 from nas_altcalc.tasks.captioning.data.summaries import content_digest, feature_scale
 from nas_altcalc.tasks.captioning.data.tokenizers import BUILTIN
 from nas_altcalc.tasks.captioning.data.vocabulary import Vocabulary, WordVectors
 from nas_altcalc.tasks.data_file import FORMAT_VERSION, KIND, SPLITS, reading
+from nas_altcalc.tasks.ragged import offsets_of
 
 
 class Boxed(NamedTuple):

@@ -25,7 +25,6 @@ from nas_altcalc.tasks.captioning.data.features import FeatureSet
 from nas_altcalc.tasks.captioning.data.photos import extra
 from nas_altcalc.tasks.captioning.data.photos.encoder import PhotoEncoder
 from nas_altcalc.tasks.captioning.data.photos.extraction import encode_photos, photos_in
-from nas_altcalc.tasks.captioning.data.ragged import offsets_of
 from nas_altcalc.tasks.captioning.data.readers.features import open_features
 from nas_altcalc.tasks.captioning.data.regions import Regions
 from nas_altcalc.tasks.captioning.data.sources import EncoderChoice
@@ -35,6 +34,7 @@ from nas_altcalc.tasks.captioning.inference.ensembles import Loaded, load_models
 from nas_altcalc.tasks.captioning.inference.writing import choose, grounded_words, text_of, tokens_of
 from nas_altcalc.tasks.captioning.model.grounded import replay
 from nas_altcalc.tasks.captioning.model_folder import TrainedOn
+from nas_altcalc.tasks.ragged import offsets_of
 
 
 class _Encoded(NamedTuple):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nas_altcalc.tasks.captioning.data.ragged import Indices, spans
 from nas_altcalc.tasks.captioning.data.regions import Regions
+from nas_altcalc.tasks.ragged import Indices, spans
 
 # The columns of a proposal's row.
 CORNERS = slice(0, 4)  # left, top, right, bottom, as fractions of the image
