@@ -1,16 +1,14 @@
-"""Where the driver becomes the limit: 1,000 trials on 64 simulated workers.
+"""What the driver costs, and how full its stacks get, on simulated GPUs. It prints a row of results.csv.
 
-    python experiments/many_workers/simulate.py tpe > experiments/many_workers/tpe.csv
+    python experiments/many_workers/simulate.py --gpus 8 --trials 5000
 
-The driver is real: its sampler, pruner, study, ledger and files. Its CPU time moves a simulated clock, on which an
-epoch takes about `--epoch-seconds`. Its worker then waits for the driver's answer. Scores are made up. Ray is left out.
+The driver is real: its sampler, study, ledger, files and choice of stacks. Its CPU time moves a simulated clock, on
+which a stack's epoch takes as long as one of Up-Down did on an H200. Scores are made up. Ray is left out.
 """
 
 import argparse
-import csv
 import heapq
 import itertools
-import sys
 import tempfile
 import time
 from collections import Counter, deque
@@ -18,84 +16,101 @@ from pathlib import Path
 from random import Random
 from unittest.mock import patch
 
+import numpy as np
+
 import nas_altcalc
-from nas_altcalc.runs import Loop, Request
+from nas_altcalc.executors.stacks import Stacks
+from nas_altcalc.routing import Config
+from nas_altcalc.runs import Details, Loop, Request, open_run
+from nas_altcalc.searching.ranking import Ranking
+from nas_altcalc.tasks import open_task
 from nas_altcalc.training.epoch import Epoch
 
 SPACE = Path(__file__).parents[2] / "search_spaces" / "routing.yaml"
-TRIALS_PER_ROW = 100
+MEMBERS, SECONDS = (1, 32, 128), (2.0, 9.2, 21.5)  # of an epoch
+DETAILS = Details("node", 0, "0", [{"image": "1", "caption": "a dog runs on the grass", "reference": "A dog."}] * 4)
 
 
-def made_up(request: Request, count: int) -> list[Epoch]:
-    """Each setting of the routing adds its own effect, and each training its luck."""
-    settings = request.config.routing.model_dump(mode="json").items()
-    quality = sum(Random(str(each)).gauss(0, 0.01) for each in settings) + Random(request.training).gauss(0, 0.01)
-    return [Epoch(n, 3.0, 3.0, 0.5 + quality - 0.2 / n, 1e-3, 0.0, 1.0, 1.0) for n in range(1, count + 1)]
+def true_score(config: Config, world: int) -> float:
+    """Each choice adds its own effect. A recipe's are the larger, as on real data."""
+    sizes, training = config.architecture, config.training
+    studied = [*config.routing.model_dump(mode="json").items(), sizes.channels, sizes.joint_lstm]
+    recipe = [("rate", training.learning_rate), ("dropout", training.dropout), ("scale", sizes.output_scale)]
+    effects = [(choice, 0.004) for choice in studied] + [(choice, 0.02) for choice in recipe]
+    return 0.5 + sum(Random(f"{world} {choice}").gauss(0, spread) for choice, spread in effects)
 
 
-class SimulatedWorkers:
-    """As on Ray, a request waits in line for each worker."""
+class SimulatedGpus:
+    """As on Ray, a stack waits in line for each worker."""
 
-    def __init__(self, workers: int, epoch_seconds: float, cpu_limit: float) -> None:
-        self._workers, self._epoch_seconds, self._cpu_limit = workers, epoch_seconds, cpu_limit
-        self._clock, self._random, self._order = 0.0, Random(0), itertools.count()
-        self._waiting: deque[Request] = deque()
-        self._training: list[tuple[float, int, Request]] = []  # a heap, by when the epoch ends
+    def __init__(self, gpus: int, stack: int | None, world: int) -> None:
+        self.clock, self.driver_seconds, self.sizes = 0.0, 0.0, []
+        self._gpus, self._stack, self._world = gpus, stack or "auto", world
         self._trained: Counter[str] = Counter()
-        self._table = csv.writer(sys.stdout, lineterminator="\n")
-        self._table.writerow(["trials_begun", "epochs", "driver_cpu_ms_per_epoch", "workers_busy"])
-        self._begun, self._handed_out = 0, 0.0  # trials, and seconds of training
 
     def run(self, loop: Loop) -> None:
-        began = last = time.process_time()
-        self._row = (0, 0, 0.0, 0.0, began)
-        while loop.has_work() and last - began < self._cpu_limit:
-            if len(self._waiting) < self._workers and (request := loop.next_request()):
-                self._waiting.append(request)
-                self._begun, going = max(self._begun, request.trial + 1), None
-            elif self._waiting and len(self._training) < self._workers:
-                loop.on_start((going := self._waiting.popleft()).training)
+        stacks, order = Stacks(loop, open_task("demo"), self._stack, 80e9, print), itertools.count()
+        waiting, training = deque(), []  # the second is a heap, by when the epoch ends
+        while True:
+            began, going = time.process_time(), None
+            vacancies = self._gpus - (len(waiting) + len(training)) % self._gpus
+            if len(waiting) < self._gpus and (stack := stacks.next(vacancies)):
+                waiting.append(stack)
+            elif waiting and len(training) < self._gpus:
+                stacks.start(going := waiting.popleft())
+            elif training:
+                end, _, stack = heapq.heappop(training)
+                self.clock, reports = max(self.clock, end), [(self._epochs(one), DETAILS) for one in stack]
+                began = time.process_time()
+                going = stack if stacks.report(stack, reports) else None
             else:
-                end, _, request = heapq.heappop(self._training)
-                self._clock = max(self._clock, end)
-                self._trained[request.training] += 1
-                epochs = made_up(request, self._trained[request.training])
-                going = request if loop.on_epochs(request.training, epochs) else None
-            self._clock += -last + (last := time.process_time())
+                return
+            self.driver_seconds += (spent := time.process_time() - began)
+            self.clock += spent
             if going:
-                end = self._clock + self._epoch_seconds * self._random.uniform(0.8, 1.2)
-                self._handed_out += end - self._clock
-                heapq.heappush(self._training, (end, next(self._order), going))
-            if self._begun >= max(self._row[0] + TRIALS_PER_ROW, 3 * self._workers):
-                self._report()
-        self._report()
+                self.sizes.append(len(going))
+                heapq.heappush(training, (self.clock + np.interp(len(going), MEMBERS, SECONDS), next(order), going))
 
-    def _report(self) -> None:
-        worked = self._handed_out - sum(max(end - self._clock, 0) for end, _, _ in self._training)
-        now = (self._begun, self._trained.total(), worked, self._clock, time.process_time())
-        _, epochs, worked, clock, cpu = (new - old for new, old in zip(now, self._row, strict=True))
-        if epochs:
-            busy = worked / self._workers / clock
-            self._table.writerow([self._begun, epochs, round(1000 * cpu / epochs), f"{busy:.2f}"])
-            sys.stdout.flush()
-        self._row = now
+    def _epochs(self, request: Request) -> list[Epoch]:
+        self._trained[request.training] += 1
+        score = true_score(request.config, self._world) + Random(request.training).gauss(0, 0.01)
+        numbers = range(1, self._trained[request.training] + 1)
+        noisy = {n: score - 0.2 / n + Random(f"{request.training} {n}").gauss(0, 0.008) for n in numbers}
+        return [Epoch(n, 3.0, 3.0, noisy[n], 1e-3, 0.0, 1.0, 1.0) for n in numbers]
+
+
+def simulate(gpus: int, trials: int, stack: int | None, sampler: str, world: int) -> list[float]:
+    executor = SimulatedGpus(gpus, stack, world)
+    overrides = {"data": "demo", "search.sampler": sampler, "search.seed": world}
+    with tempfile.TemporaryDirectory() as out, patch("nas_altcalc.commands.search.choose_executor") as choose:
+        choose.return_value = executor
+        nas_altcalc.search(SPACE, out, trials=trials, overrides=overrides)
+        began = time.process_time()
+        nas_altcalc.results(out)
+        reading, pick = time.process_time() - began, Ranking(open_run(out)).pick
+    epochs = sum(executor.sizes)
+    return [
+        np.median(np.repeat(executor.sizes, executor.sizes)),
+        3600 * epochs / executor.clock / gpus,
+        1000 * executor.driver_seconds / epochs,
+        reading,
+        true_score(pick.candidate.config, world),
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sampler")
-    parser.add_argument("--trials", type=int, default=1000)
-    parser.add_argument("--workers", type=int, default=64)
-    parser.add_argument("--epoch-seconds", type=float, default=10)
-    parser.add_argument("--cpu-limit", type=float, default=float("inf"), help="Stop after so many CPU seconds.")
-    arguments = parser.parse_args()
-    executor = SimulatedWorkers(arguments.workers, arguments.epoch_seconds, arguments.cpu_limit)
-    overrides = {"data": "demo", "search.sampler": arguments.sampler}
-    with (
-        tempfile.TemporaryDirectory() as out,
-        patch("nas_altcalc.commands.search.choose_executor", lambda *_: executor),
-    ):
-        nas_altcalc.search(SPACE, out, trials=arguments.trials, overrides=overrides)
+    parser.add_argument("--gpus", type=int, default=8)
+    parser.add_argument("--trials", type=int, default=5000)
+    parser.add_argument("--stack", type=int)
+    parser.add_argument("--sampler", default="pooled")
+    parser.add_argument("--worlds", type=int, nargs="+", default=[0], help="seeds of the made-up effects")
+    options = parser.parse_args()
+    print("gpus,trials,stack,sampler,world,median_stack,epochs_per_gpu_hour,driver_ms_per_epoch,results_seconds,pick")
+    for world in options.worlds:
+        figures = simulate(options.gpus, options.trials, options.stack, options.sampler, world)
+        settings = options.gpus, options.trials, options.stack or "auto", options.sampler, world
+        print(*settings, *(f"{figure:.5g}" for figure in figures), sep=",", flush=True)
 
 
 if __name__ == "__main__":

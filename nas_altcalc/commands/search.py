@@ -23,7 +23,7 @@ from nas_altcalc.searching.policies import search_policy
 from nas_altcalc.searching.policies.search import Listener, Progress
 from nas_altcalc.searching.ranking import Ranking, sources_of
 from nas_altcalc.searching.retention import BEST_KEPT, tidy
-from nas_altcalc.space import Options, Overrides, Space, SpaceSource, load_space
+from nas_altcalc.space import Options, Overrides, Range, Space, SpaceSource, load_space
 from nas_altcalc.space.fairness import warn_of_tilted_space
 from nas_altcalc.tasks import open_task
 from nas_altcalc.views.rows import RunPath
@@ -53,7 +53,7 @@ def search(
     warn_of_tilted_space(space)
     task = open_task(space.settings.data or "")
     SpaceCandidates(space.on_data(task.dimensions))  # refuses a space that the data leaves empty
-    task.check(_each_choice(space))  # what would fail many trials is better said before the first
+    task.check(models := _each_choice(space))  # what would fail many trials is better said before the first
     folder = default_folder(space) if out is None else Path(out)
     refuse_foreign(folder)
     refuse_job_copy(folder)
@@ -64,8 +64,9 @@ def search(
             note(f"The study's name in the database is `{mirror.name}`.")
         try:
             listener = _noting_zeros(_tidying(run, mirror, progress))
-            policy = search_policy(run.study, SpaceCandidates(run.space), run.space.search, listener, sources_of(run))
-            Loop(policy, run.ledger).run(choose_executor(run, task, address, wait))
+            policy = search_policy(run.study, SpaceCandidates(run.space), run.space.search, sources_of(run))
+            loop = Loop(policy, run.ledger, on_change=lambda: listener(policy.progress()))
+            loop.run(choose_executor(run, task, address, wait, [*map(run.space.matched, models)]))
         finally:
             with uninterrupted():
                 run.study.pause_all()
@@ -80,10 +81,10 @@ def default_folder(space: Space) -> Path:
 
 
 def _each_choice(space: Space) -> list[Config]:
-    """The baselines, and the space's typical settings with each listed value in turn."""
-    points = [
-        {key: value} for key, choice in space.choices.items() if isinstance(choice, Options) for value in choice.values
-    ]
+    """The baselines, and the typical settings with all ranges at their top, and with each listed value in turn."""
+    listed = {key: choice.values for key, choice in space.choices.items() if isinstance(choice, Options)}
+    tops = {key: choice.nearest(choice.high) for key, choice in space.choices.items() if isinstance(choice, Range)}
+    points = [tops, *({key: value} for key, values in listed.items() for value in values)]
     return [*map(space.baseline, space.search.baselines), *map(space.written, [{}, *points])]
 
 

@@ -44,6 +44,11 @@ def local_gpus() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
+def gpu_memory() -> int:
+    """The bytes of this machine's smallest GPU, or 0 without one."""
+    return min((torch.cuda.get_device_properties(gpu).total_memory for gpu in range(local_gpus())), default=0)
+
+
 def local_slots(resources: Resources) -> int:
     """How many trials this machine runs at once."""
     if resources.executor == "in_process":

@@ -11,7 +11,7 @@ import torch
 
 from nas_altcalc.errors import Halt, InputError
 from nas_altcalc.executors.faults import NOTHING_IS_SPENT, Failure, Fault, diagnose, release_gpu_memory
-from nas_altcalc.executors.hardware import explain_unusable_gpus
+from nas_altcalc.executors.hardware import explain_unusable_gpus, gpu_memory
 from nas_altcalc.executors.job import Job, Jobs
 from nas_altcalc.executors.signals import uninterrupted
 from nas_altcalc.executors.stacks import Stacks
@@ -32,10 +32,9 @@ class InProcessExecutor:
     def run(self, loop: Loop) -> None:
         device = self._device()
         notify = cache(logging.getLogger(__name__).warning)  # each notice once
-        stacks = Stacks(loop, self.task, self.resources.stack, device.type == "cuda", notify)
+        stacks = Stacks(loop, self.task, self.resources.stack, gpu_memory() if device.type == "cuda" else 0, notify)
         while stack := uninterrupted()(stacks.next)():
-            for request in stack:
-                loop.on_start(request.training)
+            stacks.start(stack)
             if failure := self._train(stacks, stack, device, notify):
                 trouble = diagnose(failure, self.task, device)
                 if isinstance(trouble, Fault) or trouble.poisons:

@@ -6,53 +6,65 @@ checkpoints. So a worker needs no word from the driver but whether to go on, and
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
+from contextlib import nullcontext
+from functools import lru_cache, partial
 from typing import Literal
 
 from nas_altcalc.executors.faults import Failure
 from nas_altcalc.executors.job import Report
+from nas_altcalc.routing import Config
 from nas_altcalc.runs.loop import Loop, Request
-from nas_altcalc.training.stacked import stack_key, stack_size
+from nas_altcalc.space.settings import MOST_STACKED, Resources
+from nas_altcalc.training.stacked.grouping import FEWEST_MEMBERS, stack_key, stack_size, trainings_that_fit
 from nas_altcalc.training.task import Task
 
-_LOOK_AHEAD = 4  # stacks' worth of requests. More would fill stacks better, and be chosen with less known.
+_LOOK_AHEAD = 4  # stacks' worth of requests. A policy may give fewer, so as to choose them with more known.
 
 
 class Stacks:
     def __init__(
-        self, loop: Loop, task: Task, setting: int | Literal["auto"], on_gpu: bool, notify: Callable[[str], None]
+        self, loop: Loop, task: Task, setting: int | Literal["auto"], gpu_memory: float, notify: Callable[[str], None]
     ) -> None:
+        """`gpu_memory` is a worker's, and 0 on a CPU."""
         self._loop, self._notify = loop, notify
-        self._never = setting == 1 or (setting == "auto" and not on_gpu)
-        self._size = lru_cache(4096)(lambda request: stack_size(setting, request.config, task, on_gpu))
+        self._never = setting == 1 or (setting == "auto" and not gpu_memory)
+        self._size = partial(stack_size, setting, task=task, gpu_memory=gpu_memory)
         self._key = lru_cache(4096)(lambda request: stack_key(request.config, task))
-        self._fitting: dict[Hashable, int] = {}  # members, by key, once more have run out of memory
+        self._fitting: dict[Hashable, int] = {}  # members, by key
         self._company: dict[str, int] = {}  # the most members, by training, once it has been in a stack that failed
 
     def next(self, idle_workers: int = 1) -> list[Request]:
         """Empty if there is nothing to start just now. A stack leaves the other `idle_workers` their share."""
         if self._never:
             return [request] if (request := self._loop.next_request()) else []
-        stack: list[Request] = []
-        while not stack and (waiting := self._loop.waiting(1)):
-            first, size = waiting[0], self._most(waiting[0])
-            if size > 1:
-                waiting = self._loop.waiting(size * max(_LOOK_AHEAD, idle_workers))
+        with self._loop.together():
+            stack: list[Request] = []
+            while not stack and (waiting := self._loop.waiting(1)):
+                first, size = waiting[0], self._most(waiting[0])
+                ahead = size * max(_LOOK_AHEAD, idle_workers)
+                if size > 1 and len(waiting) <= ahead // 2:  # many at once cost the policy less
+                    waiting = self._loop.waiting(ahead)
                 size = min(size, math.ceil(len(waiting) / idle_workers))
-            for request in waiting:
-                suits = len(stack) < size and self._key(request) == self._key(first) and self._most(request) >= size
-                if suits and self._loop.take(request):
-                    stack.append(request)
+                for request in waiting:
+                    suits = len(stack) < size and self._key(request) == self._key(first) and self._most(request) >= size
+                    if suits and self._loop.take(request):
+                        stack.append(request)
         return stack
+
+    def start(self, stack: Sequence[Request]) -> None:
+        with self._loop.together():
+            for request in stack:
+                self._loop.on_start(request.training)
 
     def report(self, stack: Sequence[Request], reports: Sequence[Report]) -> bool:
         """Tells the loop of an epoch. True if the stack goes on as it is."""
         going = []
-        for request, report in zip(stack, reports, strict=True):
-            if isinstance(report, Failure):
-                self._loop.on_failure(request.training, report.reason)
-            elif self._loop.on_epochs(request.training, *report):
-                going.append(request)
+        with self._loop.together() if len(stack) > 1 else nullcontext():
+            for request, report in zip(stack, reports, strict=True):
+                if isinstance(report, Failure):
+                    self._loop.on_failure(request.training, report.reason)
+                elif self._loop.on_epochs(request.training, *report):
+                    going.append(request)
         if len(going) < len(stack):
             self.hand_back(going)
         return len(going) == len(stack)
@@ -73,5 +85,13 @@ class Stacks:
             self._loop.hand_back(request.training)
 
     def _most(self, request: Request) -> int:
-        size = self._size(request)
-        return min(size, self._fitting.get(self._key(request), size), self._company.get(request.training, size))
+        if (key := self._key(request)) not in self._fitting:
+            self._fitting[key] = self._size(request.config)
+        return min(self._fitting[key], self._company.get(request.training, MOST_STACKED))
+
+
+def may_share_a_gpu(resources: Resources, models: Sequence[Config], task: Task, gpu_memory: int) -> bool:
+    """Whether `auto` may put two workers on one: only if half of it would still hold several of any of `models`."""
+    shapes = {stack_key(config, task) or config.model_dump_json(): config for config in models}
+    fitting = (trainings_that_fit(config, task, gpu_memory / 2) for config in shapes.values())
+    return resources.gpus_per_trial == resources.stack == "auto" and min(fitting, default=0) >= FEWEST_MEMBERS

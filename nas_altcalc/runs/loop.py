@@ -6,7 +6,8 @@ Policy --Request--> Executor
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -37,8 +38,11 @@ class Request:
 class Policy(Protocol):
     """Reads the ledger and says what to train next. It does not know how a training runs."""
 
-    def next_request(self) -> Request | None:
-        """None if there is nothing to train before more is known. With nothing running, that ends the loop."""
+    def next_request(self, wanted: int) -> Request | None:
+        """None if there is nothing to train before more is known. With nothing running, that ends the loop.
+
+        `wanted` is above 1 where no worker is waiting, and about so many more would fill stacks.
+        """
 
     def on_start(self, request: Request) -> None:
         """A worker has taken the request."""
@@ -57,12 +61,25 @@ class Executor(Protocol):
 
 
 class Loop:
-    def __init__(self, policy: Policy, ledger: Ledger) -> None:
-        self._policy, self._ledger = policy, ledger
+    def __init__(self, policy: Policy, ledger: Ledger, on_change: Callable[[], None] = lambda: None) -> None:
+        self._policy, self._ledger, self._on_change = policy, ledger, on_change
+        self._depth, self._changed = 0, False  # see `together`
         self._running: dict[str, Request] = {}  # by training
         self._ready: deque[Request] = deque()  # asked for, and not yet handed out
         self._blocked: list[Request] = []  # whose training is running for another request
         self._idle = False  # whether the policy has had nothing to ask since the last news
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Makes one event of several calls, such as a stack's reports. `on_change` is called once, at the end."""
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+            if self._changed and not self._depth:
+                self._changed = False
+                self._on_change()
 
     def run(self, executor: Executor) -> None:
         if self.has_work():  # else Ray need not start
@@ -80,7 +97,7 @@ class Loop:
     def waiting(self, count: int) -> list[Request]:
         """For an executor that chooses among requests with `take`. It asks the policy until `count` of them wait."""
         self._peek()
-        while len(self._ready) < count and (request := self._ask()):
+        while len(self._ready) < count and (request := self._ask(count - len(self._ready) + 1)):
             self._ready.append(request)
         return list(self._ready)
 
@@ -99,29 +116,34 @@ class Loop:
         self._ready.appendleft(self._running.pop(training))
 
     def on_start(self, training: str) -> None:
-        self._policy.on_start(self._running[training])
+        with self.together():
+            self._changed = True
+            self._policy.on_start(self._running[training])
 
     def on_epochs(self, training: str, epochs: Sequence[Epoch], details: Details | None = None) -> bool:
         """Takes all epochs so far, since a resumed training may repeat a report. True asks for one more."""
         self._ledger.record(training, epochs, details)
-        self._idle, request = False, self._running[training]
-        if len(epochs) < request.until and self._policy.on_epoch(request):
-            return True
-        self._end(request, None)
-        # A training that is extended at once stays in its worker, and is not read back from its checkpoint.
-        self._ready.extend([following] if (following := self._ask()) else [])
-        if following and following.training == training and following.until > len(epochs):
-            self._running[training] = self._ready.pop()
-            self._policy.on_start(following)
+        self._idle, self._changed, request = False, True, self._running[training]
+        with self.together():
+            if len(epochs) < request.until and self._policy.on_epoch(request):
+                return True
+            self._end(request, None)
+        # A lone training that is extended at once stays in its worker, and is not read back from its checkpoint.
+        if not self._depth and (following := self._ask()):
+            self._ready.append(following)
+            if following.training == training and following.until > len(epochs):
+                self._running[training] = self._ready.pop()
+                self.on_start(training)
         return training in self._running
 
     def on_failure(self, training: str, reason: str) -> None:
-        self._end(self._running[training], reason)
+        with self.together():
+            self._end(self._running[training], reason)
 
     def _end(self, request: Request, failure: str | None) -> None:
         del self._running[request.training]
         self._ready.extend(self._blocked)
-        self._idle, self._blocked = False, []
+        self._idle, self._changed, self._blocked = False, True, []
         self._policy.on_end(request, failure)
 
     def _peek(self) -> Request | None:
@@ -131,11 +153,15 @@ class Loop:
             self._ready.append(request)
         return self._ready[0] if self._ready else None
 
-    def _ask(self) -> Request | None:
-        while not self._idle and (request := self._policy.next_request()):
-            if self._needs_a_worker(request):
-                return request
-        self._idle = True
+    def _ask(self, wanted: int = 1) -> Request | None:
+        if self._idle:
+            return None
+        with self.together():
+            self._changed = True
+            while request := self._policy.next_request(wanted):
+                if self._needs_a_worker(request):
+                    return request
+            self._idle = wanted == 1  # a policy that will not choose ahead may still have work for a free worker
         return None
 
     def _needs_a_worker(self, request: Request) -> bool:

@@ -8,9 +8,22 @@ from nas_altcalc.space.choices import Choice, Options, Point, Range
 
 TUNABLE = RATE, DROPOUT, SCALE = "training.learning_rate", "training.dropout", "architecture.output_scale"
 
+# Of `training`. The members of a stack must agree in all others.
+MEMBER_SETTINGS = {
+    *("seed", "epochs", "learning_rate", "schedule", "patience", "dropout", "output_dropout"),
+    *("optimizer", "weight_decay", "clip_norm", "clip_value", "scale_features", "backend"),
+}
+
 
 def is_recipe(key: str) -> bool:
     return key == SCALE or (key.startswith("training.") and key != "training.seed")
+
+
+def shape_of(point: Point) -> str:
+    """Candidates that agree in it can, as a rule, share a stack. It needs no config, and so is quick."""
+    own = {SCALE, *(f"training.{name}" for name in MEMBER_SETTINGS)}
+    sizes = sorted(item for item in point.items() if item[0] not in own and not item[0].startswith("routing."))
+    return repr((sizes, point.get("routing.gates") == "none"))
 
 
 def built_in_range(key: str, architecture: Architecture) -> Options:

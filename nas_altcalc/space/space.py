@@ -1,7 +1,7 @@
 """A search space: fixed settings, and the choices that a search makes."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -14,7 +14,7 @@ from nas_altcalc.routing.parts import DataSizes
 from nas_altcalc.routing.registry import source_hashes
 from nas_altcalc.routing.rules import Impossible
 from nas_altcalc.routing.sizing import resized
-from nas_altcalc.routing.wiring import layer_parameters, wiring_of
+from nas_altcalc.routing.wiring import frame_of, layer_parameters, wiring_of
 from nas_altcalc.space.choices import Choice, Point
 from nas_altcalc.space.distinct import TOO_FAST, TOO_LARGE, Distinct
 from nas_altcalc.space.overlay import overlay, value_at, with_value
@@ -134,7 +134,16 @@ class Space(Displayed):
         """`config` at the hidden size that `search.match_parameters` asks for."""
         if self._parameters_to_match is None or self.data_sizes is None:
             return config
-        return resized(config, self._parameters_to_match, self.data_sizes, embedding=False)
+        sizes = config.architecture
+        if (key := (frame_of(config), sizes.embedding_size, sizes.attention_size)) not in self._hidden_sizes:
+            found = resized(config, self._parameters_to_match, self.data_sizes, embedding=False)
+            self._hidden_sizes[key] = found.architecture.hidden_size
+        update = {"architecture": sizes.model_copy(update={"hidden_size": self._hidden_sizes[key]})}
+        return config.model_copy(update=update)
+
+    @cached_property
+    def _hidden_sizes(self) -> dict[Hashable, int]:
+        return {}
 
     @cached_property
     def _parameters_to_match(self) -> int | None:

@@ -32,7 +32,7 @@ class StagedPolicy:
         self._ended = 0
         self._failed: set[tuple[str, int]] = set()  # a training, and the epoch that it was asked for
 
-    def next_request(self) -> Request | None:
+    def next_request(self, wanted: int) -> Request | None:
         if self._ended == len(self._stage.requests):
             stages = (stage for stage in map(self._what_is_left, self._stages()) if stage.requests)
             self._stage, self._ended = next(stages, Stage("", {})), 0

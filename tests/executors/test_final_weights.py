@@ -30,7 +30,7 @@ class InTurn:
     requests: list
     failures: list = field(default_factory=list)
 
-    def next_request(self):
+    def next_request(self, wanted):
         return self.requests.pop(0) if self.requests else None
 
     def on_start(self, request):

@@ -2,7 +2,11 @@
 
 import os
 import signal
+from collections import Counter
+from pathlib import Path
+from random import Random
 
+import numpy as np
 import pytest
 import torch
 
@@ -10,12 +14,14 @@ from nas_altcalc import InputError, compare, load_config, load_space, search
 from nas_altcalc.executors import job
 from nas_altcalc.executors.in_process import InProcessExecutor
 from nas_altcalc.executors.ray import RayExecutor
-from nas_altcalc.executors.stacks import Stacks
+from nas_altcalc.executors.stacks import Stacks, may_share_a_gpu
 from nas_altcalc.runs import Candidate, Ledger, Loop, Request, open_run
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
+from nas_altcalc.searching.pooled.model import PooledModel
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.trainer import Trainer
+from tests.pretend import Search, epochs_of
 from tests.support import tiny
 
 QUICK = {"steps_per_epoch": 1, "max_words": 3}
@@ -32,7 +38,7 @@ class Listed:
     def __init__(self, requests, further=()):
         self.queue, self.further, self.failures, self.late = list(requests), list(further), {}, False
 
-    def next_request(self):
+    def next_request(self, wanted):
         return self.queue.pop(0) if self.queue else None
 
     def on_start(self, request):
@@ -127,7 +133,7 @@ def test_a_stack_whose_worker_dies_goes_on_in_halves(tmp_path, caplog):
 
 
 def stacks_of(policy, setting, on_gpu=True):
-    return Stacks(Loop(policy, Ledger()), open_task("demo"), setting, on_gpu, print)
+    return Stacks(Loop(policy, Ledger()), open_task("demo"), setting, on_gpu * 80e9, print)
 
 
 def test_a_stack_leaves_idle_workers_their_share():
@@ -177,3 +183,46 @@ def test_the_seeds_that_time_a_comparison_train_alone(sizes, tmp_path):
 def test_other_values_are_refused(value):
     with pytest.raises(InputError, match=r"resources\.stack.*`auto`"):
         load_space(tiny(resources={"stack": value}))
+
+
+def test_two_workers_share_a_gpu_only_under_auto_and_while_every_model_is_small():
+    small, large, task = request(0).config, request(0, hidden_size=3000).config, open_task("demo")
+    assert may_share_a_gpu(Resources(), [small], task, 16 * 2**30)
+    refused = [
+        (Resources(), [small, large], 16 * 2**30),
+        (Resources(), [small], 0),
+        (Resources(), [], 16 * 2**30),
+        (Resources(gpus_per_trial=1), [small], 16 * 2**30),
+        (Resources(stack=1), [small], 16 * 2**30),
+    ]
+    assert not any(may_share_a_gpu(resources, models, task, memory) for resources, models, memory in refused)
+
+
+def test_a_pooled_search_fills_stacks_with_few_fits_and_still_learns_as_it_goes(tmp_path, monkeypatch):
+    fits, sizes, trained, changes = [], [], Counter(), []
+    monkeypatch.setattr(PooledModel, "refit", lambda *given, real=PooledModel.refit: fits.append(1) or real(*given))
+    loop = Search(Path(__file__).parents[2] / "search_spaces" / "routing.yaml", tmp_path, **WIDE)
+    loop._on_change = lambda: changes.append(1)
+    stacks = Stacks(loop, open_task("demo"), "auto", 80e9, print)
+    while stack := stacks.next():
+        assert len(loop.policy.open) <= 31  # a third of the budget
+        stacks.start(stack)
+        goes_on = True
+        while goes_on:
+            sizes.append(len(stack))
+            trained.update(member.training for member in stack)
+            epochs = [epochs_of(member, made_up, trained[member.training]) for member in stack]
+            goes_on = stacks.report(stack, [(history, None) for history in epochs])
+    trials = loop.folder.trials()
+    assert len(trials) == 90 and all(trial.finished for trial in trials)
+    assert len({trial.model for trial in trials}) >= 40 and sum(sizes) <= 90 * 3
+    assert np.median(np.repeat(sizes, sizes)) >= 8
+    assert len(fits) < sum(sizes) / 3 and len(changes) <= 3 * len(sizes) + 2
+    assert loop.policy.pick(trials).params["routing.merge"] == "mean"
+
+
+WIDE = {"data": "demo", "search.trials": 90}
+
+
+def made_up(request, epoch, seed):
+    return 0.4 + 0.1 * (request.config.routing.merge == "mean") + Random(request.training).gauss(0, 0.01) - 0.1 / epoch

@@ -29,7 +29,7 @@ class Script:
     def __init__(self, *groups):
         self.groups, self.queue, self.open, self.ended = list(groups), [], 0, []
 
-    def next_request(self):
+    def next_request(self, wanted):
         if not self.queue and not self.open and self.groups:
             self.queue = [Request(CANDIDATE, *each) for each in self.groups.pop(0)]
             self.open = len(self.queue)

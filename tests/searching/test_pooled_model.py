@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from optuna.distributions import CategoricalDistribution
 
+from nas_altcalc.searching.pooled.decisions import Batch, Rivalry
 from nas_altcalc.searching.pooled.encoding import Alike, CandidateParams
 from nas_altcalc.searching.pooled.estimates import effects, estimates, gain
 from nas_altcalc.searching.pooled.model import PooledModel, Source
@@ -120,3 +121,14 @@ def test_it_says_no_more_than_it_knows():
     only = model.fit([ObservedTraining(ALL[0], [0.4])])
     assert estimates(only, ALL[:1]) == [(pytest.approx(0.4), None, None, 1)]
     assert effects(only) == {}
+
+
+def test_the_quick_means_and_a_batchs_worths_are_those_of_the_posterior():
+    odd = trained(ALL[:1] * 2, score=lambda _: 0) + trained(ALL[1:20]) + trained(ALL[20:24], done=1)
+    model = PooledModel(CHOICES, sources=[Source(trained(ALL[::3], seed=1))])
+    fit, points = model.fit(odd), model.encoding.points(ALL)
+    assert fit.means(ALL) == pytest.approx(fit.posterior.predict(points)[0], abs=1e-6)
+    batch = Batch(rivalry := Rivalry(fit, ALL[:20]), points)
+    assert (before := batch.worths()) == pytest.approx(rivalry.worth(points), abs=1e-6)
+    batch.expect(best := before.argmax())
+    assert batch.worths()[best] < before[best] / 2 and (batch.worths() <= before).all()

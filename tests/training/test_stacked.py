@@ -232,7 +232,7 @@ def counting(method, calls):
     ],
 )
 def test_what_cannot_be_stacked_trains_alone(settings, task):
-    assert stack_size(8, config(settings), task, on_gpu=True) == 1
+    assert stack_size(8, config(settings), task, 80e9) == 1
 
 
 def test_what_is_not_a_tensor_keeps_trainings_apart(task):
@@ -246,10 +246,12 @@ def test_what_is_not_a_tensor_keeps_trainings_apart(task):
     assert len({stack_key(config(TWINS, change), task) for change in changes}) == len(changes)
 
 
-def test_auto_stacks_small_models_on_a_gpu_only(task):
-    large = config({"architecture": {"hidden_size": 2000}})
-    cases = [(config(), True), (config(), False), (large, True)]
-    assert [stack_size("auto", each, task, on_gpu) for each, on_gpu in cases] == [32, 1, 1]
+def test_auto_fills_a_gpu_by_its_memory_and_leaves_a_cpu_alone(task):
+    def size(gigabytes, **settings):
+        return stack_size("auto", config({"architecture": {"hidden_size": 128}}, settings), task, gigabytes * 1e9)
+
+    assert [size(80), size(0), size(80, architecture={"hidden_size": 5000})] == [128, 1, 1]
+    assert 128 > size(4) > size(2) > size(2, training={"batch_size": 16}) > 1
 
 
 def test_every_recipe_shares_a_stack_and_ends_where_it_would_alone(task, doubles):

@@ -12,7 +12,7 @@ import numpy as np
 from nas_altcalc.commands.plan.rehearsal import Excerpt, Rehearsal, watching_memory
 from nas_altcalc.errors import InputError
 from nas_altcalc.executors import choose_executor
-from nas_altcalc.executors.hardware import local_gpus
+from nas_altcalc.executors.hardware import gpu_memory
 from nas_altcalc.notes import note
 from nas_altcalc.routing import Config, DataSizes, Impossible, candidate_key, count_parameters
 from nas_altcalc.runs import Ledger, Loop, Run
@@ -22,7 +22,8 @@ from nas_altcalc.training.task import Task
 
 _TRIES_PER_DRAW = 200  # since few points of a space may be possible
 _DRAWS, _REHEARSED = 100, 4  # models; those that are rehearsed are evenly spread by size
-_CPU_STEPS, _GPU_STEPS = 12, 100
+_CPU_STEPS, _GPU_STEPS = 12, 30
+_MOST_MEMBERS = 16  # of a stack, which is about what a search of some hundred trials fills
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,13 @@ class Measures:
 def measure(run: Run, task: Task, began: float) -> Measures:
     """`began` is when the command did, by `time.monotonic`."""
     resources, ledger = run.space.resources, Ledger()
-    on_gpu = resources.gpus_per_trial != 0 and local_gpus() > 0
-    excerpts = [
-        Excerpt.of(
-            config, task, _GPU_STEPS if on_gpu else _CPU_STEPS, stack_size(resources.stack, config, task, on_gpu)
-        )
-        for config in _spread_by_size(run)
-    ]
+    memory = gpu_memory() if resources.gpus_per_trial != 0 else 0
+
+    def members(config: Config) -> int:
+        return min(stack_size(resources.stack, config, task, memory), _MOST_MEMBERS)
+
+    steps = _GPU_STEPS if memory else _CPU_STEPS
+    excerpts = [Excerpt.of(config, task, steps, members(config)) for config in _spread_by_size(run)]
     executor = choose_executor(run, task, "local" if resources.executor == "ray" else None, wait=False)
     with watching_memory() as readings:
         Loop(Rehearsal(excerpts), ledger).run(executor)

@@ -51,7 +51,7 @@ class Rehearsal:
         self._queue = deque(request for excerpt in excerpts for request in excerpt.requests)
         self._led_by = {excerpt.requests[0]: excerpt for excerpt in excerpts}
 
-    def next_request(self) -> Request | None:
+    def next_request(self, wanted: int) -> Request | None:
         return self._queue.popleft() if self._queue else None
 
     def on_start(self, request: Request) -> None:

@@ -14,6 +14,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nas_altcalc.errors import InputError
+from nas_altcalc.executors.hardware import gpu_memory
 from nas_altcalc.executors.ray.access import Access, node_name, unfit
 from nas_altcalc.executors.ray.startup import RollCall, cause_of
 from nas_altcalc.space.settings import Resources
@@ -41,6 +42,12 @@ class Nodes:
         if gpus == "auto":
             gpus = float(any(node["Resources"].get("GPU") for node in self.live()))
         self.bundle: Bundle = {"CPU": resources.cpus_per_trial} | ({"GPU": min(gpus, 1.0)} if gpus else {})
+
+    def share_gpus(self) -> None:
+        """Two workers take each GPU, if there are CPUs for them. One trains while the other scores, saves or starts."""
+        halves = self.bundle | {"GPU": 0.5}
+        if sum(slots_on(node, halves) for node in self.live()) > self.slots():
+            self.bundle = halves
 
     def live(self) -> list[Node]:
         if time.monotonic() >= self._stale_from:
@@ -133,15 +140,19 @@ def _call(question: Callable[[], Answer]) -> Answer:
     return question()
 
 
-def check_access(access: Access, nodes: Nodes, notify: Notify) -> None:
-    """Reports every node that is unfit. The workers of one that is lost meanwhile check for themselves."""
+def check_access(access: Access, nodes: Nodes, notify: Notify) -> int:
+    """Reports every node that is unfit. The workers of one that is lost meanwhile check for themselves.
 
-    def can_write() -> bool:
+    Gives the bytes of the smallest GPU that it has seen, or 0.
+    """
+
+    def inspect() -> tuple[bool, int]:
         access.open_data()
-        return access.can_write()
+        return access.can_write(), gpu_memory()
 
-    answers, problems = ask_each(nodes.usable(), can_write, ANSWER_SECONDS)
+    answers, problems = ask_each(nodes.usable(), inspect, ANSWER_SECONDS)
     if problems:
         raise unfit(problems)
-    for name in (name for name, can in answers.items() if not can):
+    for name in (name for name, (can_write, _) in answers.items() if not can_write):
         notify(access.unwritable(name))
+    return min((memory for _, memory in answers.values() if memory), default=0)

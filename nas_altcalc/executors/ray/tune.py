@@ -7,7 +7,7 @@ its searcher, scheduler and callback only relay to the `Loop`.
 import logging
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -21,6 +21,7 @@ from ray.tune.search import Searcher
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.executors.faults import NOTHING_IS_SPENT, Failure, Fault
+from nas_altcalc.executors.hardware import gpu_memory
 from nas_altcalc.executors.job import Report
 from nas_altcalc.executors.ray.access import Access
 from nas_altcalc.executors.ray.embedded import environment
@@ -30,13 +31,15 @@ from nas_altcalc.executors.ray.startup import cause_of
 from nas_altcalc.executors.ray.watchdog import Watchdog
 from nas_altcalc.executors.ray.worker import Assignment, StepResult, Worker
 from nas_altcalc.executors.signals import uninterrupted
-from nas_altcalc.executors.stacks import Stacks
+from nas_altcalc.executors.stacks import Stacks, may_share_a_gpu
+from nas_altcalc.routing import Config
 from nas_altcalc.runs.loop import Loop, Request
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.training.task import Task
 
 RETRIES = 2  # after a worker's death, counted anew from each epoch gained
 
+_UNSEEN_GPU_BYTES = 16 * 2**30  # as assumed of a node that has not joined yet
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -51,15 +54,25 @@ _log = logging.getLogger(__name__)
 
 
 def run_on_tune(
-    loop: Loop, task: Task, resources: Resources, access: Access, *, joined: bool, wait: bool, logs: Path
+    loop: Loop,
+    task: Task,
+    resources: Resources,
+    models: Sequence[Config],
+    access: Access,
+    *,
+    joined: bool,
+    wait: bool,
+    logs: Path,
 ) -> None:
     notify = cache(_log.warning)  # each notice once
     nodes = Nodes(resources, logs, may_grow=joined and wait)
     nodes.require_room(notify, joined=joined)
     if joined:
         nodes.roll_call().wait(notify)
-        check_access(access, nodes, notify)
-    stacks = Stacks(loop, task, resources.stack, "GPU" in nodes.bundle, notify)
+    memory = check_access(access, nodes, notify) if joined else gpu_memory()
+    if "GPU" in nodes.bundle and may_share_a_gpu(resources, models, task, memory):
+        nodes.share_gpus()
+    stacks = Stacks(loop, task, resources.stack, nodes.bundle.get("GPU", 0) * (memory or _UNSEEN_GPU_BYTES), notify)
     try:
         _tune(_Relay(loop, stacks, access, nodes, notify), nodes.bundle)
     except _Abort as abort:
@@ -131,8 +144,7 @@ class _Relay(tune.Callback):
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self._running.add(trial.trial_id)
         self._false_starts = 0
-        for request in self._requests[trial.trial_id]:
-            self._loop.on_start(request.training)
+        self._stacks.start(self._requests[trial.trial_id])
 
     @_in_the_driver()
     def goes_on(self, job: str, step: StepResult) -> bool:

@@ -8,22 +8,22 @@ from optuna.pruners import SuccessiveHalvingPruner
 from nas_altcalc.runs import Candidates, Params, Proposal, Study, Trial
 from nas_altcalc.runs.candidates import recipe_in
 from nas_altcalc.searching.policies.samplers import best_guess, draws
-from nas_altcalc.searching.policies.search import Listener, SearchPolicy
+from nas_altcalc.searching.policies.search import SearchPolicy
 from nas_altcalc.space.settings import Search
 
 
 class HalvingPolicy(SearchPolicy):
     """One trial in `prune_factor` goes on: after `prune_after` epochs, and again at each such multiple of them."""
 
-    def __init__(self, study: Study, candidates: Candidates, search: Search, listener: Listener | None = None) -> None:
-        super().__init__(study, candidates, search, listener)
+    def __init__(self, study: Study, candidates: Candidates, search: Search) -> None:
+        super().__init__(study, candidates, search)
         self._pruner = SuccessiveHalvingPruner(search.prune_after, search.prune_factor)
         # A trial that is behind on the score may still be on a Pareto front.
         self._prunes = search.pruner != "none" and len(search.objectives) == 1
         self._behind: set[int] = set()
         self._in_order = candidates.in_order()
 
-    def plan(self) -> None:
+    def plan(self, wanted: int) -> None:
         waiting = [trial for trial in self.trials.values() if trial.state == "WAITING"]
         has_budget = len(self.trials) - len(waiting) < self.search.trials
         if resumed := next((trial for trial in waiting if has_budget or trial.baseline), None):

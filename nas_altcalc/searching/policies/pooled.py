@@ -1,24 +1,27 @@
 """A search in which the pooled model chooses between a new candidate, the rest of a training and another seed."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, count
 
 import numpy as np
 
 from nas_altcalc.notes import note
 from nas_altcalc.routing import model_key
 from nas_altcalc.runs import Candidates, Proposal, Request, Study, Trial
-from nas_altcalc.searching.policies.search import Listener, SearchPolicy
+from nas_altcalc.searching.policies.search import SearchPolicy
 from nas_altcalc.searching.pooled.assessment import RunModel
-from nas_altcalc.searching.pooled.decisions import Rivalry
+from nas_altcalc.searching.pooled.decisions import Batch, Rivalry
 from nas_altcalc.searching.pooled.encoding import Points
 from nas_altcalc.searching.pooled.model import Source
 from nas_altcalc.searching.pooled.observations import early_epochs, failed
+from nas_altcalc.space.recipes import shape_of
 from nas_altcalc.space.settings import Search
 
 HALVING_KEYS = ("prune_on", "prune_factor")  # of `search`; they steer the other samplers' pruner
 _GOES_ON, _HOPELESS = 0.3, 0.01  # a paused trial's chances of being better than the leader
 _MOST_PAUSED = 20  # since each keeps a checkpoint
+_MOST_FROM_ONE_FIT = 128  # decisions
+_COST_OF_A_STACK = 3.0  # in members. A GPU's time would say 20, which leaves too many shapes untried.
 _CONTENDERS = 20  # complete trials that may get a further seed
 
 
@@ -30,10 +33,9 @@ class PooledPolicy(SearchPolicy):
         study: Study,
         candidates: Candidates,
         search: Search,
-        listener: Listener | None = None,
         sources: Sequence[Source] = (),
     ) -> None:
-        super().__init__(study, candidates, search, listener)
+        super().__init__(study, candidates, search)
         for key in HALVING_KEYS:
             if getattr(search, key) != getattr(Search(), key):
                 note(f"`search.{key}` does not steer `sampler: pooled`. Remove it, or choose `sampler: tpe`.")
@@ -44,12 +46,12 @@ class PooledPolicy(SearchPolicy):
     def pick(self, trials: Sequence[Trial]) -> Trial | None:
         return self.model.assess(trials).pick
 
-    def plan(self) -> None:
+    def plan(self, wanted: int) -> None:
         if owed := next(filter(self._is_owed, self._paused()), None):
             self._begin(owed)
         elif self._may_begin() and (baseline := self.next_baseline()):
             self._begin(self.add(baseline))
-        elif not self._decide() and not self.open:
+        elif not self._decide(wanted) and not self.open:
             for trial in self._paused():
                 self.finish(trial, "PRUNED")
 
@@ -61,18 +63,20 @@ class PooledPolicy(SearchPolicy):
             self._failed_a_further_seed.add(request.trial)
         super().on_end(request, failure)
 
-    def _decide(self) -> bool:
+    def _decide(self, wanted: int) -> bool:
         """Whether it has asked for a training."""
-        trainings = self.model.trainings(self.trials.values(), {one.training: one.until for one in self.open})
+        trainings = self.model.trainings(self.trials.values(), self.open)
         # A failure counts as a very poor score, so that the search avoids its like. The estimates leave it out.
         failures = [failed(self.model.describe(trial)) for trial in self.trials.values() if trial.state == "FAIL"]
         rivalry = self.model.rivalry(self.model.model.refit(trainings + failures), self.trials.values())
-        by_key = {trial.proposal.identity: trial for trial in self.trials.values()}
-        ranking = [by_key[str(candidate.key)] for candidate in rivalry.ranking]
+        by_key = {self.model.describe(trial).key: trial for trial in self.trials.values()}
+        ranking = [by_key[candidate.key] for candidate in rivalry.ranking]
         # A running training is taken to go on to its end, so that it can.
         spent = sum(1 if one.running_until else len(one.scores) / one.epochs for one in trainings)
         savings = min(len(self.trials), self.search.trials) * self.search.seeds - spent + 1e-9
-        rivals = self._rivals(rivalry, ranking)
+        rivals = self._rivals(rivalry, ranking, _MOST_PAUSED + wanted - 1)
+        if wanted > 1 and self._fill_stacks(rivalry, rivals, savings, min(wanted, _MOST_FROM_ONE_FIT)):
+            return True
         paused = [trial for trial, _ in rivals if trial.state == "WAITING" and self._cost(trial) <= savings]
         if paused and next(chance for trial, chance in rivals if trial is paused[0]) > _GOES_ON:
             return self._go_on(paused[0])
@@ -91,26 +95,70 @@ class PooledPolicy(SearchPolicy):
                 return self._go_on(options[worths.argmax()])
         return proposal is not None and self._begin(self.add(proposal))
 
+    def _fill_stacks(self, rivalry: Rivalry, rivals: list[tuple[Trial, float]], savings: float, wanted: int) -> bool:
+        """Many decisions from one fit. A shape that is not yet waiting for a worker needs a stack, and costs more."""
+        chances = {trial.number: chance for trial, chance in rivals}
+        options = [trial for trial, _ in rivals if self._may_go_on(trial) and len(rivals) > 1]
+        untried, points, weights = self.model.pool(rivalry, self._rng(), options)
+        weights[: len(options)] = [
+            np.inf if trial.state == "WAITING" and chances[trial.number] > _GOES_ON else 1 / self._cost(trial)
+            for trial in options
+        ]
+        weights[: len(options)] *= self.search.seeds
+        shapes = np.array([*map(shape_of, [*(trial.params for trial in options), *untried])])
+        waiting = (self.trials[one.trial] for one, taken in self.open.items() if not taken and one.trial is not None)
+        has_stack = np.isin(shapes, list({shape_of(trial.params) for trial in waiting}))
+        models, batch, asked = {trial.model for trial in self.trials.values()}, Batch(rivalry, points), 0
+        most_seeds = self.candidates.most_seeds
+        while asked < wanted and weights.any():
+            weights[len(options) :] *= not self.is_ending()  # the last trials wait for the leader
+            best = int((batch.worths() * weights / np.where(has_stack, 1, _COST_OF_A_STACK)).argmax())
+            is_open, weights[best] = weights[best] > 0, 0
+            if best < len(options):
+                if not is_open or self._cost(options[best]) > savings:
+                    continue
+                savings -= self._cost(options[best])
+                self._go_on(trial := options[best])
+                if trial.state == "COMPLETE" and self._further_seed(trial) - min(trial.histories) < most_seeds:
+                    weights[best] = self.search.seeds  # yet another seed may join the batch
+            else:
+                proposal = self.model.proposal(untried[best - len(options)]) if is_open else None
+                if not proposal or not self.is_new(proposal):
+                    continue
+                if self._owes_models(models) and model_key(proposal.candidate.config) in models:
+                    continue
+                self._begin(trial := self.add(proposal))
+                models.add(trial.model)
+            batch.expect(best)
+            has_stack |= shapes == shapes[best]
+            asked += 1
+        return asked > 0
+
+    def _owes_models(self, models: set[str]) -> bool:
+        left = self.search.trials - len(self.trials) - len(self.candidates.baselines)  # which are tuned at the end
+        return self.search.trials // 2 - len(models) >= left
+
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng([self.search.seed, len(self.trials)])
+
     def _best_untried(self, rivalry: Rivalry) -> tuple[Proposal, Points, float] | None:
         """Recipes promise more than wirings do, and would take every trial. So half are kept for distinct models.
 
         Those come last, since by then a new model gets the best recipe.
         """
-        rng = np.random.default_rng([self.search.seed, len(self.trials)])
-        untried = self.model.untried(rivalry, self.trials.values(), rng)
+        untried = self.model.untried(rivalry, self.trials.values(), self._rng())
         best, models = next(untried, None), {trial.model for trial in self.trials.values()}
-        left = self.search.trials - len(self.trials) - len(self.candidates.baselines)  # which are tuned at the end
-        if not best or self.search.trials // 2 - len(models) < left:
+        if not best or not self._owes_models(models):
             return best
         new = (found for found in chain([best], untried) if model_key(found[0].candidate.config) not in models)
         return next(new, best)
 
-    def _rivals(self, rivalry: Rivalry, ranking: list[Trial]) -> list[tuple[Trial, float]]:
+    def _rivals(self, rivalry: Rivalry, ranking: list[Trial], most_paused: int) -> list[tuple[Trial, float]]:
         """Those with a chance of beating the leader, the likeliest first. Paused trials without one are pruned."""
         trials = [trial for trial in ranking if trial.state == "COMPLETE"][:_CONTENDERS] + self._paused()
         chances = rivalry.chances([self.model.describe(trial) for trial in trials]) if trials else np.zeros(0)
         rivals = [(trials[place], chances[place]) for place in np.argsort(-chances) if chances[place] > _HOPELESS]
-        kept = [trial.number for trial, _ in rivals if trial.state == "WAITING"][:_MOST_PAUSED]
+        kept = [trial.number for trial, _ in rivals if trial.state == "WAITING"][:most_paused]
         for trial in self._paused():
             if trial.number not in kept:
                 self.finish(trial, "PRUNED")
@@ -128,10 +176,14 @@ class PooledPolicy(SearchPolicy):
         return self.search.seeds * (1 - len(trial.epochs) / trial.candidate.epochs) or 1
 
     def _go_on(self, trial: Trial) -> bool:
-        seed, history = max(trial.histories.items())
-        further = [seed + (len(history) >= trial.candidate.epochs)]
-        self.train(trial, trial.candidate.epochs, further if trial.state == "COMPLETE" else None)
+        self.train(trial, trial.candidate.epochs, [self._further_seed(trial)] if trial.state == "COMPLETE" else None)
         return True
+
+    def _further_seed(self, trial: Trial) -> int:
+        """The first that has not ended and is not under way."""
+        taken = {seed for seed, history in trial.histories.items() if len(history) >= trial.candidate.epochs}
+        taken |= {request.seed for request in self.open if request.trial == trial.number}
+        return next(seed for seed in count(min(trial.histories)) if seed not in taken)
 
     def _paused(self) -> list[Trial]:
         return [trial for trial in self.trials.values() if trial.state == "WAITING"]

@@ -18,6 +18,7 @@ from nas_altcalc.space.settings import Search, seconds_in
 from nas_altcalc.training.epoch import Epoch
 
 FAILURES_THAT_STOP = 3  # if the first trials all fail alike, so will the rest
+_SHARE_AHEAD = 1 / 3  # of the budget, that may be under way at once for the sake of stacks
 _TRIALS_FOR_A_RETUNING = 10  # of a baseline, in a search whose end is far off or is set by the clock
 
 
@@ -37,8 +38,8 @@ Listener = Callable[[Progress], None]
 class SearchPolicy(ABC):
     """All that it knows can be read back from the study and the ledger, so any search resumes."""
 
-    def __init__(self, study: Study, candidates: Candidates, search: Search, listener: Listener | None = None) -> None:
-        self.study, self.candidates, self.search, self._listener = study, candidates, search, listener
+    def __init__(self, study: Study, candidates: Candidates, search: Search) -> None:
+        self.study, self.candidates, self.search = study, candidates, search
         self._deadline = monotonic() + (seconds_in(search.time) if search.time else math.inf)
         study.pause_all()
         self.trials = {trial.number: trial for trial in study.trials()}
@@ -48,8 +49,8 @@ class SearchPolicy(ABC):
         self._retry_after_false_start()
 
     @abstractmethod
-    def plan(self) -> None:
-        """Calls `train`, unless there is nothing to do before more is known."""
+    def plan(self, wanted: int) -> None:
+        """Calls `train`, unless there is nothing to do before more is known. It may do so up to `wanted` times."""
 
     @abstractmethod
     def review(self, trial: Trial) -> None:
@@ -59,16 +60,15 @@ class SearchPolicy(ABC):
         """The one that its sampler goes by, when these are its trials."""
         return next(iter(ranked(trial for trial in trials if trial.state == "COMPLETE" and trial.in_space)), None)
 
-    def next_request(self) -> Request | None:
+    def next_request(self, wanted: int) -> Request | None:
         if self._is_late():
             return None
-        if not self._queue:
-            self.plan()
+        if not self._queue and (room := 1 if wanted == 1 else min(wanted, self._room_ahead())) > 0:
+            self.plan(room)
         return self._queue.popleft() if self._queue else None
 
     def on_start(self, request: Request) -> None:
         self.open[request] = True
-        self._tell()
 
     def on_epoch(self, request: Request) -> bool:
         return self._catch_up(request).state != "FAIL" and not self._is_late()
@@ -87,6 +87,17 @@ class SearchPolicy(ABC):
             else:
                 self.review(trial)
 
+    def progress(self) -> Progress:
+        trials = list(self.trials.values())
+        outside = sum(not baseline.in_space for baseline in self.candidates.baselines)
+        return Progress(
+            trials,
+            started={asked.trial for asked, taken in self.open.items() if taken and asked.trial is not None},
+            budget=int(min(self.search.trials, self.candidates.most + outside)),
+            done=sum(trial.finished or len(trial.epochs) / trial.candidate.epochs for trial in trials),
+            deadline=self._deadline,
+        )
+
     def is_new(self, proposal: Proposal) -> bool:
         return proposal.identity not in self._tried
 
@@ -97,7 +108,7 @@ class SearchPolicy(ABC):
         """A baseline with the leader's recipe, if one is due: now and then, and among the last trials."""
         for baseline in self.candidates.baselines:
             trials = sum(trial.baseline == baseline.baseline for trial in self.trials.values())
-            if leader and (self._is_ending() or trials <= len(self.trials) // _TRIALS_FOR_A_RETUNING):
+            if leader and (self.is_ending() or trials <= len(self.trials) // _TRIALS_FOR_A_RETUNING):
                 proposal = self.candidates.retuned(baseline, recipe_in(leader.params))
                 if proposal and self.is_new(proposal):
                     return proposal
@@ -107,7 +118,7 @@ class SearchPolicy(ABC):
         """The last trials may go to the baselines, so they wait for the trainings that could change the leader."""
         running = (self.trials[request.trial] for request in self.open if request.trial is not None)
         has_recipe = bool(recipe_in(self.candidates.distributions))
-        return has_recipe and self._is_ending() and any(not trial.baseline for trial in running)
+        return has_recipe and self.is_ending() and any(not trial.baseline for trial in running)
 
     def add(self, proposal: Proposal, replaces: int | None = None) -> Trial:
         trial = self.study.add(proposal, self.candidates, replaces)
@@ -152,7 +163,12 @@ class SearchPolicy(ABC):
     def on_report(self, trial: Trial) -> None:  # noqa: B027
         """The study has one more of the trial's epochs."""
 
-    def _is_ending(self) -> bool:
+    def _room_ahead(self) -> int:
+        """How many more trials may be chosen only to fill stacks. A sampler that learns must not choose all at once."""
+        most = self.search.trials if self.search.sampler == "grid" else math.ceil(_SHARE_AHEAD * self.search.trials)
+        return most - len(self.open) // self.search.seeds
+
+    def is_ending(self) -> bool:
         return self.search.trials - len(self.trials) <= len(self.candidates.baselines)
 
     def _is_late(self) -> bool:
@@ -170,22 +186,7 @@ class SearchPolicy(ABC):
 
     def _refresh(self, number: int) -> Trial:
         self.trials[number] = self.study.trial(number)
-        self._tell()
         return self.trials[number]
-
-    def _tell(self) -> None:
-        if self._listener:
-            trials = list(self.trials.values())
-            outside = sum(not baseline.in_space for baseline in self.candidates.baselines)
-            self._listener(
-                Progress(
-                    trials,
-                    started={asked.trial for asked, taken in self.open.items() if taken and asked.trial is not None},
-                    budget=int(min(self.search.trials, self.candidates.most + outside)),
-                    done=sum(trial.finished or len(trial.epochs) / trial.candidate.epochs for trial in trials),
-                    deadline=self._deadline,
-                )
-            )
 
     def _finished(self) -> list[Trial]:
         return [trial for trial in self.trials.values() if trial.finished]

@@ -1,5 +1,6 @@
 """The pooled model of a run's trials, whichever sampler chose them, and what it says of them."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import islice, takewhile
@@ -8,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from nas_altcalc.routing import model_key
-from nas_altcalc.runs import Candidates, Params, Proposal, Trial
+from nas_altcalc.routing.sources import LAYERS
+from nas_altcalc.runs import Candidates, Params, Proposal, Request, Trial
 from nas_altcalc.searching.pooled.decisions import Rivalry
 from nas_altcalc.searching.pooled.encoding import Alike, CandidateParams, Points
 from nas_altcalc.searching.pooled.estimates import Effect, Estimate, Gain, effects, estimates, gain
@@ -17,6 +19,7 @@ from nas_altcalc.searching.pooled.observations import ObservedTraining
 from nas_altcalc.space.recipes import is_recipe
 from nas_altcalc.training.task import Metric
 
+_RULE_KEYS = tuple(f"routing.{layer}" for layer in LAYERS)
 _MOST_LISTED = 500  # candidates; in a larger space the promising ones are searched for
 _TRIED_RIVALS, _UNTRIED_RIVALS = 50, 100  # among which a further gain is sought
 
@@ -28,6 +31,9 @@ class RunModel:
         self.model = PooledModel(candidates.distributions, metric.sign, sources)
         self._candidates = candidates
         self._spellings: dict[str, Params] = {}  # by model
+        self._described: dict[int, CandidateParams] = {}  # by trial
+        self._observed: dict[int, tuple[Trial, list[ObservedTraining]]] = {}
+        self._alike_by_case: dict[tuple[Any, ...], Any] = {}
         self._baselines = {model_key(baseline.candidate.config) for baseline in candidates.baselines}
         self._at = lru_cache(maxsize=4096)(lambda items: candidates.at(dict(items)))
 
@@ -36,25 +42,43 @@ class RunModel:
 
     def describe(self, trial: Trial) -> CandidateParams:
         """With every value that gives its model, so that a choice gets no credit where it changes nothing."""
-        if trial.model not in self._spellings:
-            self._spellings[trial.model] = {key: self._alike(trial, key) for key in trial.params if not is_recipe(key)}
-        params = trial.params | self._spellings[trial.model]
-        return CandidateParams(
-            trial.proposal.identity, params, trial.model, apart=bool(trial.baseline) or trial.model in self._baselines
-        )
+        if trial.number not in self._described:
+            if trial.model not in self._spellings:
+                self._spellings[trial.model] = self._all_spellings(trial)
+            params, apart = trial.params | self._spellings[trial.model], trial.model in self._baselines
+            self._described[trial.number] = CandidateParams(
+                trial.proposal.identity, params, trial.model, apart or bool(trial.baseline)
+            )
+        return self._described[trial.number]
 
-    def trainings(self, trials: Iterable[Trial], in_flight: Mapping[str, int] | None = None) -> list[ObservedTraining]:
-        """`in_flight` gives the epoch that each running training will reach, by its name."""
+    def trainings(self, trials: Iterable[Trial], in_flight: Iterable[Request] = ()) -> list[ObservedTraining]:
+        until: dict[int | None, dict[int, int]] = defaultdict(dict)  # by trial and seed
+        for request in in_flight:
+            until[request.trial][request.seed] = request.until
         result = []
         for trial in trials:
-            candidate, epochs = self.describe(trial), trial.candidate.epochs
-            # A further seed has no history until its first epoch ends.
-            for seed, history in (trial.histories | {max(trial.histories) + 1: ()}).items():
-                until = in_flight.get(trial.candidate.training(seed), 0) if in_flight else 0
-                if history or until:
-                    scores, losses = [epoch.score for epoch in history], [epoch.val_loss for epoch in history]
-                    result.append(ObservedTraining(candidate, scores, epochs, losses, until))
+            seen, observed = self._observed.get(trial.number, (None, []))
+            if trial.number in until:
+                observed = self._observe(trial, until[trial.number])
+            elif seen is not trial:
+                _, observed = self._observed[trial.number] = trial, self._observe(trial, {})
+            result += observed
         return result
+
+    def _observe(self, trial: Trial, until: Mapping[int, int]) -> list[ObservedTraining]:
+        """A further seed has no history until its first epoch ends."""
+        histories = trial.histories | {seed: () for seed in until if seed not in trial.histories}
+        return [
+            ObservedTraining(
+                self.describe(trial),
+                [epoch.score for epoch in history],
+                trial.candidate.epochs,
+                [epoch.val_loss for epoch in history],
+                until.get(seed, 0),
+            )
+            for seed, history in histories.items()
+            if history or seed in until
+        ]
 
     def rivalry(self, fit: Fit, trials: Collection[Trial]) -> Rivalry:
         return Rivalry(fit, [self.describe(one) for one in trials if one.in_space and one.state != "FAIL"])
@@ -65,9 +89,20 @@ class RunModel:
         """New candidates with their worths, the best first."""
         seen = {trial.proposal.identity for trial in trials}
         for params, point, worth in rivalry.untried(self._listed, rng):
-            if (proposal := self._at(tuple(params.items()))) and proposal.identity not in seen:
+            if (proposal := self.proposal(params)) and proposal.identity not in seen:
                 seen.add(proposal.identity)
                 yield proposal, point, worth
+
+    def pool(
+        self, rivalry: Rivalry, rng: np.random.Generator, tried: Sequence[Trial]
+    ) -> tuple[list[Params], Points, np.ndarray]:
+        """Some that may be new. Their points, and the factors on their worths, come after those of `tried`."""
+        encoding, (places, points, caution) = self.model.encoding, rivalry.pool(self._listed, rng)
+        both = zip(encoding.points([*map(self.describe, tried)]), points, strict=True)
+        return [*map(encoding.params, places)], Points(*map(np.concatenate, both)), np.r_[np.ones(len(tried)), caution]
+
+    def proposal(self, params: Params) -> Proposal | None:
+        return self._at(tuple(params.items()))
 
     @cached_property
     def _listed(self) -> np.ndarray | None:
@@ -78,10 +113,22 @@ class RunModel:
         ]
         return self.model.encoding.places(listed)
 
+    def _all_spellings(self, trial: Trial) -> Params:
+        """Each layer's rules write rows of their own, so what is alike in one choice holds whatever the others are."""
+        studied = {key: value for key, value in trial.params.items() if not is_recipe(key)}
+        if trial.params.keys() != self.model.encoding.choices.keys():  # it was tried before the space changed
+            return studied
+        layout = tuple(item for item in studied.items() if not item[0].startswith((*_RULE_KEYS, "routing.gates")))
+        merges, spellings = trial.candidate.config.architecture.merges, {}
+        for key, value in studied.items():
+            acts_through_rules = key.startswith("routing.rules") or (key == "routing.merge" and not merges)
+            if (case := (key, value, trial.model if acts_through_rules else layout)) not in self._alike_by_case:
+                self._alike_by_case[case] = self._alike(trial, key)
+            spellings[key] = self._alike_by_case[case]
+        return spellings
+
     def _alike(self, trial: Trial, key: str) -> Any:
         value, choices = trial.params[key], self.model.encoding.choices
-        if trial.params.keys() != choices.keys():  # it was tried before the space changed
-            return value
 
         def gives_the_same(other: Any) -> bool:
             proposal = self._at(tuple((trial.params | {key: other}).items()))

@@ -18,36 +18,38 @@ class Rivalry:
 
     @one_thread
     def __init__(self, fit: Fit, tried: Sequence[CandidateParams]) -> None:
-        self._fit, self._encoding = fit, fit.model.encoding
+        self._fit, self._encoding, self.posterior = fit, fit.model.encoding, fit.posterior
         finished = {training.candidate.key for training in fit.trainings if training.finished}
         means = fit.means(tried)
         order = np.lexsort([-means, [candidate.key not in finished for candidate in tried]])
         self.ranking = [tried[place] for place in order]
         # A running training is expected to bring its estimate, so workers do not all chase one promise.
-        running = {training.candidate.key for training in fit.trainings if training.running_until}
-        self._to_beat = max(
-            (mean for one, mean in zip(tried, means, strict=True) if one.key in finished | running), default=0.0
-        )
+        counted = finished | {training.candidate.key for training in fit.trainings if training.running_until}
+        self.to_beat = max((mean for one, mean in zip(tried, means, strict=True) if one.key in counted), default=0.0)
 
     @one_thread
     def chances(self, candidates: Sequence[CandidateParams]) -> np.ndarray:
         """Of each, that it is better than the leader."""
-        means, covariance = self._fit.posterior.predict(self._encoding.points([self.ranking[0], *candidates]), True)
+        means, covariance = self.posterior.predict(self._encoding.points([self.ranking[0], *candidates]), True)
         variances = covariance.diagonal() + covariance[0, 0] - 2 * covariance[0]
         return ndtr((means - means[0]) / np.sqrt(np.maximum(variances, 1e-12)))[1:]
 
     @one_thread
     def worth(self, points: Points) -> np.ndarray:
         """The improvement on the leader that one more training of each is expected to show."""
-        means, variances = self._fit.posterior.predict(points)
-        news = variances / np.sqrt(variances + self._fit.posterior.noise)  # the deviation of its next estimate
-        lead = (means - self._to_beat) / news
-        return news * (lead * ndtr(lead) + np.exp(-(lead**2) / 2) / np.sqrt(2 * np.pi))
+        return _improvement(*self.posterior.predict(points), self.posterior.noise, self.to_beat)
 
     def untried(
         self, listed: np.ndarray | None, rng: np.random.Generator
     ) -> Iterator[tuple[dict[str, Any], Points, float]]:
-        """Candidates with their worths, the best first: the `listed` places, or random ones and the best ones' kin.
+        """The candidates of `pool` with their worths, the best first."""
+        places, points, caution = self.pool(listed, rng)
+        worth = self.worth(points) * caution
+        for row in np.argsort(-worth, kind="stable"):
+            yield self._encoding.params(places[row]), points.take(np.array([row])), float(worth[row])
+
+    def pool(self, listed: np.ndarray | None, rng: np.random.Generator) -> tuple[np.ndarray, Points, np.ndarray]:
+        """The `listed` places, or random ones and the best ones' kin, each with a factor on its worth.
 
         A new model takes the leader's recipe, and other recipes are tried on known models. So no model is judged by
         a recipe that it merely drew. Some of these may be tried already, or impossible.
@@ -77,7 +79,32 @@ class Rivalry:
         points.models[model >= 0], points.apart[model >= 0] = same.models, same.apart
         points.features[np.ix_(model >= 0, ~in_recipe)] = same.features[:, ~in_recipe]
         distance = np.square(points.features - leader.features)[:, in_recipe].sum(1)
-        worth = self.worth(points) * np.exp(-_CAUTION * distance / (len(self.ranking) + 1))
-        distinct = np.unique(places, axis=0, return_index=True)[1] if choices else np.zeros(1, int)
-        for row in sorted(distinct, key=lambda row: (-worth[row], row)):
-            yield encoding.params(places[row]), points.take(np.array([row])), float(worth[row])
+        distinct = np.sort(np.unique(places, axis=0, return_index=True)[1]) if choices else np.zeros(1, int)
+        return places[distinct], points.take(distinct), np.exp(-_CAUTION * distance / (len(self.ranking) + 1))[distinct]
+
+
+class Batch:
+    """Worths that allow for the trainings chosen so far, so that a batch does not ask one question many times."""
+
+    @one_thread
+    def __init__(self, rivalry: Rivalry, points: Points) -> None:
+        self._noise, self._to_beat = rivalry.posterior.noise, rivalry.to_beat
+        self._means, self._covariance = rivalry.posterior.predict(points, joint=True)
+        self._explained = np.zeros((0, len(self._means)))  # a row for each training that is expected
+
+    def worths(self) -> np.ndarray:
+        """All above 0."""
+        variances = np.maximum(self._covariance.diagonal() - np.square(self._explained).sum(0), 1e-9)
+        return np.maximum(_improvement(self._means, variances, self._noise, self._to_beat), 1e-200)
+
+    def expect(self, point: int) -> None:
+        """A training of it will bring its estimate."""
+        shared = self._covariance[point] - self._explained[:, point] @ self._explained
+        self._explained = np.vstack([self._explained, shared / np.sqrt(max(shared[point], 0) + self._noise)])
+        self._to_beat = max(self._to_beat, self._means[point])
+
+
+def _improvement(means: np.ndarray, variances: np.ndarray, noise: float, to_beat: float) -> np.ndarray:
+    news = variances / np.sqrt(variances + noise)  # the deviation of the next estimate
+    lead = (means - to_beat) / news
+    return news * (lead * ndtr(lead) + np.exp(-(lead**2) / 2) / np.sqrt(2 * np.pi))

@@ -83,8 +83,8 @@ class Encoding:
         features = np.array([self._encode(candidate)[0] for candidate in candidates])
         return Points(
             features.reshape(len(candidates), len(self.choice_of_feature)),
-            np.array([hash(repr(candidate.key)) for candidate in candidates], int),
-            np.array([hash(repr(candidate.model or candidate.key)) for candidate in candidates], int),
+            np.array([_number(candidate.key) for candidate in candidates], int),
+            np.array([_number(candidate.model or candidate.key) for candidate in candidates], int),
             np.array([candidate.apart for candidate in candidates], bool),
         )
 
@@ -111,6 +111,11 @@ class Encoding:
                 places.append(spelt[0] if spelt else choice.first)
             self._encoded[candidate.key] = np.concatenate(features), places
         return self._encoded[candidate.key]
+
+
+def _number(key: Hashable) -> int:
+    """Small numbers are their own hashes, and would meet those that untried candidates get."""
+    return hash(key if isinstance(key, str) else repr(key))
 
 
 def _grid(distribution: BaseDistribution) -> list[Any]:

@@ -53,7 +53,7 @@ class PooledModel:
     def hints(self, points: Points) -> np.ndarray:
         """[points, sources]: what each source makes of these choices."""
         anonymous = points._replace(keys=points.keys * 0, models=points.keys * 0)
-        hints = [source.posterior.predict(anonymous)[0] for source in self._sources]
+        hints = [source.posterior.means(anonymous) for source in self._sources]
         return np.reshape(hints, (len(hints), len(points.keys))).T
 
 
@@ -97,7 +97,7 @@ class Fit:
     @one_thread
     def means(self, candidates: Sequence[CandidateParams]) -> np.ndarray:
         """Standardised, so more is better."""
-        return self.posterior.predict(self.model.encoding.points(candidates))[0]
+        return self.posterior.means(self.model.encoding.points(candidates))
 
     def matrix(self, rows: _Rows, covariance: Covariance) -> np.ndarray:
         """[batch, rows, rows]"""
@@ -171,6 +171,19 @@ class Posterior:
             matrix += (rows.point[:, None] == rows.point) * np.outer(final, final * self._extra[rows.point])
             self._factor = np.linalg.cholesky(matrix)
         self._whitened = self._whiten(np.pad(rows.residual, (0, len(matrix) - known)))[:known]
+
+    def means(self, points: Points) -> np.ndarray:
+        """Those of `predict`, at a small part of its cost."""
+        rows, known, hints = self._rows, len(self._whitened), self._model.hints(points)
+        weights = solve_triangular(self._factor[:known, :known].T, self._whitened) if known else self._whitened
+        final, outputs = (
+            rows.output[:known] == FINAL_SCORE,
+            self._covariance.outputs[0, FINAL_SCORE, rows.output[:known]],
+        )
+        signal, level = (np.bincount(rows.point[:known], weights * part, len(self._extra)) for part in (outputs, final))
+        means = self._covariance.kernel(points, rows.points)[0] @ signal + _LEVEL_VARIANCE * level.sum()
+        means += (points.keys[:, None] == rows.points.keys) @ (self._extra * level)
+        return means + hints @ (_RELEVANCE_MEAN + _RELEVANCE_VARIANCE * weights @ rows.hints[:known])
 
     def predict(self, points: Points, joint: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The means, and the variances or the covariance matrix."""

@@ -1,21 +1,22 @@
-"""Which trainings can share a stack, and how many should."""
+"""Which trainings can share a stack, and how many a GPU holds."""
 
 from collections.abc import Hashable
 from typing import Literal
 
+import torch
+from torch import Tensor
+
 from nas_altcalc.routing import Config, count_parameters, wiring_of
 from nas_altcalc.routing.rules import is_learned
+from nas_altcalc.space.recipes import MEMBER_SETTINGS
 from nas_altcalc.training.schedules import sampling_probability
-from nas_altcalc.training.task import Task, stacking_of
+from nas_altcalc.training.task import Task, fixed_subset, stacking_of
 
-# Members must agree in every other setting of `training`.
-_OWN_SETTINGS = {
-    *("seed", "epochs", "learning_rate", "schedule", "patience"),
-    *("optimizer", "weight_decay", "clip_norm", "clip_value", "scale_features", "backend"),
-    *("dropout", "output_dropout"),
-}
-_MOST_MEMBERS, _FEWEST_MEMBERS = 32, 4  # of `auto`; fewer would hardly win back their padding
-_MOST_PARAMETERS = 64_000_000  # of `auto`, in all members together
+MOST_MEMBERS, FEWEST_MEMBERS = 128, 4  # of `auto`; fewer would hardly win back their padding
+_SHARE_FOR_A_STACK = 0.5  # of a worker's memory; the features may take the rest
+_WEIGHT_COPIES = 12  # weights and moments, in the stack and in the member's trainer, with gradients and temporaries
+_ACTIVATION_COPIES = 4  # a graph and the steps outside it have a pool each, and validation takes larger batches
+_SAMPLE = 8  # examples
 
 
 def stack_key(config: Config, task: Task) -> Hashable | None:
@@ -32,16 +33,46 @@ def stack_key(config: Config, task: Task) -> Hashable | None:
         "linear" if frame.layout.linear else frame.merge,
         frame.gates == "none",
         tuple(learned),
-        training.model_dump_json(exclude=_OWN_SETTINGS),
+        training.model_dump_json(exclude=MEMBER_SETTINGS),
         bool(training.dropout) if frame.parts.attention_heads else None,  # such parts then drop at rates of their own
     )
 
 
-def stack_size(setting: int | Literal["auto"], config: Config, task: Task, on_gpu: bool) -> int:
-    """The most trainings like `config` in one stack, under `resources.stack`."""
+def stack_size(setting: int | Literal["auto"], config: Config, task: Task, gpu_memory: float) -> int:
+    """The most trainings like `config` in one stack, under `resources.stack`. A CPU has no `gpu_memory`."""
     if setting == 1 or stack_key(config, task) is None:
         return 1
     if setting != "auto":
         return setting
-    fitting = min(_MOST_PARAMETERS // count_parameters(config, task.dimensions), _MOST_MEMBERS)
-    return fitting if on_gpu and fitting >= _FEWEST_MEMBERS else 1
+    fitting = min(trainings_that_fit(config, task, gpu_memory), MOST_MEMBERS)
+    return fitting if fitting >= FEWEST_MEMBERS else 1
+
+
+def trainings_that_fit(config: Config, task: Task, gpu_memory: float) -> int:
+    """An estimate, from the weights and from what a forward pass on the CPU keeps for the backward pass."""
+    room, weights = _SHARE_FOR_A_STACK * gpu_memory, _WEIGHT_COPIES * 4 * count_parameters(config, task.dimensions)
+    if weights > room:
+        return 0
+    batch_size = min(config.training.batch_size, task.sizes["train"])
+    try:
+        activations = _saved_bytes(config, task) * batch_size
+    except Exception:  # its training will fail too, and say why
+        return 0
+    return int(room // (weights + _ACTIVATION_COPIES * activations))
+
+
+def _saved_bytes(config: Config, task: Task) -> float:
+    """For each example."""
+    examples, saved = fixed_subset(task, "train", _SAMPLE), {}
+
+    def note(tensor: Tensor) -> Tensor:
+        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor.detach()
+
+    plain = config.model_copy(update={"training": config.training.model_copy(update={"backend": "plain"})})
+    with torch.random.fork_rng(devices=[]), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        model = task.empty_model(plain).train()
+        batch = next(task.batches(model, [examples]))
+        (batch.padded() or batch).loss(model, 0.0)
+    weights = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
+    return sum(storage.nbytes() for address, storage in saved.items() if address not in weights) / len(examples)
