@@ -31,13 +31,14 @@ def search(
     assignments: Assignments = None,
 ) -> None:
     """Search a space, or resume a run."""
-    changes = overrides(assignments, trials=trials, time=time) | ({} if time is None else {"search.time": time})
+    budgets = {f"search.{key}": value for key, value in {"trials": trials, "time": time}.items() if value is not None}
+    changes = overrides(assignments, trials=trials, time=time) | budgets
     loaded = nas_altcalc.load_space(space, changes)  # a mistake shows before torch has loaded
     from nas_altcalc.cli.board import LiveBoard
 
     try:
         with LiveBoard() as board:
-            folder = nas_altcalc.search(loaded, out, trials=trials, address=address, wait=wait, progress=board)
+            folder = nas_altcalc.search(loaded, out, address=address, wait=wait, progress=board)
     except (KeyboardInterrupt, SystemExit):
         say("Stopped. Finished trials are kept, and the same command goes on from here.")
         raise

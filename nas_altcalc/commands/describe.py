@@ -14,7 +14,7 @@ from nas_altcalc.routing.diagram import wiring_diagram
 from nas_altcalc.routing.equations import equations, routing_summary
 from nas_altcalc.routing.latex import latex
 from nas_altcalc.routing.registry import lookup
-from nas_altcalc.routing.wiring import Frame
+from nas_altcalc.routing.wiring import Structure
 from nas_altcalc.space import ConfigSource, Count, Space, SpaceSource, load_config, load_space
 from nas_altcalc.space.fairness import warn_of_tilted_space
 from nas_altcalc.tasks import dimensions_of
@@ -88,24 +88,26 @@ def describe(config: ConfigSource, *, vocab_size: int | None = None, feature_siz
         equations=equations(settings),
         latex=latex(settings),
         svg=wiring_diagram(settings).svg(),
-        definitions=_definitions(wiring_of(settings).frame, sizes.symbols),
+        definitions=_definitions(wiring_of(settings).structure, sizes.symbols),
     )
 
 
-def _definitions(frame: Frame, symbols: bool) -> list[str]:
+def _definitions(structure: Structure, symbols: bool) -> list[str]:
     """A line that refines V is worked out once for each input, before the first step."""
     if symbols:
         lines = ["V = Drop(BiLSTM(Drop(Embed_in(input, <end>)))). A refiner's result is added to it, and v = mean(V)."]
     else:
-        mean = "the mean of V, once refined" if frame.parts.single else "Drop(ReLU(W_v mean(f)))"
+        mean = "the mean of V, once refined" if structure.parts.single else "Drop(ReLU(W_v mean(f)))"
         lines = [f"V_i = Drop(ReLU(W_V f_i)) for each region's scaled features f_i, and v is {mean}."]
-    if not frame.parts.routed:
-        lines.append(f"Decoder is `{frame.parts.decoder}`. {lookup('decoder', frame.parts.decoder).summary}".strip())
-    if frame.cell != "lstm":
-        further = " Its further states s are not routed." * (frame.states > 2)
-        lines.append(f"Cell is `{frame.cell}`.{further} {lookup('cell', frame.cell).summary}".strip())
-    if not frame.layout.linear:
-        lines.append(f"M is the merge `{frame.merge}`. {lookup('merge', frame.merge).summary}".strip())
+    if not structure.parts.routed:
+        lines.append(
+            f"Decoder is `{structure.parts.decoder}`. {lookup('decoder', structure.parts.decoder).summary}".strip()
+        )
+    if structure.cell != "lstm":
+        further = " Its further states s are not routed." * (structure.states > 2)
+        lines.append(f"Cell is `{structure.cell}`.{further} {lookup('cell', structure.cell).summary}".strip())
+    if not structure.layout.linear:
+        lines.append(f"M is the merge `{structure.merge}`. {lookup('merge', structure.merge).summary}".strip())
     return lines
 
 

@@ -29,13 +29,13 @@ class Coefficients(nn.Module):
 
     def __init__(self, wiring: Wiring) -> None:
         super().__init__()
-        frame = wiring.frame
-        values: dict[str, Any] = {"merge": frame.merge_matrix(), "limit": frame.cell_clamp or math.inf}
-        for layer in frame.layers:
-            if frame.gate_terms(layer, 0):
-                values[f"{layer}_cascade"] = frame.cascade_matrix(layer)
-            for kind in frame.kinds:
-                values[f"{layer}_{kind}"] = wiring.matrix(kind, layer, frame.layout.columns(layer))
+        structure = wiring.structure
+        values: dict[str, Any] = {"merge": structure.merge_matrix(), "limit": structure.cell_clamp or math.inf}
+        for layer in structure.layers:
+            if structure.gate_terms(layer, 0):
+                values[f"{layer}_cascade"] = structure.cascade_matrix(layer)
+            for kind in structure.kinds:
+                values[f"{layer}_{kind}"] = wiring.matrix(kind, layer, structure.layout.columns(layer))
                 if any(learned := list(map(is_learned, wiring.rows(kind, layer)))):
                     values[f"{layer}_{kind}_learned"] = np.eye(len(learned))[:, learned]
         self._exact = {name: np.array(value, np.float64) for name, value in values.items()}
@@ -59,7 +59,7 @@ class LearnedRows(nn.Module):
     def __init__(self, wiring: Wiring, layer: Layer, kind: StateKind) -> None:
         super().__init__()
         self.matrix = f"{layer}_{kind}"
-        self._columns = wiring.frame.layout.readable(layer)
+        self._columns = wiring.structure.layout.readable(layer)
         self._names = [rule_name(layer, k, kind) for k, row in enumerate(wiring.rows(kind, layer)) if is_learned(row)]
         self.logits = nn.Parameter(torch.zeros(len(self._names), len(self._columns)))
 

@@ -29,11 +29,11 @@ class RoutedCore(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.wiring = wiring = wiring_of(config)
-        frame, sizes = wiring.frame, config.architecture
+        structure, sizes = wiring.structure, config.architecture
         self.size = d = sizes.hidden_size
-        widths = {layer: frame.layout.width(layer) for layer in frame.layers[1:]}
+        widths = {layer: structure.layout.width(layer) for layer in structure.layers[1:]}
 
-        parts, self.dropout_rate = frame.parts, config.training.dropout
+        parts, self.dropout_rate = structure.parts, config.training.dropout
         self.attention: Attention | MultiHeadAttention
         if parts.attention_kind == "multi_head":
             self.attention = MultiHeadAttention(d, sizes.attention_heads, parts.norm == "pre", self.dropout_rate > 0)
@@ -41,23 +41,23 @@ class RoutedCore(nn.Module):
             self.attention = Attention(d, sizes.attention_size)
 
         def layer(channels: int, stepwise_inputs: int, **known_ahead: int) -> LSTMLayer | CellLayer:
-            if frame.cell == "lstm":
+            if structure.cell == "lstm":
                 return LSTMLayer(channels, d, stepwise_inputs, **known_ahead)
             return CellLayer(
-                lookup("cell", frame.cell).module, channels, stepwise_inputs + sum(known_ahead.values()), d
+                lookup("cell", structure.cell).module, channels, stepwise_inputs + sum(known_ahead.values()), d
             )
 
         # A single layer adds its feedback to the mean feature, so that one weight serves both.
-        image = {} if parts.single and frame.feedback else {"image": d}
-        first = layer(frame.channels, frame.feedback * d, **image, word=sizes.embedding_size)
+        image = {} if parts.single and structure.feedback else {"image": d}
+        first = layer(structure.channels, structure.feedback * d, **image, word=sizes.embedding_size)
         self.lstms = nn.ModuleDict({"attention": first} | {name: layer(n, 2 * d) for name, n in widths.items()})
-        self.gates = nn.ModuleDict({name: Gates(n, d) for name, n in widths.items() if frame.gates != "none"})
+        self.gates = nn.ModuleDict({name: Gates(n, d) for name, n in widths.items() if structure.gates != "none"})
         self.context = Context(parts.context_stages, d) if parts.context_stages else None
-        self.merge = None if frame.layout.linear else lookup("merge", frame.merge).module(frame.channels, d)
+        self.merge = None if structure.layout.linear else lookup("merge", structure.merge).module(structure.channels, d)
         self.coefficients = Coefficients(wiring)
         self.learned = nn.ModuleList(
             LearnedRows(wiring, layer, kind)
-            for layer in frame.layers
+            for layer in structure.layers
             for kind in STATE_KINDS
             if any(map(is_learned, wiring.rows(kind, layer)))
         )
@@ -110,16 +110,18 @@ class RoutedCore(nn.Module):
         return torch.bmm(mean_feature.expand(len(weight), -1, -1), weight) + layer.bias()
 
     def zero_states(self, rows: int) -> States:
-        frame = self.wiring.frame
+        structure = self.wiring.structure
 
         def zeros(channels: int, count: int) -> CellState:
             return (self.coefficients.limit.new_zeros(channels, rows, self.size),) * count
 
-        states: dict[str, CellState] = {layer: zeros(frame.layout.width(layer), frame.states) for layer in frame.layers}
-        if "lstm" in frame.parts.context_stages:
-            states["context_lstm"] = zeros(frame.channels, 2)
-        if frame.parts.single:
-            states["context"] = zeros(frame.channels, 1)
+        states: dict[str, CellState] = {
+            layer: zeros(structure.layout.width(layer), structure.states) for layer in structure.layers
+        }
+        if "lstm" in structure.parts.context_stages:
+            states["context_lstm"] = zeros(structure.channels, 2)
+        if structure.parts.single:
+            states["context"] = zeros(structure.channels, 1)
         return states
 
 

@@ -59,17 +59,17 @@ class PlainBackend:
     """
 
     def __init__(self, core: "RoutedCore", precision: torch.dtype | None = None) -> None:
-        self.core, self.frame, self.precision = core, core.wiring.frame, precision
+        self.core, self.structure, self.precision = core, core.wiring.structure, precision
         self._biases = {name: cell.bias() for name, cell in [*core.lstms.items()][1:] if isinstance(cell, LSTMLayer)}
         self._context_bias = core.context.lstm.bias() if core.context and core.context.lstm else None
 
     def step(self, previous: States, input_projection: Tensor, attend: Attend) -> Step:
         """One word. `input_projection` is what `add_words` makes of the image and the word."""
-        core, frame = self.core, self.frame
+        core, structure = self.core, self.structure
         current: dict[str, CellState] = {}
 
         def run(layer: Layer, inputs: list[Tensor], sigmoids: Tensor | None = None) -> CellState:
-            *hidden, memory = [self.route(layer, kind, previous, current) for kind in frame.kinds]  # Eq. 15-19
+            *hidden, memory = [self.route(layer, kind, previous, current) for kind in structure.kinds]  # Eq. 15-19
             if sigmoids is not None:
                 memory = self.cascade(layer, sigmoids) * memory  # Eq. 10-12
             entering = (*hidden, self.clamp(layer, memory), *previous[layer][2:])  # further states are not routed
@@ -77,13 +77,13 @@ class PlainBackend:
             return current[layer][:2]
 
         def output(hidden: Tensor, below: Tensor) -> Tensor:
-            return hidden + below if frame.residual else hidden
+            return hidden + below if structure.residual else hidden
 
-        feedback = [self._feedback(previous)] if frame.feedback else []  # [1, rows, d]
+        feedback = [self._feedback(previous)] if structure.feedback else []  # [1, rows, d]
         query, *_ = attention = run("attention", feedback)  # each [channels, rows, d]
         attended, weights = attend(query)  # Eq. 9
         context = self._context(attended, query, previous, current)  # `attended` itself in the paper's models
-        if frame.parts.single:
+        if structure.parts.single:
             current["context"] = (context,)
             return Step(current, [output(context, query)], weights, previous, [attended, query])
 
@@ -91,7 +91,7 @@ class PlainBackend:
         sigmoids = self._sigmoids("language", *attention) if core.gates else None  # Eq. 10, [channels, rows, d]
         language = run("language", z, sigmoids)
         outputs = [output(language[0], query)]
-        if frame.joint:
+        if structure.joint:
             if sigmoids is not None:  # Eq. 10, [channels + 1, rows, d]
                 sigmoids = torch.cat([sigmoids, self._sigmoids("joint", *map(self.merge, language))])
             merged_z = [self.merge(part) for part in z]
@@ -101,16 +101,16 @@ class PlainBackend:
     def _cells(self, layer: Layer, inputs: list[Tensor], entering: CellState, input_projection: Tensor) -> CellState:
         if isinstance(cells := self.core.layer(layer), LSTMLayer):
             return self.lstm(cells.weight, self._biases.get(layer, input_projection), inputs, *entering)
-        if layer == "attention" and inputs and self.frame.parts.single:  # the feedback is added to the mean feature
+        if layer == "attention" and inputs and self.structure.parts.single:  # the feedback is added to the mean feature
             inputs = [input_projection + nn.functional.pad(inputs[0], (0, input_projection.shape[2] - self.core.size))]
         elif layer == "attention":
             inputs = [*inputs, input_projection]
         return cells(side_by_side(inputs), entering)
 
     def _feedback(self, previous: States) -> Tensor:
-        if self.frame.parts.single:
+        if self.structure.parts.single:
             return dropout(self.merge(previous["context"][0]), self.core.dropout_rate, self.core.training)
-        return previous["joint"][0] if self.frame.joint else self.merge(previous["language"][0])
+        return previous["joint"][0] if self.structure.joint else self.merge(previous["language"][0])
 
     def _sigmoids(self, layer: Layer, hidden: Tensor, cell: Tensor | None = None) -> Tensor:
         gates, x = self.core.gates[layer], hidden if cell is None else hidden + cell
@@ -139,16 +139,16 @@ class PlainBackend:
     def top(self, step: Step) -> Top:
         """The joint LSTM's input and states, or else the merge of the top layer's."""
         z = torch.cat([self.merge(part) for part in step.z], 2)
-        layer = self.frame.layers[-1]
-        output = "context" if self.frame.parts.single else layer
+        layer = self.structure.layers[-1]
+        output = "context" if self.structure.parts.single else layer
         states = [step.previous[output][0], step.states[output][0], step.states[layer][:2][-1]]
-        return Top(z[0], *[(state if self.frame.joint else self.merge(state))[0] for state in states])
+        return Top(z[0], *[(state if self.structure.joint else self.merge(state))[0] for state in states])
 
     # The operations that another back end may replace.
 
     def route(self, layer: Layer, kind: StateKind, previous: States, current: States) -> Tensor:
         """The state that each LSTM of `layer` starts from: a matrix times all the states that it may read."""
-        layers, part = self.frame.layers, STATE_KINDS.index(kind)
+        layers, part = self.structure.layers, STATE_KINDS.index(kind)
         readable = [previous[layer] for layer in layers] + [current[below] for below in layers[: layers.index(layer)]]
         columns = [state[part] for state in readable]
         if self.core.merge is not None:
@@ -165,7 +165,7 @@ class PlainBackend:
 
     def clamp(self, layer: Layer, cell: Tensor) -> Tensor:
         limit = self.core.coefficients.limit
-        return self.core.clamp.count(cell, cell.clamp(-limit, limit), self.frame.layout.width(layer))
+        return self.core.clamp.count(cell, cell.clamp(-limit, limit), self.structure.layout.width(layer))
 
     def affine(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return (x.to(self.precision) @ weight.to(self.precision)).to(x.dtype) + bias

@@ -206,7 +206,6 @@ class Routing(Section):
         return rules
 
 
-FIRST_MAX_WORDS = 16  # what trainings had before there was `auto`
 MAX_WORDS = 1000
 
 

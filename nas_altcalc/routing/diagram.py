@@ -92,40 +92,40 @@ class Diagram(NamedTuple):
 
 def wiring_diagram(config: Config) -> Diagram:
     wiring, title = wiring_of(config), routing_summary(config)
-    frame = wiring.frame
-    if not frame.parts.routed:
+    structure = wiring.structure
+    if not structure.parts.routed:
         return Diagram(title, 2 * _PANEL_WIDTH, 40, {"": [Text(f"{title}: this decoder routes no states.", 24, 24)]})
-    height = _TOP + _PITCH * len(frame.lstms) + _LAYER_GAP * len(frame.layers) + 20
+    height = _TOP + _PITCH * len(structure.lstms) + _LAYER_GAP * len(structure.layers) + 20
     legend = (
         "An arrow gives an LSTM its start state, at weight 1 unless marked; dashed ones are learned. G marks a gate."
     ) + " M marks a merge." * reads_merge(wiring.hidden + wiring.cell)
     groups: dict[str, list[Shape]] = {"": [Text(title, 24, 20), Text(legend, 24, height - 10, 11, _FAINT)]}
-    groups |= {kind: _panel(wiring, kind, place * _PANEL_WIDTH) for place, kind in enumerate(frame.kinds)}
+    groups |= {kind: _panel(wiring, kind, place * _PANEL_WIDTH) for place, kind in enumerate(structure.kinds)}
     return Diagram(title, 2 * _PANEL_WIDTH, height, groups)
 
 
 def _panel(wiring: Wiring, kind: StateKind, offset: int) -> list[Shape]:
-    frame, colour = wiring.frame, _COLOURS[kind]
+    structure, colour = wiring.structure, _COLOURS[kind]
 
     def middle(layer: Layer, channel: int) -> float:
         """Attention is at the bottom and the joint LSTM on top."""
-        above = [lstm for lstm in frame.lstms if frame.layers.index(lstm[0]) > frame.layers.index(layer)]
+        above = [lstm for lstm in structure.lstms if structure.layers.index(lstm[0]) > structure.layers.index(layer)]
         return _TOP + _PITCH * (len(above) + channel) + _LAYER_GAP * len({name for name, _ in above}) + _BOX_HEIGHT / 2
 
     shapes: list[Shape] = [Text(f"{kind.capitalize()} states", offset + 24, 46, colour=colour, bold=True)]
     for current, left in _COLUMNS.items():
         x = offset + left
         shapes.append(Text("this step" if current else "previous step", x, 68, 11, _FAINT))
-        for lstm in frame.lstms:
+        for lstm in structure.lstms:
             name, y = kind[0] + lstm_name(*lstm) + ("" if current else "′"), middle(*lstm)
-            name += " G" if current and kind == frame.kinds[-1] and frame.gate_terms(*lstm) else ""
+            name += " G" if current and kind == structure.kinds[-1] and structure.gate_terms(*lstm) else ""
             shapes.append(Rectangle(x, y - _BOX_HEIGHT / 2, _BOX_WIDTH, _BOX_HEIGHT, colour, 0.16 if current else 0.04))
             shapes.append(Text(name, x + _BOX_WIDTH / 2, y + 4.5, centred=True))
     labels: list[_Label] = []
-    for lstm, row in zip(frame.lstms, getattr(wiring, kind), strict=True):
+    for lstm, row in zip(structure.lstms, getattr(wiring, kind), strict=True):
         for state, weight in row:
             text = ("" if weight in (1, None) else f"{float(weight or 0):.2g}") + "M" * (state.channel == MERGED)
-            for channel in range(frame.channels) if state.channel == MERGED else [state.channel]:
+            for channel in range(structure.channels) if state.channel == MERGED else [state.channel]:
                 curve = _curve(state, middle(state.layer, channel), middle(*lstm))
                 shapes.append(_arrow(curve, offset, colour, dashed=weight is None))
                 labels += [_place(text, curve, labels)] if text else []

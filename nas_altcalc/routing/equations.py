@@ -6,7 +6,7 @@ from nas_altcalc.routing.config import Architecture, Config, JointRules, Routing
 from nas_altcalc.routing.parts import Parts
 from nas_altcalc.routing.rules import Row, is_learned
 from nas_altcalc.routing.sources import MERGED, Layer, State
-from nas_altcalc.routing.wiring import Frame, frame_of, output_rates, wiring_of
+from nas_altcalc.routing.wiring import Structure, output_rates, structure_of, wiring_of
 
 RMS_EPSILON = 1e-6  # under the root of the `normalised` readout
 
@@ -31,7 +31,7 @@ def _state_text(state: State, letter: str) -> str:
 
 
 def equations(config: Config) -> list[str]:
-    lines = _refiner_lines(parts := frame_of(config).parts)
+    lines = _refiner_lines(parts := structure_of(config).parts)
     if parts.routed:
         lines += [("x", "Drop(ReLU(Embed(w)))"), *_routed_lines(config)]
     else:
@@ -42,52 +42,52 @@ def equations(config: Config) -> list[str]:
 
 def _routed_lines(config: Config) -> list[tuple[str, str]]:
     wiring = wiring_of(config)
-    frame = wiring.frame
-    starts = dict(zip(frame.lstms, zip(wiring.hidden, wiring.cell, strict=True), strict=True))
-    channels = range(1, frame.channels + 1)
+    structure = wiring.structure
+    starts = dict(zip(structure.lstms, zip(wiring.hidden, wiring.cell, strict=True), strict=True))
+    channels = range(1, structure.channels + 1)
 
     def merged(name: str) -> str:
-        if not frame.layout.linear:
+        if not structure.layout.linear:
             return f"M({name.format('')})"
-        weight = Fraction(1, frame.channels if frame.merge == "mean" else 1)
-        return _weighted_sum([name.format(k) for k in channels], [weight] * frame.channels)
+        weight = Fraction(1, structure.channels if structure.merge == "mean" else 1)
+        return _weighted_sum([name.format(k) for k in channels], [weight] * structure.channels)
 
     def lstm(layer: Layer, channel: int, inputs: str) -> tuple[str, str]:
         name, (hidden, cell) = lstm_name(layer, channel), starts[layer, channel]
-        entering = [row_text(hidden, "h"), row_text(cell, "c")][: frame.states]
-        entering[-1] = _entering(entering[-1], frame, layer, channel)
-        entering += [f"s{name}'"] * (frame.states > 2)
-        new = ", ".join(letter + name for letter in "hcs"[: frame.states])
-        step = f"{'LSTM' if frame.cell == 'lstm' else 'Cell'}_{name}({', '.join([inputs, *entering])})"
-        return f"({new})" if frame.states > 1 else new, step
+        entering = [row_text(hidden, "h"), row_text(cell, "c")][: structure.states]
+        entering[-1] = _entering(entering[-1], structure, layer, channel)
+        entering += [f"s{name}'"] * (structure.states > 2)
+        new = ", ".join(letter + name for letter in "hcs"[: structure.states])
+        step = f"{'LSTM' if structure.cell == 'lstm' else 'Cell'}_{name}({', '.join([inputs, *entering])})"
+        return f"({new})" if structure.states > 1 else new, step
 
-    parts, gated, letters = frame.parts, frame.gates != "none", "hc"[: frame.states]
-    merged_z = merged("z{}") if frame.layout.linear else "[M(a); M(hA)]"  # a module merges each half for itself
+    parts, gated, letters = structure.parts, structure.gates != "none", "hc"[: structure.states]
+    merged_z = merged("z{}") if structure.layout.linear else "[M(a); M(hA)]"  # a module merges each half for itself
     upper = "ctx{}" if parts.single else "hL{}"
-    top, previous_top = ("hJ", "hJ'") if frame.joint else (merged(upper), merged(upper + "'"))
+    top, previous_top = ("hJ", "hJ'") if structure.joint else (merged(upper), merged(upper + "'"))
     lines = []
     if parts.single:
-        lines.append(("u", f"[v + Drop({previous_top}); x]" if frame.feedback else "[v; x]"))
+        lines.append(("u", f"[v + Drop({previous_top}); x]" if structure.feedback else "[v; x]"))
     else:
-        lines.append(("u", f"[{previous_top}; v; x]" if frame.feedback else "[v; x]"))
+        lines.append(("u", f"[{previous_top}; v; x]" if structure.feedback else "[v; x]"))
     for k in channels:
-        lines += [lstm("attention", k - 1, "u"), *_attention_lines(parts, k, named=not frame.layout.linear)]
+        lines += [lstm("attention", k - 1, "u"), *_attention_lines(parts, k, named=not structure.layout.linear)]
         if gated:
             read = " + ".join(f"{letter}A{k}" for letter in letters)
             lines.append((f"G{k}", (f"G{k - 1} + " if k > 1 else "") + f"σ(W_A{k} ({read}))"))
     lines += [lstm("language", k - 1, f"z{k}") for k in channels if not parts.single]
-    if frame.joint:
+    if structure.joint:
         if gated:
             read = " + ".join(merged(letter + "L{}") for letter in letters)
-            lines.append(("GJ", f"G{frame.channels} + σ(W_AJ ({read}))"))
+            lines.append(("GJ", f"G{structure.channels} + σ(W_AJ ({read}))"))
         lines.append(lstm("joint", 0, merged_z))
-    outputs = [upper.format(k) for k in channels] + ["hJ"] * frame.joint
-    if frame.residual:
-        below = [f"hA{k}" for k in channels] + [merged("hA{}")] * frame.joint
+    outputs = [upper.format(k) for k in channels] + ["hJ"] * structure.joint
+    if structure.residual:
+        below = [f"hA{k}" for k in channels] + [merged("hA{}")] * structure.joint
         outputs = [f"{output} + {skip}" for output, skip in zip(outputs, below, strict=True)]
     lines += _readout_lines(config, outputs)
     if parts.grounded:
-        cell = letters[-1] + "J" if frame.joint else merged(letters[-1] + ("A{}" if parts.single else "L{}"))
+        cell = letters[-1] + "J" if structure.joint else merged(letters[-1] + ("A{}" if parts.single else "L{}"))
         query = "MH" if len(outputs) == 1 else f"Drop({top})"
         lines += _pointer_lines(query, merged_z, previous_top, cell)
     return lines
@@ -141,12 +141,12 @@ def _pointer_lines(query: str, top_input: str, previous_top: str, top_cell: str)
     ]
 
 
-def _entering(cell: str, frame: Frame, layer: Layer, channel: int) -> str:
-    if terms := frame.gate_terms(layer, channel):
+def _entering(cell: str, structure: Structure, layer: Layer, channel: int) -> str:
+    if terms := structure.gate_terms(layer, channel):
         gate = "GJ" if layer == "joint" else f"G{channel + 1}"
-        scale = f"/{terms}" if frame.gates == "scaled" and terms > 1 else ""
+        scale = f"/{terms}" if structure.gates == "scaled" and terms > 1 else ""
         cell = f"{gate}{scale} ⊙ " + (f"({cell})" if " " in cell and not cell.startswith(("(", "learned")) else cell)
-    return cell if frame.cell_clamp is None else f"clip({cell})"
+    return cell if structure.cell_clamp is None else f"clip({cell})"
 
 
 def _weighted_sum(names: list[str], weights: list[Fraction]) -> str:
@@ -158,27 +158,29 @@ def _weighted_sum(names: list[str], weights: list[Fraction]) -> str:
 
 def routing_summary(config: Config) -> str:
     """One line, such as `2ch+joint A:merged L:circular sum cascaded`. `x/y` is hidden's rule, then cell's."""
-    frame, routing = frame_of(config), config.routing
-    if not frame.parts.routed:
-        words = [frame.parts.decoder, f"depth:{frame.parts.layers}", *_part_words(frame.parts)]
+    structure, routing = structure_of(config), config.routing
+    if not structure.parts.routed:
+        words = [structure.parts.decoder, f"depth:{structure.parts.layers}", *_part_words(structure.parts)]
         return " ".join(words + ["normalised"] * (config.architecture.readout == "normalised"))
-    parts = [f"{frame.channels}ch" + "+joint" * frame.joint]
-    parts += [frame.cell] * (frame.cell != "lstm") + ["residual"] * frame.residual
-    for layer in frame.layers:
+    parts = [f"{structure.channels}ch" + "+joint" * structure.joint]
+    parts += [structure.cell] * (structure.cell != "lstm") + ["residual"] * structure.residual
+    for layer in structure.layers:
         rules = getattr(routing, layer)
-        read = [getattr(rules, kind) for kind in frame.kinds]
-        if frame.channels == 1:  # which has nothing to merge with, and is its own neighbour
+        read = [getattr(rules, kind) for kind in structure.kinds]
+        if structure.channels == 1:  # which has nothing to merge with, and is its own neighbour
             read = ["per_channel" if rule in ("merged", "ring") else rule for rule in read]
         if layer != "joint" or set(read) != {JointRules().hidden}:
             names = [rule if isinstance(rule, str) else ",".join(rule.channels) for rule in read]
             parts.append(f"{layer[0].upper()}:{'/'.join(dict.fromkeys(names))}")
-    parts += [routing.merge] * (frame.channels > 1)
-    parts += [frame.gates.replace("none", "ungated")] * (config.architecture.outputs > 1 and not frame.parts.single)
-    parts += ["no-feedback"] * (not frame.feedback)
+    parts += [routing.merge] * (structure.channels > 1)
+    parts += [structure.gates.replace("none", "ungated")] * (
+        config.architecture.outputs > 1 and not structure.parts.single
+    )
+    parts += ["no-feedback"] * (not structure.feedback)
     if routing.cell_clamp != Routing().cell_clamp:
         parts.append("unclamped" if routing.cell_clamp is None else f"clamp:{routing.cell_clamp:g}")
     parts += ["normalised"] * (config.architecture.readout == "normalised")
-    return " ".join(parts + _part_words(frame.parts))
+    return " ".join(parts + _part_words(structure.parts))
 
 
 def _part_words(parts: Parts) -> list[str]:

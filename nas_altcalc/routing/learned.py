@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from nas_altcalc.routing.config import Config
 from nas_altcalc.routing.rules import LEARNED
 from nas_altcalc.routing.sources import Layer, State
-from nas_altcalc.routing.wiring import STATE_KINDS, StateKind, frame_of
+from nas_altcalc.routing.wiring import STATE_KINDS, StateKind, structure_of
 
 _UNITS = 1000  # weights keep three decimals
 
@@ -25,12 +25,12 @@ def with_fixed_rules(config: Config, learned: Mapping[str, str] | None) -> Confi
     """`config` with each `learned` replaced by its rule in `learned`, as an epoch's record has them."""
     if not learned:
         return config
-    tree, frame = config.model_dump(mode="json"), frame_of(config)
+    tree, structure = config.model_dump(mode="json"), structure_of(config)
     tree["routing"]["rules"] |= learned
-    for layer in frame.layers:
+    for layer in structure.layers:
         tree["routing"][layer] = {}
         for kind in STATE_KINDS:
-            names = getattr(config.routing, layer).names(kind, frame.layout.width(layer))
+            names = getattr(config.routing, layer).names(kind, structure.layout.width(layer))
             names = [rule_name(layer, k, kind) if name == LEARNED else name for k, name in enumerate(names)]
             tree["routing"][layer][kind] = names[0] if len(set(names)) == 1 else {"channels": names}
     return Config.model_validate(tree)

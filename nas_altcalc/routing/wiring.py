@@ -11,7 +11,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from nas_altcalc.routing.config import FIRST_MAX_WORDS, SIZES, Config, OutputRates, Routing
+from nas_altcalc.migrations import FIRST_MAX_WORDS
+from nas_altcalc.routing.config import SIZES, Config, OutputRates, Routing
 from nas_altcalc.routing.growth import CellBound, Node
 from nas_altcalc.routing.parts import DataSizes, Parts, linear, lstm, parts_of
 from nas_altcalc.routing.registry import Kind, lookup, source_hashes
@@ -23,11 +24,18 @@ STATE_KINDS: tuple[StateKind, ...] = ("hidden", "cell")
 Matrix = list[list[float]]
 UNEVEN_HEADS = "`architecture.hidden_size` must be a multiple of `architecture.attention_heads`"
 NOTHING_TO_POINT_WITH = "the grounded head reads the states of LSTMs, so it needs a routed `architecture.decoder`"
-_FIRST_FIELDS = ("channels", "joint", "merge", "gates", "feedback", "cell_clamp")  # of a frame, in every fingerprint
+_FIRST_FIELDS = (
+    "channels",
+    "joint",
+    "merge",
+    "gates",
+    "feedback",
+    "cell_clamp",
+)  # of a structure, in every fingerprint
 _LATER_FIELDS = {"output_scale", "cell", "residual", "readout"}  # of an architecture, only when not at their defaults
 
 
-class Frame(NamedTuple):
+class Structure(NamedTuple):
     """All of a wiring but its matrices. Settings that change nothing are brought to one value."""
 
     channels: int
@@ -119,13 +127,13 @@ def _counter(kind: Kind, name: str) -> Callable[..., Any]:
 
 @dataclass(frozen=True)
 class Wiring:
-    frame: Frame
+    structure: Structure
     hidden: tuple[Row, ...]
     cell: tuple[Row, ...]  # its rows are empty for a cell with one state
 
     def rows(self, kind: StateKind, layer: Layer) -> tuple[Row, ...]:
         matrix = self.hidden if kind == "hidden" else self.cell
-        return tuple(row for row, (name, _) in zip(matrix, self.frame.lstms, strict=True) if name == layer)
+        return tuple(row for row, (name, _) in zip(matrix, self.structure.lstms, strict=True) if name == layer)
 
     def matrix(self, kind: StateKind, layer: Layer, columns: list[State]) -> Matrix:
         """A layer's fixed coefficients of the states `columns`."""
@@ -133,23 +141,23 @@ class Wiring:
 
     def cell_growth(self) -> float:
         """The largest factor by which cells can grow in a step: forget gates at 1, every gate at its top."""
-        return self.frame.cell_bound(getattr(self, self.frame.kinds[-1])).factor()
+        return self.structure.cell_bound(getattr(self, self.structure.kinds[-1])).factor()
 
     def can_reach_clamp(self, steps: int) -> bool:
         """Whether any entering cell could pass the clamp within `steps` steps."""
-        return self.frame.cell_clamp is not None and (self.frame.has_modules or steps > self._unclamped_steps)
+        return self.structure.cell_clamp is not None and (self.structure.has_modules or steps > self._unclamped_steps)
 
     @cached_property
     def _unclamped_steps(self) -> int:
-        return self.frame.cell_bound(self.cell).steps_within(self.frame.cell_clamp or 0)
+        return self.structure.cell_bound(self.cell).steps_within(self.structure.cell_clamp or 0)
 
 
-def frame_of(config: Config) -> Frame:
+def structure_of(config: Config) -> Structure:
     architecture, routing = config.architecture, config.routing
     parts = parts_of(architecture)
     if not architecture.routed:
-        return Frame(0, False, "sum", "none", True, routing.cell_clamp, parts, "lstm", 2, False)
-    return Frame(
+        return Structure(0, False, "sum", "none", True, routing.cell_clamp, parts, "lstm", 2, False)
+    return Structure(
         channels=architecture.channels,
         joint=architecture.joint,
         merge=routing.merge if architecture.merges or _rules_read_merge(config) else "sum",
@@ -193,16 +201,16 @@ def layer_rows(routing: Routing, layer: Layer, kind: StateKind, layout: Layout) 
 
 def wiring_of(config: Config) -> Wiring:
     """Raises `Impossible` if no such model can be built."""
-    frame, layout = frame_of(config), layout_of(config)
-    if config.architecture.hidden_size % frame.parts.size_step:
+    structure, layout = structure_of(config), layout_of(config)
+    if config.architecture.hidden_size % structure.parts.size_step:
         raise Impossible(UNEVEN_HEADS)
-    if frame.parts.grounded and not frame.parts.routed:
+    if structure.parts.grounded and not structure.parts.routed:
         raise Impossible(NOTHING_TO_POINT_WITH)
     hidden, cell = (
         tuple(row for layer in LAYERS for row in layer_rows(config.routing, layer, kind, layout))
         for kind in STATE_KINDS
     )
-    return Wiring(frame, hidden, cell)
+    return Wiring(structure, hidden, cell)
 
 
 def output_rates(config: Config) -> tuple[float, ...]:
@@ -225,7 +233,7 @@ def output_rates(config: Config) -> tuple[float, ...]:
 def layer_parameters(config: Config, data: DataSizes) -> int:
     """All but the few parameters of learned rules, which an export no longer has."""
     d, e, a = (getattr(config.architecture, size) for size in SIZES)
-    return frame_of(config).parameters(d, e, a, data)
+    return structure_of(config).parameters(d, e, a, data)
 
 
 def count_parameters(config: Config, data: DataSizes) -> int:
@@ -237,7 +245,7 @@ def count_parameters(config: Config, data: DataSizes) -> int:
 def fingerprint(config: Config) -> str:
     """A model's identity. Stored runs hold it: a key added later may enter only when not at its default."""
     wiring = wiring_of(config)
-    frame, parts = {name: getattr(wiring.frame, name) for name in _FIRST_FIELDS}, wiring.frame.parts
+    structure, parts = {name: getattr(wiring.structure, name) for name in _FIRST_FIELDS}, wiring.structure.parts
     read = SIZES if parts.reads_attention_size else SIZES[:2]
     sizes = {size: getattr(config.architecture, size) for size in read}
     later = config.architecture.model_dump(include=_LATER_FIELDS, exclude_defaults=True)
@@ -245,8 +253,10 @@ def fingerprint(config: Config) -> str:
         later = {name: value for name, value in later.items() if name not in ("cell", "residual")}
     if "cell" in later:
         later["cell_kind"] = later.pop("cell")  # `cell` names a matrix below
-    later |= source_hashes({"cell": [wiring.frame.cell], "merge": [wiring.frame.merge], "decoder": [parts.decoder]})
-    return _digest(frame | parts.chosen() | sizes | later | {"hidden": wiring.hidden, "cell": wiring.cell})
+    later |= source_hashes(
+        {"cell": [wiring.structure.cell], "merge": [wiring.structure.merge], "decoder": [parts.decoder]}
+    )
+    return _digest(structure | parts.chosen() | sizes | later | {"hidden": wiring.hidden, "cell": wiring.cell})
 
 
 def model_key(config: Config) -> str:

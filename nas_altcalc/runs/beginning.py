@@ -13,10 +13,10 @@ import optuna
 import yaml
 from optuna.study import StudyDirection
 
+from nas_altcalc import migrations
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import replacing, write_json, write_text
 from nas_altcalc.notes import note
-from nas_altcalc.routing.config import FIRST_MAX_WORDS
 from nas_altcalc.runs import format_1
 from nas_altcalc.runs.candidates import SpaceCandidates
 from nas_altcalc.runs.database import open_database, public_url
@@ -29,7 +29,6 @@ from nas_altcalc.space import Space, load_space
 from nas_altcalc.training.task import Task
 
 _PACKAGES = ("nas-altcalc", "torch", "numpy", "optuna", "ray", "h5py")
-_FIRST_DEFAULTS = {"search.tune": "off", "search.match_parameters": "off", "training.output_dropout": "paper"}
 
 
 def refuse_foreign(path: Path) -> None:
@@ -42,8 +41,8 @@ def begin_run(path: Path, space: Space, task: Task) -> Run:
     """Whatever is refused is refused before anything is written."""
     space.resources.refuse_idle_gpus()
     earlier = open_run(path) if (path / RECORD).exists() else None
-    if earlier and not earlier.is_fair:
-        space = load_space(space, {key: value for key, value in _FIRST_DEFAULTS.items() if key in space.left_out})
+    if earlier and (former := migrations.former_defaults(earlier.record, space.left_out, space.resolved()["training"])):
+        space = load_space(space, former)
     run = Run(path.resolve(), _record(space, task, earlier))
     if earlier and earlier.record["data"]["digest"] != task.digest:
         raise InputError(
@@ -53,7 +52,7 @@ def begin_run(path: Path, space: Space, task: Task) -> Run:
     revised = earlier is not None and needs_revision(earlier.space, run.space, run.path)
     _copy_sources(run, earlier.earlier_results if earlier else {})
 
-    if earlier and earlier.began_in_a_database:
+    if earlier and migrations.has_study_in_a_database(earlier.record):
         _fetch_study(earlier, space.search.storage)
     if earlier and run.has_study:
         lacking = earlier.lacks_epochs(earlier.study.trials())
@@ -76,12 +75,6 @@ def _record(space: Space, task: Task, earlier: Run | None) -> dict[str, Any]:
         resolved["search"]["storage"] = public_url(space.search.storage)
     if earlier and "sampler" not in space.search.model_fields_set:  # a run keeps the sampler that it began with
         resolved["search"]["sampler"] = earlier.space.search.sampler
-    for key, former_default in (("max_words", FIRST_MAX_WORDS), ("cuda_graphs", False)):  # its file could leave out
-        if earlier and (earlier.record["space"]["training"][key], resolved["training"][key]) == (
-            former_default,
-            "auto",
-        ):
-            resolved["training"][key] = former_default
     record: dict[str, Any] = (
         earlier.record if earlier else {"study": name, "pick": "estimate", "defaults": "fair", "starts": []}
     )

@@ -13,6 +13,7 @@ import optuna
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial
 
+from nas_altcalc import migrations
 from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import PathLike, read_json
 from nas_altcalc.files.outputs import Content, Output, check_output
@@ -44,15 +45,12 @@ class Run:
 
     @cached_property
     def space(self) -> Space:
-        tree = self.record["space"]
-        if not self.is_fair:
-            tree = tree | {"search": {"tune": [], "match_parameters": None} | tree["search"]}
-        return load_space(tree).on_data(self.data_sizes)
+        return load_space(self.record["space"]).on_data(self.data_sizes)
 
     @property
     def is_fair(self) -> bool:
         """Whether it began under the fair defaults. An earlier run keeps those that it began with."""
-        return self.record.get("defaults") == "fair"
+        return self.record["defaults"] == "fair"
 
     @property
     def data_sizes(self) -> DataSizes:
@@ -65,7 +63,7 @@ class Run:
 
     @property
     def metric(self) -> Metric:
-        return Metric(**self.record["metric"]) if "metric" in self.record else format_1.METRIC
+        return Metric(**self.record["metric"])
 
     @property
     def checkpoints(self) -> CheckpointStore:
@@ -74,11 +72,6 @@ class Run:
     @cached_property
     def storage(self) -> BaseStorage:
         return Journal(self.path / JOURNAL).as_storage()
-
-    @property
-    def began_in_a_database(self) -> bool:
-        """Up to format 2, a database held the study, and the journal was a copy from when the search last stopped."""
-        return self.record["format_version"] < 3 and bool(self.record["space"]["search"].get("storage"))
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -95,7 +88,7 @@ class Run:
     def has_study(self) -> bool:
         """It is made a moment after the folder."""
         found = self.record["study"] in optuna.get_all_study_names(self.storage)
-        if self.began_in_a_database and not found:
+        if migrations.has_study_in_a_database(self.record) and not found:
             raise InputError(
                 f"{self.path} keeps its trials in a database, and has no copy of them. "
                 "Run its `search` again, with the `search.storage` that holds them, which brings them into the folder."
@@ -173,7 +166,7 @@ def open_run(run: PathLike | Run) -> Run:
         raise InputError(f"{path} is not a run folder: it has no {RECORD}. Give the folder that `search` wrote.")
     record = read_json(path / RECORD)
     require_format(record.get("format_version") if isinstance(record, dict) else None, FORMAT_VERSION, path / RECORD)
-    return Run(path.resolve(), record)
+    return Run(path.resolve(), migrations.run_record(record))
 
 
 @contextmanager

@@ -21,9 +21,7 @@ from nas_altcalc.runs.study import OUTSIDE, params_in
 from nas_altcalc.runs.trials import Trial
 from nas_altcalc.space import Space
 from nas_altcalc.training.epoch import Epoch
-from nas_altcalc.training.task import Metric
 
-METRIC = Metric("CIDEr", higher_is_better=True, examples="images")
 _UNRECORDED = {field.name: math.nan for field in fields(Epoch) if field.default is MISSING}
 
 

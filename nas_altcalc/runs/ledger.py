@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
+from nas_altcalc import migrations
 from nas_altcalc.routing import Config, candidate_key
 from nas_altcalc.runs.journal import Journal
 from nas_altcalc.training.epoch import Epoch
@@ -99,7 +100,9 @@ class Ledger:
     def _apply(self, entry: Entry) -> None:
         training = entry["training"]
         known = self.epochs(training)
-        new = tuple(Epoch.stored(epoch) for epoch in entry.get("epochs", ()) if epoch["epoch"] > len(known))
+        new = tuple(
+            Epoch(**migrations.epoch(epoch)) for epoch in entry.get("epochs", ()) if epoch["epoch"] > len(known)
+        )
         if new and new[0].epoch != len(known) + 1:
             raise LookupError(f"epoch {len(known) + 1} of {training} is missing")
         self._epochs[training] = known + new

@@ -27,7 +27,7 @@ class Ranking:
     def __init__(self, run: Run, trials: Iterable[Trial] | None = None) -> None:
         """Of `trials`, or else of all."""
         self.run, self._unordered = run, sorted(run.trials() if trials is None else trials, key=attrgetter("number"))
-        self.by_estimate = run.record.get("pick") == "estimate"  # a run begun in format 1 goes by scores
+        self.by_estimate = run.record["pick"] == "estimate"
 
     @cached_property
     def assessment(self) -> Assessment:

@@ -28,14 +28,14 @@ from nas_altcalc.routing.wiring import (
     NOTHING_TO_POINT_WITH,
     STATE_KINDS,
     UNEVEN_HEADS,
-    Frame,
     StateKind,
+    Structure,
     candidate_key,
-    frame_of,
     layer_parameters,
     layer_rows,
     layout_of,
     output_rates,
+    structure_of,
     wiring_of,
 )
 from nas_altcalc.space.choices import Point
@@ -124,12 +124,12 @@ class Distinct:
         self._count: Count | None = None
         self._left_out: dict[str, None] = {}
         self._known_routings: dict[str, list[tuple[Point, Routing]]] = {}
-        # A frame has several families where its merge is read by the rules alone, and otherwise one.
-        self._families: dict[Frame, dict[Hashable, _Family]] = defaultdict(dict)
+        # A structure has several families where its merge is read by the rules alone, and otherwise one.
+        self._families: dict[Structure, dict[Hashable, _Family]] = defaultdict(dict)
         slots: dict[Layout, list[_Slot]] = {}
-        if (frames := self._number(_FRAME_KEYS)) > _MAX_FRAMES:
+        if (structures := self._number(_FRAME_KEYS)) > _MAX_FRAMES:
             raise InputError(
-                f"the choices of architecture, merge and gates make {frames:,} combinations beside the sizes, "
+                f"the choices of architecture, merge and gates make {structures:,} combinations beside the sizes, "
                 f"over the limit of {_MAX_FRAMES:,}. Search fewer of them at once."
             )
         typical = space.written({})
@@ -139,9 +139,9 @@ class Distinct:
             if layout not in slots:
                 slots[layout] = list(self._slots(layout))
             if self._can_train(config) and all(slot.fillings for slot in slots[layout]):
-                for frame, key, its_slots in _split_by_frame(config, layout, slots[layout]):
+                for structure, key, its_slots in _split_by_structure(config, layout, slots[layout]):
                     if all(slot.fillings for slot in its_slots):
-                        self._families[frame].setdefault(key, _Family(point, its_slots))
+                        self._families[structure].setdefault(key, _Family(point, its_slots))
 
     def on_data(self, space: "Space") -> Self:
         """For the same space with its data's sizes, which change the count only under `max_parameters`."""
@@ -157,23 +157,23 @@ class Distinct:
         return self._count
 
     def _counted(self) -> Count:
-        frames = [
-            (frame, [family.slots for family in families.values()], self._sizes_within_limit(frame))
-            for frame, families in self._families.items()
+        structures = [
+            (structure, [family.slots for family in families.values()], self._sizes_within_limit(structure))
+            for structure, families in self._families.items()
         ]
         work = sum(
-            len(frame.lstms) * math.prod(len(slot.fillings) for slot in slots if frame.kinds[-1] in slot.kinds)
-            for frame, families, _ in frames
+            len(structure.lstms) * math.prod(len(slot.fillings) for slot in slots if structure.kinds[-1] in slot.kinds)
+            for structure, families, _ in structures
             for slots in families
         )
         limits = self.space.search.constraints
         growth = limits.max_cell_growth if work <= _MAX_CELL_ROWS else None
         models = 0
-        for frame, families, sizes in frames:
+        for structure, families, sizes in structures:
             for size in range(1, len(families) + 1):  # families may overlap: inclusion and exclusion
                 for group in itertools.combinations(families, size):
                     shared = [reduce(_Slot.shared_with, slots) for slots in zip(*group, strict=True)]
-                    models += (-1) ** (size + 1) * self._wirings(frame, shared, growth) * sizes
+                    models += (-1) ** (size + 1) * self._wirings(structure, shared, growth) * sizes
         models *= self._number(["routing.cell_clamp", "architecture.readout"])
         if not models:
             raise InputError(f"no model can be built: {'; '.join(self._left_out)}.")
@@ -218,8 +218,8 @@ class Distinct:
         """A point that gives `config`, however that is spelt. None if it lies outside the space."""
         wiring, key = wiring_of(config), candidate_key(config)
         own = {name: value for name, value in self.space.values_of(config).items() if value in self.space.choices[name]}
-        frame = wiring.frame._replace(cell_clamp=self.space.settings.routing.cell_clamp)
-        for family in self._families.get(frame, {}).values():
+        structure = wiring.structure._replace(cell_clamp=self.space.settings.routing.cell_clamp)
+        for family in self._families.get(structure, {}).values():
             parts = [
                 slot.fillings.get(tuple(wiring.rows(kind, slot.layer) for kind in slot.kinds)) for slot in family.slots
             ]
@@ -232,13 +232,13 @@ class Distinct:
                         return point
         return None
 
-    def _wirings(self, frame: Frame, slots: list[_Slot], max_growth: float | None) -> int:
+    def _wirings(self, structure: Structure, slots: list[_Slot], max_growth: float | None) -> int:
         if max_growth is None:
             return math.prod(len(slot.fillings) for slot in slots)
-        memory = frame.kinds[-1]
+        memory = structure.kinds[-1]
         # The slots stand in the order of the matrix's rows.
         cells = [[rows[s.kinds.index(memory)] for rows in s.fillings] for s in slots if memory in s.kinds]
-        allowed = [frame.cell_bound(sum(rows, ())).factor() <= max_growth for rows in itertools.product(*cells)]
+        allowed = [structure.cell_bound(sum(rows, ())).factor() <= max_growth for rows in itertools.product(*cells)]
         if not all(allowed):
             self._left_out[TOO_FAST] = None
         return sum(allowed) * math.prod(len(slot.fillings) for slot in slots if memory not in slot.kinds)
@@ -249,26 +249,30 @@ class Distinct:
 
     @cached_property
     def _few_sizes(self) -> bool:
-        modules = {(frame.cell, frame.merge, frame.channels) for frame in self._families if frame.has_modules}
+        modules = {
+            (structure.cell, structure.merge, structure.channels)
+            for structure in self._families
+            if structure.has_modules
+        }
         return (
             self._number(_SIZE_KEYS) * len(self._families) <= _MAX_SIZES
             and self._number(_SIZE_KEYS[:2]) * len(modules) <= _MAX_MODULE_SIZES
         )
 
-    def _sizes_within_limit(self, frame: Frame) -> int:
+    def _sizes_within_limit(self, structure: Structure) -> int:
         fixed, chosen = self.space.settings.architecture, self._values(_SIZE_KEYS)
         d, e, a = (np.asarray(chosen.get(f"architecture.{size}", [getattr(fixed, size)])) for size in SIZES)
-        heads = frame.parts.size_step
+        heads = structure.parts.size_step
         if not self.space.search.match_parameters and (d % heads).any():
             self._left_out[UNEVEN_HEADS] = None
             d = d[d % heads == 0]
-        if not frame.parts.reads_attention_size:
+        if not structure.parts.reads_attention_size:
             a = a[:1]
         limit = self.space.search.constraints.max_parameters
         if not (limit and self._can_weigh and self.space.data_sizes):
             return len(d) * len(e) * len(a)
         d, e, a = np.ix_(d, e, a)
-        allowed = frame.parameters(d, e, a, self.space.data_sizes) <= limit
+        allowed = structure.parameters(d, e, a, self.space.data_sizes) <= limit
         if not allowed.all():
             self._left_out[TOO_LARGE] = None
         return int(allowed.sum())
@@ -323,26 +327,26 @@ class Distinct:
         return [self.space.written(point).training for point in _product(self._values(["training.output_dropout"]))]
 
 
-def _split_by_frame(
+def _split_by_structure(
     config: Config, layout: Layout, slots: list[_Slot]
-) -> Iterator[tuple[Frame, Hashable, list[_Slot]]]:
+) -> Iterator[tuple[Structure, Hashable, list[_Slot]]]:
     """Where only rules can read a merge that is not linear, a model has that merge only if one of its rules does."""
-    frame = frame_of(config)
+    structure = structure_of(config)
     if layout.linear or config.architecture.merges:
-        yield frame, layout, slots
+        yield structure, layout, slots
         return
     unmerged = [slot.where(merging=False) for slot in slots]
-    yield frame._replace(merge="sum"), None, unmerged
+    yield structure._replace(merge="sum"), None, unmerged
     for first, slot in enumerate(slots):  # the first slot that reads the merge
         yield (
-            frame._replace(merge=layout.merge),
+            structure._replace(merge=layout.merge),
             first,
             [*unmerged[:first], slot.where(merging=True), *slots[first + 1 :]],
         )
 
 
 def _changed(config: Config, point: Point) -> Config:
-    """For plain values that have been checked. Checking them again is most of what a frame would cost."""
+    """For plain values that have been checked. Checking them again is most of what a structure would cost."""
     sections: dict[str, dict[str, Any]] = defaultdict(dict)
     for key, value in point.items():
         section, name = key.split(".")

@@ -14,7 +14,7 @@ from nas_altcalc.routing.parts import DataSizes
 from nas_altcalc.routing.registry import source_hashes
 from nas_altcalc.routing.rules import Impossible
 from nas_altcalc.routing.sizing import resized
-from nas_altcalc.routing.wiring import frame_of, layer_parameters, wiring_of
+from nas_altcalc.routing.wiring import layer_parameters, structure_of, wiring_of
 from nas_altcalc.space.choices import Choice, Point
 from nas_altcalc.space.distinct import TOO_FAST, TOO_LARGE, Distinct
 from nas_altcalc.space.overlay import overlay, value_at, with_value
@@ -135,7 +135,7 @@ class Space(Displayed):
         if self._parameters_to_match is None or self.data_sizes is None:
             return config
         sizes = config.architecture
-        if (key := (frame_of(config), sizes.embedding_size, sizes.attention_size)) not in self._hidden_sizes:
+        if (key := (structure_of(config), sizes.embedding_size, sizes.attention_size)) not in self._hidden_sizes:
             found = resized(config, self._parameters_to_match, self.data_sizes, embedding=False)
             self._hidden_sizes[key] = found.architecture.hidden_size
         update = {"architecture": sizes.model_copy(update={"hidden_size": self._hidden_sizes[key]})}

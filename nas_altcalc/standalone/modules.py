@@ -43,9 +43,9 @@ def modules_of(model: Seq2Seq) -> dict[str, Module]:
 
 def _routed(model: Seq2Seq) -> Iterator[tuple[str, Module]]:
     core, size = model.core, model.core.size
-    frame = core.wiring.frame
-    first_inputs = size * (1 + (frame.feedback and not frame.parts.single)) + model.embedding.embedding_dim
-    for layer, channel in frame.lstms:
+    structure = core.wiring.structure
+    first_inputs = size * (1 + (structure.feedback and not structure.parts.single)) + model.embedding.embedding_dim
+    for layer, channel in structure.lstms:
         name, cells = lstm_name(layer, channel), core.layer(layer)
         if isinstance(cells, LSTMLayer):
             yield f"LSTM_{name}", _lstm(cells, channel)
@@ -59,7 +59,7 @@ def _routed(model: Seq2Seq) -> Iterator[tuple[str, Module]]:
                 _linear(gates.weight[channel], gates.bias[channel, 0]),
             )
     if core.merge is not None:
-        yield "M", _copy(core.merge, type(core.merge), frame.channels, size)
+        yield "M", _copy(core.merge, type(core.merge), structure.channels, size)
     if context := core.context:
         yield from [("LSTM_C", _lstm(context.lstm, 0))] if context.lstm else []
         for name, shared in (("W", context.linear), ("W_aoa", context.aoa)):

@@ -43,10 +43,10 @@ def step_of(model: Seq2Seq) -> StepSource:
         return StepSource(
             [_python(line) for line in equations(model.config) if not line.startswith(("V ", "y "))], [], 0
         )
-    frame, weights = model.core.wiring.frame, _learned_weights(model)
+    structure, weights = model.core.wiring.structure, _learned_weights(model)
 
     def merged(match: re.Match[str]) -> str:
-        return f"M(torch.stack(({''.join(f'{match[1]}{k}{match[2]}, ' for k in range(1, frame.channels + 1))})))"
+        return f"M(torch.stack(({''.join(f'{match[1]}{k}{match[2]}, ' for k in range(1, structure.channels + 1))})))"
 
     def learned(match: re.Match[str]) -> str:
         terms = zip(next(weights), match[1].split(", "), strict=True)
@@ -55,11 +55,11 @@ def step_of(model: Seq2Seq) -> StepSource:
     lines = []
     for line in equations(model.config):
         line = re.sub(r"learned\((.*?)\)", learned, re.sub(r"\bM\((\w+)('?)\)", merged, line))
-        if frame.states == 1 and "Cell_" in line and _gives_a_tuple(model):
+        if structure.states == 1 and "Cell_" in line and _gives_a_tuple(model):
             line += "[0]"
         lines += [] if line.startswith("V ") else [_python(line)]
     states = list(dict.fromkeys(re.findall(r"previous\.(\w+)", " ".join(lines))))
-    return StepSource(lines, states, max(frame.states - 2, 0))
+    return StepSource(lines, states, max(structure.states - 2, 0))
 
 
 def _python(equation: str) -> str:
@@ -72,10 +72,10 @@ def _learned_weights(model: Seq2Seq) -> Iterator[list[float]]:
     """In the order of the equations."""
     wiring = model.core.wiring
     rows = {learned.matrix: iter(learned.logits.softmax(1).tolist()) for learned in model.core.learned}
-    for layer, channel in wiring.frame.lstms:
-        for kind in wiring.frame.kinds:
+    for layer, channel in wiring.structure.lstms:
+        for kind in wiring.structure.kinds:
             if is_learned(row := wiring.rows(kind, layer)[channel]):
-                weights = dict(zip(wiring.frame.layout.readable(layer), next(rows[f"{layer}_{kind}"]), strict=True))
+                weights = dict(zip(wiring.structure.layout.readable(layer), next(rows[f"{layer}_{kind}"]), strict=True))
                 yield [weights[state] for state, _ in row]
 
 

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from nas_altcalc import migrations
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import replacing
 from nas_altcalc.routing import Config, fingerprint
@@ -25,7 +26,7 @@ _ADAM = "adam/"
 
 
 def save_weights(model: Model, path: Path) -> None:
-    _write(path, model.state_dict(), {"format_version": 1, "fingerprint": fingerprint(model.config)})
+    _write(path, model.state_dict(), {"format_version": FORMAT_VERSION, "fingerprint": fingerprint(model.config)})
 
 
 def load_weights(model: Model, path: Path) -> None:
@@ -62,7 +63,7 @@ def restore_checkpoint(trainer: Trainer, path: Path) -> None:
     tensors, record = _read(path)
     if "history" not in record:
         raise Damaged(f"{path} holds weights alone, from which no training can go on.")
-    history = [Epoch.stored(epoch) for epoch in record["history"]]
+    history = _history(record)
     _refuse_changes(trainer, path, record, history)
     _load_into(trainer.model, path, tensors, record)
     moments: dict[str, dict[str, Tensor]] = defaultdict(dict)
@@ -82,12 +83,16 @@ def restore_checkpoint(trainer: Trainer, path: Path) -> None:
 def cooled_too_soon(trainer: Trainer, path: Path) -> int | None:
     """The number of epochs in a checkpoint that has begun the cool-down of a shorter training than `trainer`'s."""
     record = read_record(path)
-    old, history = Config.model_validate(record["config"]).training, list(map(Epoch.stored, record["history"]))
+    old, history = Config.model_validate(record["config"]).training, _history(record)
     is_cooling = old.schedule == "cooldown" and len(history) > shared_epochs(old) and history[-1].reward is None
     if not (is_cooling and trainer.config.training.epochs > old.epochs):
         return None
     _refuse_changes(trainer, path, record, history[: shared_epochs(old)])
     return len(history)
+
+
+def _history(record: dict[str, Any]) -> list[Epoch]:
+    return [Epoch(**migrations.epoch(epoch)) for epoch in record["history"]]
 
 
 def _refuse_changes(trainer: Trainer, path: Path, record: dict[str, Any], history: list[Epoch]) -> None:

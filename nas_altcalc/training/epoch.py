@@ -1,7 +1,7 @@
 """What is logged of an epoch. It stands apart so that reading a run needs no torch."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,6 @@ class Epoch:
     learned: dict[str, str] | None = None  # what each `learned` row has become, as a named rule
     reward: float | None = None  # the mean score of a self-critical epoch's samples
     graphed: bool | None = None  # on a GPU, whether its updates were replayed as CUDA graphs
-
-    @classmethod
-    def stored(cls, fields: dict[str, Any]) -> Self:
-        """From a ledger or a checkpoint, whose earlier formats called every score `cider`."""
-        return cls(**{"score" if name == "cider" else name: value for name, value in fields.items()})
 
     @property
     def cider(self) -> float:

@@ -33,8 +33,14 @@ class _Trust:
 _trust: defaultdict[Hashable, _Trust] = defaultdict(_Trust)
 
 
-def uses_graphs(config: Config, device: torch.device) -> bool:
-    return bool(config.training.cuda_graphs) and device.type == "cuda"
+def uses_graphs(config: Config, device: torch.device, *, pads_anyway: bool = False) -> bool:
+    """A graph needs padded steps. Without a clamp those grow the cells too, so `auto` then adds none."""
+    setting = config.training.cuda_graphs
+    return _has_graphs(device) and (setting is True or bool(setting and (pads_anyway or config.routing.cell_clamp)))
+
+
+def _has_graphs(device: torch.device) -> bool:
+    return device.type == "cuda"
 
 
 class _Captured(NamedTuple):

@@ -13,10 +13,10 @@ from typing import TypeVar
 import torch
 from pydantic import BaseModel, ValidationError
 
+from nas_altcalc import migrations
 from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import read_json, replacing, write_json, write_text
 from nas_altcalc.routing import Config
-from nas_altcalc.routing.config import FIRST_MAX_WORDS
 from nas_altcalc.space import config_yaml, load_config
 from nas_altcalc.training.checkpoints import (
     cooled_too_soon,
@@ -31,7 +31,7 @@ from nas_altcalc.training.schedules import shared_epochs
 from nas_altcalc.training.task import Model
 from nas_altcalc.training.trainer import Trainer
 
-FORMAT_VERSION = 2  # adds `task` and `metric`
+FORMAT_VERSION = 2
 _FIRST_STAGE = "before-self-critical"
 _UNCOOLED = "before-cooldown"
 _NO_RESUMING = "Training goes on from it. Put it back, or train again into another folder."
@@ -41,10 +41,8 @@ Record = TypeVar("Record", bound=BaseModel)
 
 
 class _Task(BaseModel):
-    """A captioner's record names no task, and is of format 1, which earlier releases read."""
-
-    task: str = "captioning"
-    metric: str = "CIDEr"
+    task: str
+    metric: str
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,7 @@ class ModelFolder:
         elif self._record.exists() and self._log.exists():
             raise InputError(f"{self.path} holds a model but no checkpoint to go on from. Choose another folder.")
         record = trainer.task.model_record(trainer.model)
-        write_json(self._record, {"format_version": FORMAT_VERSION if "task" in record else 1} | record)
+        write_json(self._record, {"format_version": FORMAT_VERSION} | record)
         write_text(self._config, config_yaml(trainer.config))
 
     def begin_epoch(self, trainer: Trainer) -> None:
@@ -158,13 +156,13 @@ class ModelFolder:
         return self.record(_Task).metric
 
     def resumed(self, config: Config) -> Config:
-        """A training that began with the first `max_words`, which configs could leave out, keeps it."""
-        if config.training.max_words == "auto" and self._checkpoint.exists():
-            with _advising(_NO_RESUMING):
-                began_with = read_record(self._checkpoint).get("config", {}).get("training", {}).get("max_words")
-            if began_with == FIRST_MAX_WORDS:
-                return load_config(config, {"training.max_words": FIRST_MAX_WORDS})
-        return config
+        """With the former defaults that its training began with. Graphs change no result, and so are not kept."""
+        if not self._checkpoint.exists():
+            return config
+        with _advising(_NO_RESUMING):
+            began_with = read_record(self._checkpoint).get("config", {}).get("training", {})
+        kept = migrations.former_training(began_with, config.training.model_dump(exclude={"cuda_graphs"}))
+        return load_config(config, kept) if kept else config
 
     def config(self) -> Config:
         return load_config(self._config)
@@ -177,7 +175,7 @@ class ModelFolder:
             record = read_json(self._record)
         require_format(record.get("format_version") if isinstance(record, dict) else None, FORMAT_VERSION, self._record)
         try:
-            return schema.model_validate(record)
+            return schema.model_validate(migrations.model_record(record))
         except ValidationError as error:
             key, cause = error.errors()[0]["loc"][0], error.errors()[0]["msg"]
             raise InputError(f"{self._record} is damaged: {key}: {cause}. {_WRITTEN_AGAIN}") from None

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.routing import Config
 
-FORMAT_VERSION = 2  # calls an epoch's score `score`. Bare weights have no epochs, and are still of format 1.
+FORMAT_VERSION = 2
 HEADER_KEY = "nas_altcalc"
 
 

@@ -20,19 +20,8 @@ Model = Any
 # A score stands beside these in the rows of `results`.
 _OTHER_COLUMNS = {field.name for field in fields(Epoch) if field.name != "score"} | {
     *("number", "state", "fingerprint", "params", "parameters", "baseline", "routing", "seed", "seeds", "epochs"),
-    *(
-        "failure",
-        "estimate",
-        "low",
-        "high",
-        "chance_best",
-        "pareto",
-        "metric",
-        "better",
-        "name",
-        "best_recipe",
-        "in_space",
-    ),
+    *("failure", "estimate", "low", "high", "chance_best", "pareto", "metric", "better", "name"),
+    *("best_recipe", "in_space"),
 }
 
 

@@ -32,8 +32,7 @@ class Updater:
         self.parameters = list(model.parameters())
         device = self.parameters[0].device
         config = model.config
-        may_pad = config.routing.cell_clamp or config.training.cuda_graphs is True  # padded steps grow cells too
-        graphed = bool(may_use_graphs and may_pad and uses_graphs(config, device))
+        graphed = may_use_graphs and uses_graphs(config, device)
         self.graphs = Graphs(self.step, self._state, config, device) if graphed else None
         # A replayed graph reads the rate from this tensor; a number would be frozen into it.
         self._rate = torch.zeros((), device=device) if graphed else None

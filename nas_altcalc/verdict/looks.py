@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from nas_altcalc import migrations
 from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import read_json, write_json
 from nas_altcalc.verdict.result import Finalist, Verdict
@@ -87,7 +88,7 @@ class Looks(BaseModel):
             raise InputError(f"{error} {way_on}") from error
         require_format(content.get("format_version") if isinstance(content, dict) else None, FORMAT_VERSION, path)
         try:
-            return cls.model_validate(content | {"format_version": FORMAT_VERSION})
+            return cls.model_validate(migrations.looks(content) | {"format_version": FORMAT_VERSION})
         except ValidationError as error:
             raise InputError(f"{path} is damaged: {error.errors()[0]['msg']}. {way_on}") from error
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import BaseModel
 
 from nas_altcalc.display.notebook import Block, Displayed, Heading
 from nas_altcalc.display.tables import dataframe
@@ -38,7 +38,7 @@ class ModelResult(BaseModel):
     at_the_edge: list[str] = []  # the tuned keys whose best value may lie beyond their range
     operations: int | None = None  # of one training, counted
     seconds: float | None = None  # that one training took: of CPU time, or on a GPU by the clock
-    score: float = Field(validation_alias=AliasChoices("score", "cider"))
+    score: float
     scores: list[float]  # by seed
     validation: list[float]  # by seed, without those that failed
     seeds: list[int]
@@ -117,7 +117,7 @@ class Finalist(BaseModel):
     number: int
     name: str | None = None
     routing: str
-    search_score: float | None = Field(validation_alias=AliasChoices("search_score", "search_cider"))
+    search_score: float | None
     scores: list[float]  # on validation, by seed; none for a lone finalist
     failed: int
 
@@ -142,7 +142,7 @@ class Verdict(BaseModel, Displayed):
     test_images: int
     finalists: list[Finalist]
     samples: list[Sample]
-    metric: Metric = Metric("CIDEr", higher_is_better=True, examples="images")
+    metric: Metric
     data: str | None = None  # the data set's name
     final: dict[str, Any] = {}  # the settings that took the place of the search's
     ladder: list[Rung] = []  # the smallest first; the verdict is the last one's

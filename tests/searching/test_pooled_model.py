@@ -129,6 +129,7 @@ def test_the_quick_means_and_a_batchs_worths_are_those_of_the_posterior():
     fit, points = model.fit(odd), model.encoding.points(ALL)
     assert fit.means(ALL) == pytest.approx(fit.posterior.predict(points)[0], abs=1e-6)
     batch = Batch(rivalry := Rivalry(fit, ALL[:20]), points)
-    assert (before := batch.worths()) == pytest.approx(rivalry.worth(points), abs=1e-6)
+    before = batch.worths()
+    assert before == pytest.approx(rivalry.worth(points), abs=1e-6)
     batch.expect(best := before.argmax())
     assert batch.worths()[best] < before[best] / 2 and (batch.worths() <= before).all()

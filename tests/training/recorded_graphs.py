@@ -98,8 +98,7 @@ def recorded_graphs(monkeypatch):
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)  # only a CPU may look at a value to spare some work
-    for module in ("update", "stacked.update"):
-        monkeypatch.setattr(f"nas_altcalc.training.{module}.uses_graphs", lambda config, _: config.training.cuda_graphs)
+    monkeypatch.setattr("nas_altcalc.training.graphs._has_graphs", lambda device: True)
     # Only a GPU has a capturable Adam, and the CPU's fused one reads no value either.
     adam = torch.optim.Adam
     monkeypatch.setattr(torch.optim, "Adam", lambda groups, fused, capturable: adam(groups, fused=fused))

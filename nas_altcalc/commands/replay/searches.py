@@ -14,10 +14,11 @@ from nas_altcalc.commands.replay.table import Table
 from nas_altcalc.executors.table import TableExecutor
 from nas_altcalc.runs import Ledger, Loop, Request, Study, Trial
 from nas_altcalc.runs.folder import quiet_optuna
-from nas_altcalc.runs.format_1 import METRIC
 from nas_altcalc.searching.policies import search_policy
 from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.training.task import Metric
 
+METRIC = Metric("score", higher_is_better=True, examples="examples")  # as a table holds it
 _MOST_MISSES = 200  # proposals in a row that the table lacks, after which a plain search gives up
 
 

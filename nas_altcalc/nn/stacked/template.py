@@ -14,7 +14,7 @@ class _StepwiseLSTM(nn.LSTM):
     """One layer, batch first. `vmap` cannot run torch's own."""
 
     def forward(self, rows: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        weights = self._parameters
+        weights: dict[str, Any] = self._parameters
         hidden = cell = rows.new_zeros(len(rows), self.hidden_size)
         projected = rows @ weights["weight_ih_l0"].T + (weights["bias_ih_l0"] + weights["bias_hh_l0"])
         states = []

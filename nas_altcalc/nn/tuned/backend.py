@@ -30,7 +30,7 @@ class TunedBackend(PlainBackend):
     def __init__(self, core: "RoutedCore", steps: int, precision: torch.dtype | None = None) -> None:
         super().__init__(core, precision)
         self._mixes = mixes_of(core.wiring)
-        self._limit = self.frame.cell_clamp if core.wiring.can_reach_clamp(steps) else None
+        self._limit = self.structure.cell_clamp if core.wiring.can_reach_clamp(steps) else None
         self._reused = cache(lambda weight: ReusedWeight(weight, precision))
         self._sum: Reduction = channel_sum
         self._merge: Reduction | None = None
@@ -57,7 +57,7 @@ class TunedBackend(PlainBackend):
 
     def clamp(self, layer: Layer, cell: Tensor) -> Tensor:
         clamped = cell if self._limit is None else nn.functional.hardtanh(cell, -self._limit, self._limit)
-        return self.core.clamp.count(cell, clamped, self.frame.layout.width(layer))
+        return self.core.clamp.count(cell, clamped, self.structure.layout.width(layer))
 
     def affine(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return self._reused(weight).affine(x, bias)

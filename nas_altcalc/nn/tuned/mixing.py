@@ -54,7 +54,7 @@ class Router:
         read = {(s.layer, s.current, s.channel == MERGED) for row in wiring.rows(kind, layer) for s, _ in row}
         self._blocks = []
         for source, now, merged in sorted(read) or [(layer, False, False)]:  # rows that read nothing give zeros
-            columns = [State(source, MERGED, now)] if merged else wiring.frame.layout.states(source, now)
+            columns = [State(source, MERGED, now)] if merged else wiring.structure.layout.states(source, now)
             self._blocks.append((source, now, merged, Mix(wiring.matrix(kind, layer, columns))))
 
     def __call__(self, previous: States, current: States, total: Reduction, merge: Reduction) -> Tensor:
@@ -73,12 +73,14 @@ class Mixes(NamedTuple):
 
 @lru_cache(maxsize=64)
 def mixes_of(wiring: Wiring) -> Mixes:
-    frame = wiring.frame
+    structure = wiring.structure
     routers = {
         (layer, kind): Router(wiring, layer, kind)
-        for layer in frame.layers
-        for kind in frame.kinds
+        for layer in structure.layers
+        for kind in structure.kinds
         if not any(map(is_learned, wiring.rows(kind, layer)))
     }
-    cascades = {layer: Mix(frame.cascade_matrix(layer)) for layer in frame.layers if frame.gate_terms(layer, 0)}
-    return Mixes(routers, Mix(frame.merge_matrix()), cascades)
+    cascades = {
+        layer: Mix(structure.cascade_matrix(layer)) for layer in structure.layers if structure.gate_terms(layer, 0)
+    }
+    return Mixes(routers, Mix(structure.merge_matrix()), cascades)

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from pydantic import PositiveInt
 
-from nas_altcalc.routing.config import FIRST_MAX_WORDS
+from nas_altcalc.migrations import FIRST_MAX_WORDS
 from nas_altcalc.seq2seq.model import Seq2Seq
 from nas_altcalc.tasks.captioning.data import Dataset, Vocabulary
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
@@ -28,7 +28,7 @@ class TrainedOn(DataRecord):
     classes: Classes | None = None  # where the head or the features need them
     boxes_as_features: bool = False
     usual_words: PositiveInt = FIRST_MAX_WORDS
-    metric: str = "CIDEr"
+    metric: str
     drops_padding: bool = False  # whether it was trained without rows of zeros, so that it must be shown none
 
     @classmethod

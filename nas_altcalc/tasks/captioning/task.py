@@ -61,7 +61,7 @@ class Captioning:
         return captioner(config, len(data.vocabulary), data.feature_size, data.classes, data.usual_words)
 
     def model_record(self, model: Seq2Seq) -> dict[str, Any]:
-        return TrainedOn.of(self.dataset, model).model_dump(exclude_defaults=True)
+        return {"task": "captioning"} | TrainedOn.of(self.dataset, model).model_dump(exclude_defaults=True)
 
     def batches(self, model: Seq2Seq, examples: Iterable[np.ndarray]) -> Iterator[SequenceBatch]:
         return batches(self.dataset.split("train"), examples, model)

@@ -26,15 +26,17 @@ def stack_key(config: Config, task: Task) -> Hashable | None:
     if samples or not (stacking and stacking.accepts(config)):
         return None
     wiring = wiring_of(config)
-    frame = wiring.frame
-    learned = [sum(map(is_learned, wiring.rows(kind, layer))) for layer in frame.layers for kind in frame.kinds]
+    structure = wiring.structure
+    learned = [sum(map(is_learned, wiring.rows(kind, layer))) for layer in structure.layers for kind in structure.kinds]
     return (
         config.architecture.model_dump_json(exclude={"output_scale"}),
-        "linear" if frame.layout.linear else frame.merge,
-        frame.gates == "none",
+        "linear" if structure.layout.linear else structure.merge,
+        structure.gates == "none",
         tuple(learned),
         training.model_dump_json(exclude=MEMBER_SETTINGS),
-        bool(training.dropout) if frame.parts.attention_heads else None,  # such parts then drop at rates of their own
+        bool(training.dropout)
+        if structure.parts.attention_heads
+        else None,  # such parts then drop at rates of their own
     )
 
 

@@ -18,7 +18,8 @@ class StackedUpdater:
         self.stack = ModelStack([update.model for update in updaters])
         self._adam = StackedAdam(self.stack, updaters)
         config, device = self.stack.template.config, self.stack.weights.device
-        self.graphs = Graphs(self._step, self._state, config, device) if uses_graphs(config, device) else None
+        graphed = uses_graphs(config, device, pads_anyway=True)
+        self.graphs = Graphs(self._step, self._state, config, device) if graphed else None
 
     def __call__(self, batch: FixedShapeBatch, rates: Sequence[float], keys: Tensor) -> Tensor:
         """Gives each member's loss. Every tensor has a first axis of members, and `keys` are for their dropout."""

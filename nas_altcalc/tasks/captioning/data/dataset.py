@@ -8,8 +8,8 @@ import numpy as np
 
 from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.files.watching import Watch
+from nas_altcalc.migrations import FIRST_MAX_WORDS
 from nas_altcalc.routing import DataSizes
-from nas_altcalc.routing.config import FIRST_MAX_WORDS
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.boxes.grounded import Grounded, Lexicon
 from nas_altcalc.tasks.captioning.data.boxes.held_out import HeldOut

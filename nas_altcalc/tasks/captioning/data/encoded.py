@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from nas_altcalc.routing.config import FIRST_MAX_WORDS
+from nas_altcalc.migrations import FIRST_MAX_WORDS
 from nas_altcalc.seq2seq.vocabulary import END
 from nas_altcalc.tasks.captioning.data.vocabulary import Vocabulary
 from nas_altcalc.tasks.ragged import Indices, offsets_of, padded_positions, spans

@@ -1,7 +1,7 @@
 """A captioner: a model with an encoder of regions, and perhaps the grounded head."""
 
+from nas_altcalc.migrations import FIRST_MAX_WORDS
 from nas_altcalc.routing import Config
-from nas_altcalc.routing.config import FIRST_MAX_WORDS
 from nas_altcalc.routing.parts import COCO_CLASSES
 from nas_altcalc.seq2seq.encoder import VectorEncoder
 from nas_altcalc.seq2seq.model import Seq2Seq
