@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import nas_altcalc
 from nas_altcalc.executors.in_process import InProcessExecutor
@@ -118,14 +119,25 @@ def trained(monkeypatch):
     return epochs
 
 
-def test_a_half_trained_model_ends_as_it_would_have(interrupted, trained):
+@pytest.fixture
+def former_masks(monkeypatch):
+    """The unbroken trainings drew their dropout masks from torch's generator, 16 bits for each element."""
+
+    def draws(key, shape, places):
+        words = torch.empty(-(-shape.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        return words.view(torch.int16)[: shape.numel()].view(shape).int() * 2**16 + 2**15
+
+    monkeypatch.setattr("nas_altcalc.nn.dropout._draws", draws)
+
+
+def test_a_half_trained_model_ends_as_it_would_have(former_masks, interrupted, trained):
     epochs = nas_altcalc.train(interrupted / "config.yaml", interrupted / "model").epochs
     assert [epoch.val_loss for epoch in epochs] == pytest.approx(UNBROKEN["model"], rel=1e-5)
     assert trained == [(7, 2), (7, 3)]
 
 
 @pytest.mark.parametrize("change", [{}, {"training.dropout": [0.3, 0.1], "search.trials": 2}])
-def test_a_half_done_search_ends_as_it_would_have(change, interrupted, trained):
+def test_a_half_done_search_ends_as_it_would_have(former_masks, change, interrupted, trained):
     run = interrupted / "run"
     before = len(nas_altcalc.results(run, epochs=True))
     nas_altcalc.search(nas_altcalc.load_space(interrupted / "space.yaml"), run, overrides=IN_PROCESS | change)

@@ -1,4 +1,4 @@
-"""Trainings an hour, alone, in stacks and by the peer, on generated data. Or the operators that they launch.
+"""Trainings an hour, alone, in stacks and by the peer, on generated data.
 
 A training here is one epoch with its start and its validation: the loss, and the CIDEr of greedy captions.
 """
@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from peer import Peer
 from shapes import SIZES, Size, seconds_of
-from torch.profiler import ProfilerActivity, profile
 from training_step import usual_step
 
 from nas_altcalc.routing import Config
@@ -63,13 +62,6 @@ def train_peer(folder: Path, size: Size, trainer: Trainer, task: Captioning) -> 
             peer.beam_search(batch.features.float(), 1).tolist()
 
 
-def operators_of(work: partial[None]) -> int:
-    """Nested operators and views count too, so a loop over members inside torch would show."""
-    with profile(activities=[ProfilerActivity.CPU]) as profiler:
-        work()
-    return sum(event.name().startswith("aten::") for event in profiler.profiler.kineto_results.events())
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("size", choices=["demo", *SIZES])
@@ -80,7 +72,6 @@ def main() -> None:
     parser.add_argument("--peer", type=Path, help="a copy of ImageCaptioning.pytorch")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--no-graphs", action="store_true", help="switch off CUDA graphs")
-    parser.add_argument("--operators", action="store_true", help="count operators in place of time")
     options = parser.parse_args()
     torch.set_num_threads(1)
     size = (SIZES | {"demo": DEMO})[options.size]
@@ -97,10 +88,7 @@ def main() -> None:
         for stacked in (False, True):  # what is paid once: Numba, the libraries' start and the references' vectors
             train([config(steps_per_epoch=2)], task, options.device, stacked=stacked)
         for name, (count, work) in runs.items():
-            if options.operators:
-                print(f"{options.size} {preset}, {name}: {operators_of(work):,} operators", flush=True)
-            else:
-                print(f"{options.size} {preset}, {name}: {3600 * count / seconds_of(work):,.0f} an hour", flush=True)
+            print(f"{options.size} {preset}, {name}: {3600 * count / seconds_of(work):,.0f} an hour", flush=True)
 
 
 if __name__ == "__main__":

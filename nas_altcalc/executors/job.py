@@ -84,6 +84,10 @@ class Jobs:
         """`details` completes a job's samples and its GPU memory."""
         self._jobs, self._details = jobs, details
 
+    @property
+    def finished(self) -> bool:
+        return all(job.trainer.finished for job in self._jobs)
+
     def step(self) -> list[Report]:
         try:
             return self._step()

@@ -12,6 +12,7 @@ import torch
 
 from nas_altcalc import InputError, compare, load_config, load_space, search
 from nas_altcalc.executors import job
+from nas_altcalc.executors.hardware import usable_cpus
 from nas_altcalc.executors.in_process import InProcessExecutor
 from nas_altcalc.executors.ray import RayExecutor
 from nas_altcalc.executors.stacks import Stacks, may_share_a_gpu
@@ -130,6 +131,21 @@ def test_a_stack_whose_worker_dies_goes_on_in_halves(tmp_path, caplog):
     assert policy.killed and not policy.failures
     assert "smaller ones, or alone. Its worker died." in caplog.text
     assert_as_alone(ledger, requests[:4])
+
+
+@pytest.mark.slow
+def test_workers_last_from_one_round_of_trainings_to_the_next(tmp_path):
+    class InRounds(Listed):
+        def on_end(self, ended, failure):
+            self.further.remove(ended)
+            if not self.further and rounds:
+                self.queue, self.further = list(rounds[0]), rounds.pop(0)
+
+    workers = min(usable_cpus(), 2)
+    rounds = [[request(10 * n + k, epochs=1, steps_per_epoch=150 + 250 * k) for k in range(workers)] for n in range(4)]
+    ledger = run(InRounds(rounds[0], rounds.pop(0)), tmp_path, "ray", stack=1)
+    assert len(ledger.details) == 4 * workers
+    assert len({details.process for details in ledger.details.values()}) <= workers
 
 
 def stacks_of(policy, setting, on_gpu=True):

@@ -40,7 +40,7 @@ def test_decoding_steps_give_the_papers_distributions(preset):
 
 @pytest.mark.parametrize("preset", ["nttud_v1", "nttud_v2"])
 def test_each_output_is_dropped_at_its_own_rate(preset, monkeypatch):
-    def marked(x, rate, training=True):
+    def marked(x, rate, training=True, places=None):
         return x * (1 + rate)
 
     monkeypatch.setattr(head, "dropout", marked)

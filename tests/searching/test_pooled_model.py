@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from optuna.distributions import CategoricalDistribution
 
-from nas_altcalc.searching.pooled.decisions import Batch, Rivalry
+from nas_altcalc.searching.pooled.decisions import JointWorths, Rivalry
 from nas_altcalc.searching.pooled.encoding import Alike, CandidateParams
 from nas_altcalc.searching.pooled.estimates import effects, estimates, gain
 from nas_altcalc.searching.pooled.model import PooledModel, Source
@@ -128,7 +128,7 @@ def test_the_quick_means_and_a_batchs_worths_are_those_of_the_posterior():
     model = PooledModel(CHOICES, sources=[Source(trained(ALL[::3], seed=1))])
     fit, points = model.fit(odd), model.encoding.points(ALL)
     assert fit.means(ALL) == pytest.approx(fit.posterior.predict(points)[0], abs=1e-6)
-    batch = Batch(rivalry := Rivalry(fit, ALL[:20]), points)
+    batch = JointWorths(rivalry := Rivalry(fit, ALL[:20]), points)
     before = batch.worths()
     assert before == pytest.approx(rivalry.worth(points), abs=1e-6)
     batch.expect(best := before.argmax())

@@ -6,6 +6,7 @@ its searcher, scheduler and callback only relay to the `Loop`.
 
 import logging
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -39,6 +40,7 @@ from nas_altcalc.training.task import Task
 
 RETRIES = 2  # after a worker's death, counted anew from each epoch gained
 
+REST_SECONDS = 120  # that a worker without a job is kept, since a new one takes long to start
 _UNSEEN_GPU_BYTES = 16 * 2**30  # as assumed of a node that has not joined yet
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -122,6 +124,8 @@ class _Relay(tune.Callback):
         self._loop, self._access, self._nodes, self._notify = loop, access, nodes, notify
         self._requests: dict[str, list[Request]] = {}  # of the jobs that have not ended; several are a stack
         self._running: set[str] = set()  # those that have a worker
+        self._resting: dict[str, float] = {}  # until when, by the job that has ended
+        self._freed = 0  # workers that are on their way to a waiting job
         self._furthest: Counter[str] = Counter()  # epochs, by training
         self._deaths: Counter[str] = Counter()  # by training, since it last gained an epoch
         self._false_starts = 0  # of workers, in a row
@@ -143,7 +147,7 @@ class _Relay(tune.Callback):
     @_in_the_driver()
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self._running.add(trial.trial_id)
-        self._false_starts = 0
+        self._false_starts, self._freed = 0, max(self._freed - 1, 0)
         self._stacks.start(self._requests[trial.trial_id])
 
     @_in_the_driver()
@@ -152,6 +156,8 @@ class _Relay(tune.Callback):
             self._notify(notice)
         if isinstance(step.outcome, InputError):
             raise step.outcome
+        if job in self._resting:
+            return self._rests(job)
         if isinstance(step.outcome, list):
             return self._on_reports(job, step.device, step.outcome)
         if step.outcome:
@@ -168,9 +174,21 @@ class _Relay(tune.Callback):
             if epochs > self._furthest[training]:  # a long job may be pre-empted any number of times
                 self._furthest[training], self._deaths[training] = epochs, 0
             self._quarantine.on_epoch(training, device)
-        if not (goes_on := self._stacks.report(self._requests[job], reports)):
-            self._end(job)
-        return goes_on
+        if self._stacks.report(self._requests[job], reports):
+            return True
+        pairs = zip(self._end(job), reports, strict=True)
+        is_over = all(isinstance(report, tuple) and len(report[0]) == one.candidate.epochs for one, report in pairs)
+        self._resting[job] = time.monotonic() + REST_SECONDS * is_over  # any other worker would train on
+        return self._rests(job)
+
+    def _rests(self, job: str) -> bool:
+        """Tune ends all but one of the workers that no job waits for, as between the rounds of a verdict."""
+        if len(self._requests) - len(self._running) > self._freed:
+            self._freed += 1
+        elif time.monotonic() < self._resting[job] and self._loop.has_work():
+            return True
+        del self._resting[job]
+        return False
 
     def _on_trouble(self, job: str, device: str, trouble: Failure | Fault) -> None:
         request, *others = stack = self._end(job)

@@ -34,9 +34,9 @@ class Assignment:
 
 
 # A report for each request; why the job or its device failed; why the search must stop; or,
-# from a worker that is set aside, nothing.
+# from a worker that is set aside or waits for another job, nothing.
 Outcome = list[Report] | Failure | Fault | InputError | None
-_IDLE_SECONDS = 1
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0  # seconds of an idle step
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Worker(tune.Trainable):
             raise RuntimeError("This worker has met a fault, and makes way for a new one.")
         self.assignment: Assignment = new_config["assignment"]
         self.jobs: Jobs | None = None
-        self.failed = False
+        self.idle, self.pause = False, _FIRST_PAUSE
         torch.set_num_threads(max(math.floor(self.assignment.cpus), 1))
         share_gpu(self.assignment.gpus)
         release_gpu_memory()  # trials that share the GPU need what the last job held
@@ -83,14 +83,15 @@ class Worker(tune.Trainable):
         return {"step": StepResult(outcome, device, notices)}
 
     def _outcome(self) -> Outcome:
-        if self.failed:  # and the driver still asks for steps, to keep other jobs off the device
-            time.sleep(_IDLE_SECONDS)
+        if self.idle:  # and the driver still asks for steps, to keep this worker or to keep other jobs off its device
+            time.sleep(self.pause)
+            self.pause = min(2 * self.pause, _LONGEST_PAUSE)
             return None
         outcome = self.unfit or self._train()
         if isinstance(outcome, Failure):
             self.jobs = None
             outcome = diagnose(outcome, self._task, self._device, self.assignment.gpus)
-        self.failed = isinstance(outcome, Failure | Fault)
+        self.idle = not (isinstance(outcome, list) and self.jobs and not self.jobs.finished)
         self.spent = isinstance(outcome, Fault) or (isinstance(outcome, Failure) and outcome.poisons)
         return outcome
 

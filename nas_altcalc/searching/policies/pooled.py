@@ -10,7 +10,7 @@ from nas_altcalc.routing import model_key
 from nas_altcalc.runs import Candidates, Proposal, Request, Study, Trial
 from nas_altcalc.searching.policies.search import SearchPolicy
 from nas_altcalc.searching.pooled.assessment import RunModel
-from nas_altcalc.searching.pooled.decisions import Batch, Rivalry
+from nas_altcalc.searching.pooled.decisions import JointWorths, Rivalry
 from nas_altcalc.searching.pooled.encoding import Points
 from nas_altcalc.searching.pooled.model import Source
 from nas_altcalc.searching.pooled.observations import early_epochs, failed
@@ -108,7 +108,7 @@ class PooledPolicy(SearchPolicy):
         shapes = np.array([*map(shape_of, [*(trial.params for trial in options), *untried])])
         waiting = (self.trials[one.trial] for one, taken in self.open.items() if not taken and one.trial is not None)
         has_stack = np.isin(shapes, list({shape_of(trial.params) for trial in waiting}))
-        models, batch, asked = {trial.model for trial in self.trials.values()}, Batch(rivalry, points), 0
+        models, batch, asked = {trial.model for trial in self.trials.values()}, JointWorths(rivalry, points), 0
         most_seeds = self.candidates.most_seeds
         while asked < wanted and weights.any():
             weights[len(options) :] *= not self.is_ending()  # the last trials wait for the leader

@@ -83,7 +83,7 @@ class Rivalry:
         return places[distinct], points.take(distinct), np.exp(-_CAUTION * distance / (len(self.ranking) + 1))[distinct]
 
 
-class Batch:
+class JointWorths:
     """Worths that allow for the trainings chosen so far, so that a batch does not ask one question many times."""
 
     @one_thread

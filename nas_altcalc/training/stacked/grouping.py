@@ -51,9 +51,9 @@ def stack_size(setting: int | Literal["auto"], config: Config, task: Task, gpu_m
 
 
 def trainings_that_fit(config: Config, task: Task, gpu_memory: float) -> int:
-    """An estimate, from the weights and from what a forward pass on the CPU keeps for the backward pass."""
+    """An estimate, from the weights and from what a forward pass on the CPU keeps. It may be 0 where a few would."""
     room, weights = _SHARE_FOR_A_STACK * gpu_memory, _WEIGHT_COPIES * 4 * count_parameters(config, task.dimensions)
-    if weights > room:
+    if FEWEST_MEMBERS * weights > room:  # too large to be built for the purpose
         return 0
     batch_size = min(config.training.batch_size, task.sizes["train"])
     try:
