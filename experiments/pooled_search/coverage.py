@@ -11,7 +11,7 @@ import numpy as np
 import optuna
 from optuna.storages import InMemoryStorage
 
-from experiments.pooled_search.made_up import KINDS, Kind
+from experiments.pooled_search.made_up import KINDS, RECIPE, Kind
 from experiments.pooled_search.records import Records
 from experiments.pooled_search.tables import made_up_table
 from nas_altcalc.executors.table import TableExecutor
@@ -36,11 +36,14 @@ def one_search(kind: Kind, sampler: str, seed: int, trials: int = 20) -> dict[st
     places = [table.place(trial.candidate) for trial in tried]  # by number
     truth, estimates, pick = drawn.truth[places], assessment.estimates, assessment.pick.number
     held = [estimates[number].low <= true <= estimates[number].high for number, true in enumerate(truth)]
-    effects_held = [
-        effect.low <= true + 1e-12 and true - 1e-12 <= effect.high
-        for choice, effects in enumerate(assessment.effects.values())
-        for effect, true in zip(effects, true_effects(drawn.truth, kind, drawn.points[places], choice), strict=True)
-    ]
+    effects_held = []
+    for choice, effects in enumerate(assessment.effects.values()):
+        by_value = true_means(drawn.truth, kind, drawn.points[places], choice)
+        if kind.recipes and choice >= len(kind.values) - len(RECIPE):  # these are shown in order
+            by_value = by_value[np.argsort([*RECIPE.values()][choice - len(kind.values)])]
+        by_value = by_value - by_value[[effect.tried > 0 for effect in effects]].mean()
+        pairs = ((effect, true) for effect, true in zip(effects, by_value, strict=True) if effect.tried)
+        effects_held += [effect.low - 1e-12 <= true <= effect.high + 1e-12 for effect, true in pairs]
     luckiest = max((trial for trial in tried if trial.state == "COMPLETE"), key=lambda trial: trial.score)
     best = [tried[number].model for number in np.flatnonzero(truth == truth.max())]
     return {
@@ -55,9 +58,8 @@ def one_search(kind: Kind, sampler: str, seed: int, trials: int = 20) -> dict[st
     }
 
 
-def true_effects(truth: np.ndarray, kind: Kind, tried: np.ndarray, choice: int) -> np.ndarray:
-    by_value = np.moveaxis(truth.reshape(kind.values), choice, 0)[:, *np.delete(tried, choice, axis=1).T].mean(1)
-    return by_value - by_value.mean()
+def true_means(truth: np.ndarray, kind: Kind, tried: np.ndarray, choice: int) -> np.ndarray:
+    return np.moveaxis(truth.reshape(kind.values), choice, 0)[:, *np.delete(tried, choice, axis=1).T].mean(1)
 
 
 def main() -> None:
@@ -66,7 +68,7 @@ def main() -> None:
         if not records.has(table=kind, sampler=sampler):
             with quiet_optuna():
                 found = [one_search(KINDS[kind], sampler, FIRST_SEED + search) for search in range(SEARCHES)]
-            means = {name: np.mean([each[name] for each in found]) for name in found[0]}
+            means = {name: np.mean([one[name] for one in found]) for name in found[0]}
             records.add(table=kind, sampler=sampler, searches=SEARCHES, **means)
 
 

@@ -119,11 +119,12 @@ class SearchCharts:
     def effects(self) -> dict[str, Chart]:
         """By choice. All have one scale, so that the choices can be compared."""
         effects = self.ranking.assessment.effects
-        reach = 1.1 * max((max(-effect.low, effect.high) for own in effects.values() for effect in own), default=0)
+        ends = (end for own in effects.values() for one in own for end in (one.effect, one.low, one.high) if end)
+        reach = 1.1 * max(map(abs, ends), default=0)
         x_axis = Axis(f"effect on {self.run.metric.title}", limits=(-reach, reach), marks_zero=True)
         caption = (
-            "A value's effect is how far it moves the final score from the mean over that choice's values, among the "
-            "tried candidates to which the choice makes a difference. A bar is a 95% interval."
+            "A value's effect is how far it moves the final score from the mean over its choice's tried values, "
+            "among the tried candidates to which the choice makes a difference. A bar is a 95% interval."
         )
         charts = {}
         for key, own in effects.items():
@@ -239,10 +240,11 @@ def regret_curves(compute: list[float], curves: dict[str, list[float]], blind: f
 
 
 def _effect(place: int, effect: Effect) -> Series:
+    if effect.low is None or effect.high is None:
+        return Series("untried", _GREY, [effect.effect], [place], "ring", hovers=[f"a guess: {effect.effect:+.3f}"])
     hover = f"{effect.effect:+.3f} ({effect.low:+.3f} to {effect.high:+.3f})"
     kind = ("may be 0", _GREY) if effect.low <= 0 <= effect.high else ("clear of 0", _INK)
-    series = Series(*kind, [effect.effect], [place], x_spans=[(effect.low, effect.high)], hovers=[hover])
-    return series if effect.tried else series._replace(name="untried", colour=_GREY, marker="ring")
+    return Series(*kind, [effect.effect], [place], x_spans=[(effect.low, effect.high)], hovers=[hover])
 
 
 def _uncrowded(names: list[str], own: Series, others: Series) -> list[str]:

@@ -67,10 +67,10 @@ def effect_table(metric: Metric, rows: list[Row]) -> PrintedTable:
             row["choice"],
             value_text(row["value"]),
             row["effect"],
-            (row["low"], row["high"]),
+            (row["low"], row["high"]) if row["tried"] else None,
             "untried" * (not row["tried"]),
         )
         for row in rows
     )
-    caption = "A value's effect is how far it moves the final score from the mean over that choice's values."
+    caption = "A value's effect is how far it moves the final score from the mean over that choice's tried values."
     return PrintedTable.of(columns, values, caption)

@@ -145,6 +145,8 @@ def test_a_value_that_was_never_tried_is_marked(tmp_path):
     run = searched(tmp_path, architecture={"channels": [1, 2, 3]}, search={"trials": 4})
     tried = {row["value"]: row["tried"] for row in results(run, effects=True) if "channels" in row["choice"]}
     assert tried == {1: 2, 2: 2, 3: 0}
+    one, two, three = (row for row in results(run, effects=True) if "channels" in row["choice"])
+    assert one["effect"] == pytest.approx(-two["effect"]) and one["low"] < one["high"] and three["low"] is None
     assert printed("results", run, "--effects").count("untried") == 1 and "3 (untried)" in report(run).read_text()
 
 

@@ -27,13 +27,13 @@ class Estimate(NamedTuple):
 
 
 class Effect(NamedTuple):
-    """How far one value of a choice moves the final score from the mean over that choice's values."""
+    """How far one value of a choice moves the final score from the mean over its tried values."""
 
     value: Any
     effect: float
-    low: float
-    high: float
-    tried: int  # candidates with this value, or in a range nearest to it. With none, the effect is a guess.
+    low: float | None
+    high: float | None
+    tried: int  # candidates with this value, or in a range nearest to it. With none, it is a guess without an interval.
 
 
 class Gain(NamedTuple):
@@ -84,12 +84,16 @@ def effects(fit: Fit) -> dict[str, list[Effect]]:
         )
         scores = np.vstack([fit.posterior.predict(points)[0], _joint_draws(fit, points)])
         by_value = fit.observations.in_units(scores.reshape(len(scores), len(shown), -1).mean(2))
-        effect, *draws = by_value - by_value.mean(1, keepdims=True)
-        figures = _with_interval(np.vstack([effect, np.quantile(draws, _TAILS, axis=0)]))
         used = [place for one in fit.candidates for place in choice.places(one.params.get(name, Alike()))]
         counts = np.bincount([abs(shown - place).argmin() for place in used], minlength=len(shown))
+        # A search avoids hopeless values, and a mean that held guesses at them would shift every effect.
+        effect, *draws = by_value - by_value[:, counts > 0].mean(1, keepdims=True)
+        figures = _with_interval(np.vstack([effect, np.quantile(draws, _TAILS, axis=0)]))
         rows = zip(shown, figures, counts.tolist(), strict=True)
-        result[name] = [Effect._make([choice.values[place], *row, count]) for place, row, count in rows]
+        result[name] = [
+            Effect(choice.values[place], mean, low if count else None, high if count else None, count)
+            for place, (mean, low, high), count in rows
+        ]
     return result
 
 

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from datetime import timedelta
 from html import escape
-from statistics import fmean
+from statistics import pvariance
 from typing import Any
 
 import optuna
@@ -77,7 +77,7 @@ class View:
 
     def importances(self) -> list[dict[str, Any]]:
         """Each choice's share of the effects' variance. Optuna's own measure credits a range with the seeds' noise."""
-        variances = {key: fmean(value.effect**2 for value in own) for key, own in self._effects.items()}
+        variances = {key: pvariance(value.effect for value in own) for key, own in self._effects.items()}
         return [
             {"name": key, "importance": variance / (sum(variances.values()) or 1), "distribution": ""}
             for key, variance in sorted(variances.items(), key=lambda item: -item[1])
