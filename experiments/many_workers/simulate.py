@@ -2,8 +2,9 @@
 
     python experiments/many_workers/simulate.py --gpus 8 --trials 5000
 
-The driver is real: its sampler, study, ledger, files and choice of stacks. Its CPU time moves a simulated clock, on
-which a stack's epoch takes as long as one of Up-Down did on an H200. Scores are made up. Ray is left out.
+The driver is real: its sampler, study, ledger, files and choice of stacks. Its time, with its waits for the disk, moves
+a simulated clock, on which a stack's epoch takes as long as one of Up-Down did on an H200. Scores are made up, and Ray
+is left out.
 """
 
 import argparse
@@ -28,6 +29,7 @@ from nas_altcalc.training.epoch import Epoch
 
 SPACE = Path(__file__).parents[2] / "search_spaces" / "routing.yaml"
 MEMBERS, SECONDS = (1, 32, 128), (2.0, 9.2, 21.5)  # of an epoch
+COLUMNS = "gpus,trials,stack,sampler,world,median_stack,epochs_per_gpu_hour,driver_ms,results_seconds,pick,held"
 DETAILS = Details("node", 0, "0", [{"image": "1", "caption": "a dog runs on the grass", "reference": "A dog."}] * 4)
 
 
@@ -52,7 +54,7 @@ class SimulatedGpus:
         stacks, order = Stacks(loop, open_task("demo"), self._stack, 80e9, print), itertools.count()
         waiting, training = deque(), []  # the second is a heap, by when the epoch ends
         while True:
-            began, going = time.process_time(), None
+            began, going = time.perf_counter(), None
             vacancies = self._gpus - (len(waiting) + len(training)) % self._gpus
             if len(waiting) < self._gpus and (stack := stacks.next(vacancies)):
                 waiting.append(stack)
@@ -61,11 +63,11 @@ class SimulatedGpus:
             elif training:
                 end, _, stack = heapq.heappop(training)
                 self.clock, reports = max(self.clock, end), [(self._epochs(one), DETAILS) for one in stack]
-                began = time.process_time()
+                began = time.perf_counter()
                 going = stack if stacks.report(stack, reports) else None
             else:
                 return
-            self.driver_seconds += (spent := time.process_time() - began)
+            self.driver_seconds += (spent := time.perf_counter() - began)
             self.clock += spent
             if going:
                 self.sizes.append(len(going))
@@ -75,6 +77,7 @@ class SimulatedGpus:
         self._trained[request.training] += 1
         score = true_score(request.config, self._world) + Random(request.training).gauss(0, 0.01)
         numbers = range(1, self._trained[request.training] + 1)
+        score += 0.2 / request.candidate.epochs  # so that the curve ends at it
         noisy = {n: score - 0.2 / n + Random(f"{request.training} {n}").gauss(0, 0.008) for n in numbers}
         return [Epoch(n, 3.0, 3.0, noisy[n], 1e-3, 0.0, 1.0, 1.0) for n in numbers]
 
@@ -85,16 +88,18 @@ def simulate(gpus: int, trials: int, stack: int | None, sampler: str, world: int
     with tempfile.TemporaryDirectory() as out, patch("nas_altcalc.commands.search.choose_executor") as choose:
         choose.return_value = executor
         nas_altcalc.search(SPACE, out, trials=trials, overrides=overrides)
-        began = time.process_time()
+        began = time.perf_counter()
         nas_altcalc.results(out)
-        reading, pick = time.process_time() - began, Ranking(open_run(out)).pick
+        reading, ranking = time.perf_counter() - began, Ranking(open_run(out))
+        leaders = [(ranking.estimate(one), true_score(one.candidate.config, world)) for one in ranking.complete[:50]]
     epochs = sum(executor.sizes)
     return [
         np.median(np.repeat(executor.sizes, executor.sizes)),
         3600 * epochs / executor.clock / gpus,
         1000 * executor.driver_seconds / epochs,
         reading,
-        true_score(pick.candidate.config, world),
+        true_score(ranking.pick.candidate.config, world),
+        np.mean([estimate.low <= truth <= estimate.high for estimate, truth in leaders]),
     ]
 
 
@@ -106,7 +111,7 @@ def main() -> None:
     parser.add_argument("--sampler", default="pooled")
     parser.add_argument("--worlds", type=int, nargs="+", default=[0], help="seeds of the made-up effects")
     options = parser.parse_args()
-    print("gpus,trials,stack,sampler,world,median_stack,epochs_per_gpu_hour,driver_ms_per_epoch,results_seconds,pick")
+    print(COLUMNS)
     for world in options.worlds:
         figures = simulate(options.gpus, options.trials, options.stack, options.sampler, world)
         settings = options.gpus, options.trials, options.stack or "auto", options.sampler, world

@@ -133,3 +133,28 @@ def test_the_quick_means_and_a_batchs_worths_are_those_of_the_posterior():
     assert before == pytest.approx(rivalry.worth(points), abs=1e-6)
     batch.expect(best := before.argmax())
     assert batch.worths()[best] < before[best] / 2 and (batch.worths() <= before).all()
+
+
+@pytest.fixture
+def little_room(monkeypatch):
+    monkeypatch.setattr("nas_altcalc.searching.pooled.model._MOST_VALUES", 160)
+
+
+def test_the_luckiest_of_too_many_trainings_do_not_lift_the_estimates(little_room):
+    fit = PooledModel(CHOICES).fit(trained(ALL * 40, noise=1.0))
+    found, top = estimates(fit, ALL), [place for place, one in enumerate(ALL) if truth(one) == 12]
+    assert np.mean([found[place].estimate for place in top]) == pytest.approx(12, abs=0.15)
+    assert sum(found[place].low < 12 < found[place].high for place in top) >= len(top) - 1
+
+
+def test_trainings_that_find_no_room_still_count_for_their_own_candidate(little_room):
+    others = trained(ALL[1:] * 20)
+    trainings = others[:1] + trained(ALL[:1] * 3, score=lambda _: 15) + others[1:]
+    fit, points = (model := PooledModel(CHOICES)).fit(trainings), model.encoding.points(ALL)
+    assert not {1, 2, 3} & set(fit.rows.training)
+    special = estimates(fit, ALL)[0]
+    assert special.low < 15 < special.high < special.low + 1 and special.chance_best > 0.99
+    means, covariance = fit.posterior.predict(points, joint=True)
+    assert fit.means(ALL) == pytest.approx(means) and fit.posterior.predict(points)[1] == pytest.approx(
+        covariance.diagonal()
+    )

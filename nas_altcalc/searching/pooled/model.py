@@ -1,5 +1,6 @@
 """Fitting the Gaussian process to trainings."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -42,12 +43,18 @@ class PooledModel:
         self._latest: Fit | None = None
 
     def fit(self, trainings: Sequence[ObservedTraining]) -> "Fit":
-        """The result depends on the trainings alone."""
-        return Fit(self, trainings, _MOST_VALUES, earlier=None)
+        """The result depends on the trainings alone.
+
+        Scores have no say in which are read: the best of thousands are mostly lucky, and would lift all their like.
+        """
+        return Fit(self, trainings, _MOST_VALUES, best=0, earlier=None)
 
     def refit(self, trainings: Sequence[ObservedTraining]) -> "Fit":
-        """Quicker, for a search: it reads fewer values, and starts from the hyperparameters of its last call."""
-        self._latest = Fit(self, trainings, _MOST_IN_A_SEARCH, self._latest)
+        """Quicker, for a search: it reads fewer values, and starts from the hyperparameters of its last call.
+
+        The best are among them, since they show where to look.
+        """
+        self._latest = Fit(self, trainings, _MOST_IN_A_SEARCH, _MOST_IN_A_SEARCH // 16, self._latest)
         return self._latest
 
     def hints(self, points: Points) -> np.ndarray:
@@ -71,7 +78,7 @@ class _Rows(NamedTuple):
 class Fit:
     @one_thread
     def __init__(
-        self, model: PooledModel, trainings: Sequence[ObservedTraining], most: int, earlier: "Fit | None"
+        self, model: PooledModel, trainings: Sequence[ObservedTraining], most: int, best: int, earlier: "Fit | None"
     ) -> None:
         self.model, self.trainings, self.observations = model, trainings, Observations(trainings, model.sign)
         self.candidates = list({training.candidate.key: training.candidate for training in trainings}.values())
@@ -83,7 +90,10 @@ class Fit:
             self._fitted_at = earlier._fitted_at
         elif count > 2:
             self._find_mode(self._rows(_MOST_FOR_HYPERPARAMETERS, False), _STEPS_FROM_EARLIER if earlier else _STEPS)
-        self.rows = self._rows(most, whole=True)
+        self.rows = self._rows(most, whole=True, best=best)
+        scores, self._unread = self.observations.table[:, FINAL_SCORE], defaultdict(list)
+        for training in np.setdiff1d(np.flatnonzero(~np.isnan(scores)), self.rows.training):
+            self._unread[self.points.keys[training]].append(scores[training])
         self.posterior = Posterior(self, self._mode)
 
     @cached_property
@@ -98,6 +108,11 @@ class Fit:
     def means(self, candidates: Sequence[CandidateParams]) -> np.ndarray:
         """Standardised, so more is better."""
         return self.posterior.means(self.model.encoding.points(candidates))
+
+    def unread(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        """The number and the sum of each point's final scores that are not among `rows`."""
+        scores = [self._unread.get(key, ()) for key in points.keys.tolist()]
+        return np.array([*map(len, scores)], int), np.array([*map(sum, scores)], float)
 
     def matrix(self, rows: _Rows, covariance: Covariance) -> np.ndarray:
         """[batch, rows, rows]"""
@@ -126,8 +141,8 @@ class Fit:
             if abs(step).max() < 0.1:
                 break
 
-    def _rows(self, most: int, whole: bool) -> _Rows:
-        """Past `most` values, an even sample of the trainings. `whole` adds the best, and those that are not done."""
+    def _rows(self, most: int, whole: bool, best: int = 0) -> _Rows:
+        """Past `most` values, the `best` trainings and an even sample. `whole` adds the latest and the running ones."""
         table = self.observations.table
         seen = ~np.isnan(table)
         running = np.array([[one.running_until > 0, one.running_until >= one.epochs] for one in self.trainings], bool)
@@ -137,7 +152,8 @@ class Fit:
         # Multiples of the golden ratio are spread evenly, whatever their number.
         priority = np.arange(len(table)) * 0.6180339887 % 1
         if whole:
-            priority[np.argsort(-table[:, FINAL_SCORE])[: most // 16]] = priority[-most // 16 :] = -1
+            priority[-most // 16 :] = -1
+        priority[np.argsort(-table[:, FINAL_SCORE])[:best]] = -1
         order = np.argsort(priority, kind="stable")
         dropped = order[(seen | awaited)[order].sum(1).cumsum() > most]
         seen[dropped] = awaited[dropped] = False
@@ -153,7 +169,7 @@ class Posterior:
     """Of the final score as expected over seeds, and as narrow as it will be once the running trainings report."""
 
     def __init__(self, fit: Fit, hyperparameters: np.ndarray) -> None:
-        self._model, self._rows = fit.model, (rows := fit.rows)
+        self._model, self._rows, self._unread = fit.model, (rows := fit.rows), fit.unread
         self._covariance = Covariance(fit.model.encoding, hyperparameters[None])
         self.noise = float(self._covariance.noise[0] + fit.observations.rounding)  # the variance over seeds
         matrix, known = fit.matrix(rows, self._covariance)[0], len(rows.residual)
@@ -164,8 +180,7 @@ class Posterior:
         solved = cho_solve((self._factor[:known, :known], True), members) if known else members
         precision = (solved * members).sum(0) + 1e-12
         excess = rows.residual @ solved
-        surprise = np.square(excess) / precision * ((excess < 0) | (members.sum(0) > 1))  # one good score may be luck
-        self._extra = np.clip((surprise / _ODD**2) ** 2 - 1, 0, 1e4) / precision
+        self._extra = _own_variance(excess / precision, 1 / precision, members.sum(0))
         if self._extra.any():
             final = rows.output == FINAL_SCORE
             matrix += (rows.point[:, None] == rows.point) * np.outer(final, final * self._extra[rows.point])
@@ -183,10 +198,25 @@ class Posterior:
         signal, level = (np.bincount(rows.point[:known], weights * part, len(self._extra)) for part in (outputs, final))
         means = self._covariance.kernel(points, rows.points)[0] @ signal + _LEVEL_VARIANCE * level.sum()
         means += (points.keys[:, None] == rows.points.keys) @ (self._extra * level)
-        return means + hints @ (_RELEVANCE_MEAN + _RELEVANCE_VARIANCE * weights @ rows.hints[:known])
+        means += hints @ (_RELEVANCE_MEAN + _RELEVANCE_VARIANCE * weights @ rows.hints[:known])
+        if len(unread := np.flatnonzero(self._unread(points)[0])):
+            means[unread] = self.predict(points.take(unread))[0]
+        return means
 
     def predict(self, points: Points, joint: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The means, and the variances or the covariance matrix."""
+        """The means, and the variances or the covariance matrix. A score that was not read moves its own point."""
+        (means, spread), (counts, sums) = self._from_rows(points, joint), self._unread(points)
+        if not counts.any():
+            return means, spread
+        variances, noise = spread.diagonal() if joint else spread, self.noise / np.maximum(counts, 1)
+        excess = np.where(counts, sums / np.maximum(counts, 1) - means, 0)
+        extra = _own_variance(excess, variances + noise, counts)
+        kept = np.where(counts, noise / (variances + extra + noise), 1)  # the weight of what the rows say
+        own = kept**2 * extra + (1 - kept) ** 2 * noise
+        spread = spread * np.outer(kept, kept) + np.diag(own) if joint else spread * kept**2 + own
+        return means + (1 - kept) * excess, spread
+
+    def _from_rows(self, points: Points, joint: bool) -> tuple[np.ndarray, np.ndarray]:
         rows, covariance, hints = self._rows, self._covariance, self._model.hints(points)
         extra = (points.keys[:, None] == rows.points.keys) * self._extra
         cross = (
@@ -203,3 +233,9 @@ class Posterior:
 
     def _whiten(self, values: np.ndarray) -> np.ndarray:
         return solve_triangular(self._factor, values, lower=True, check_finite=False) if len(values) else values
+
+
+def _own_variance(excess: np.ndarray, variance: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """For candidates whose mean score is `excess` above a prediction that has this `variance`. Mostly it is 0."""
+    surprise = np.square(excess) / variance * ((excess < 0) | (seeds > 1))  # one good score may be luck
+    return np.clip((surprise / _ODD**2) ** 2 - 1, 0, 1e4) * variance
