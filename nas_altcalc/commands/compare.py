@@ -70,7 +70,7 @@ def compare(
         if len(data) < 2:
             return on_one(out, data=next(iter(data), None), dry_run=dry_run)
         folder = default_folder(list(_named(configs, overrides))) if out is None else Path(out)
-        return on_each(on_one, data, folder, dry_run, force)
+        return on_each(on_one, data, folder, dry_run, force, progress)
     effort = Effort(seeds, tuning)
     effort.check()
     named = _named(configs, overrides)

@@ -76,7 +76,7 @@ def confirm(
     configs = [_for_other_data(model, plan.final) | resources for model in question.models[:2]]
     options: dict[str, Any] = {"seeds": plan.seeds, "tuning": plan.tuning, "address": address, "wait": wait}
     on_one = partial(compare, configs, **options, progress=progress)
-    return on_each(on_one, further, opened.path / "also-on", dry_run, force=False, first=[answer])
+    return on_each(on_one, further, opened.path / "also-on", dry_run, force=False, progress=progress, first=[answer])
 
 
 def _for_other_data(model: Model, final: dict[str, Any]) -> dict[str, Any]:

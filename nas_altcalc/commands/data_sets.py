@@ -38,6 +38,7 @@ def on_each(
     folder: Path,
     dry_run: bool,
     force: bool,
+    progress: Callable[[str], None] | None,
     first: Sequence[Verdict | Cost] = (),
 ) -> Verdict | Cost:
     """`ask` takes a run's folder, `data` and `dry_run`. `first` are answers that are known already."""
@@ -45,9 +46,15 @@ def on_each(
         raise InputError(f"{folder} is a run on one data set. For several, choose another folder with --out.")
     named = dict(zip(folder_names(data), data, strict=True))
     costs = [ask(folder / name, data=source, dry_run=True) for name, source in named.items()]  # refuses what cannot run
+    total = Cost.of_all([cost for cost in (*first, *costs) if isinstance(cost, Cost)])
     if dry_run:
-        return Cost.of_all([cost for cost in (*first, *costs) if isinstance(cost, Cost)])
-    answers = [*first, *(ask(folder / name, data=source, dry_run=False) for name, source in named.items())]
+        return total
+    say, answers = progress or (lambda text: None), list(first)
+    if len(named) > 1:
+        say(f"On all {len(named)} data sets. {total.sentence}")
+    for name, source in named.items():
+        say(f"On {name}:")
+        answers.append(ask(folder / name, data=source, dry_run=False))
     verdict = across([answer for answer in answers if isinstance(answer, Verdict)])
     return written(verdict, "data-sets", folder / "paper", [folder], force)
 

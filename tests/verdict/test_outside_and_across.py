@@ -134,7 +134,8 @@ def test_configs_are_compared_on_two_tasks(tmp_path, ray, quality, words):
     quality(lambda config: 0.1 + 0.8 * (config.architecture.cell == "gru"))
     configs, out = [tiny(name="gru", architecture={"cell": "gru"}), tiny(name="lstm")], tmp_path / "both"
     cost = compare(configs, out, data=["demo", words], dry_run=True)
-    verdict = compare(configs, out, data=["demo", words])
+    verdict = compare(configs, out, data=["demo", words], progress=(said := []).append)
+    assert said[:2] == [f"On all 2 data sets. {cost.sentence}", "On demo:"] and "On words:" in said
     assert cost.trainings == len(ray.jobs) >= 20
     first, second = verdict.as_json()["data_sets"]
     assert (verdict.verdict, first["verdict"], second["verdict"]) == ("better",) * 3
