@@ -185,20 +185,16 @@ class Posterior:
             final = rows.output == FINAL_SCORE
             matrix += (rows.point[:, None] == rows.point) * np.outer(final, final * self._extra[rows.point])
             self._factor = np.linalg.cholesky(matrix)
-        self._whitened = self._whiten(np.pad(rows.residual, (0, len(matrix) - known)))[:known]
+        # A point's covariance with the rows is `_basis` times these loadings, which have fewer columns than rows.
+        own, final = rows.point[:, None] == np.arange(len(self._extra)), rows.output[:, None] == FINAL_SCORE
+        outputs = self._covariance.outputs[0, FINAL_SCORE, rows.output, None]
+        loadings = np.hstack([own * outputs, (own * final)[:, self._extra > 0], final, rows.hints])
+        whitened = self._whiten(np.column_stack([loadings, np.pad(rows.residual, (0, len(matrix) - known))]))
+        self._loadings, self._weights = whitened[:, :-1], whitened[:known, -1] @ whitened[:known, :-1]
 
     def means(self, points: Points) -> np.ndarray:
-        """Those of `predict`, at a small part of its cost."""
-        rows, known, hints = self._rows, len(self._whitened), self._model.hints(points)
-        weights = solve_triangular(self._factor[:known, :known].T, self._whitened) if known else self._whitened
-        final, outputs = (
-            rows.output[:known] == FINAL_SCORE,
-            self._covariance.outputs[0, FINAL_SCORE, rows.output[:known]],
-        )
-        signal, level = (np.bincount(rows.point[:known], weights * part, len(self._extra)) for part in (outputs, final))
-        means = self._covariance.kernel(points, rows.points)[0] @ signal + _LEVEL_VARIANCE * level.sum()
-        means += (points.keys[:, None] == rows.points.keys) @ (self._extra * level)
-        means += hints @ (_RELEVANCE_MEAN + _RELEVANCE_VARIANCE * weights @ rows.hints[:known])
+        """Those of `predict`, at a part of its cost."""
+        means = self._basis(points)[1]
         if len(unread := np.flatnonzero(self._unread(points)[0])):
             means[unread] = self.predict(points.take(unread))[0]
         return means
@@ -217,19 +213,30 @@ class Posterior:
         return means + (1 - kept) * excess, spread
 
     def _from_rows(self, points: Points, joint: bool) -> tuple[np.ndarray, np.ndarray]:
-        rows, covariance, hints = self._rows, self._covariance, self._model.hints(points)
-        extra = (points.keys[:, None] == rows.points.keys) * self._extra
-        cross = (
-            covariance.kernel(points, rows.points)[0][:, rows.point] * covariance.outputs[0, FINAL_SCORE, rows.output]
-        )
-        cross += (_LEVEL_VARIANCE + extra[:, rows.point]) * (rows.output == FINAL_SCORE)
-        explained = self._whiten((cross + _RELEVANCE_VARIANCE * hints @ rows.hints.T).T)
-        means = _RELEVANCE_MEAN * hints.sum(1) + self._whitened @ explained[: len(self._whitened)]
+        (basis, means), hints = self._basis(points), self._model.hints(points)
+        extra, explained = self._extra_of(points).sum(1), self._square_loadings @ basis.T
         if joint:
-            prior = covariance.kernel(points, points)[0] + _RELEVANCE_VARIANCE * hints @ hints.T + np.diag(extra.sum(1))
+            prior = self._covariance.kernel(points, points)[0] + _RELEVANCE_VARIANCE * hints @ hints.T + np.diag(extra)
             return means, prior + _LEVEL_VARIANCE - explained.T @ explained
-        prior = covariance.kernel(points, None)[0, :, 0] + _RELEVANCE_VARIANCE * np.square(hints).sum(1) + extra.sum(1)
+        prior = self._covariance.kernel(points, None)[0, :, 0] + _RELEVANCE_VARIANCE * np.square(hints).sum(1) + extra
         return means, np.maximum(prior + _LEVEL_VARIANCE - np.square(explained).sum(0), 1e-9)
+
+    def _basis(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        """[points, columns of the loadings], and the means that follow from it."""
+        kernel, hints = self._covariance.kernel(points, self._rows.points)[0], self._model.hints(points)
+        level = np.full((len(kernel), 1), _LEVEL_VARIANCE)
+        basis = np.hstack([kernel, self._extra_of(points), level, _RELEVANCE_VARIANCE * hints])
+        return basis, _RELEVANCE_MEAN * hints.sum(1) + basis @ self._weights
+
+    def _extra_of(self, points: Points) -> np.ndarray:
+        """[points, candidates that have a variance of their own]"""
+        odd = self._extra > 0
+        return (points.keys[:, None] == self._rows.points.keys[odd]) * self._extra[odd]
+
+    @cached_property
+    def _square_loadings(self) -> np.ndarray:
+        """They give the same covariances, from no more rows than they have columns."""
+        return np.asarray(np.linalg.qr(self._loadings, mode="r"))
 
     def _whiten(self, values: np.ndarray) -> np.ndarray:
         return solve_triangular(self._factor, values, lower=True, check_finite=False) if len(values) else values
