@@ -56,7 +56,7 @@ def key_rows(model: type[BaseModel], prefix: str = "") -> Iterator[list[str]]:
     descriptions = _descriptions(model)
     for name, schema in model.model_json_schema()["properties"].items():
         key, annotation = prefix + name, model.model_fields[name].annotation
-        sections = [each for each in models_in(annotation) if _descriptions(each)]
+        sections = [section for section in models_in(annotation) if _descriptions(section)]
         if name in descriptions:
             yield [key, _takes(key, schema), _default(schema), descriptions[name]]
         elif not sections:
@@ -67,11 +67,11 @@ def key_rows(model: type[BaseModel], prefix: str = "") -> Iterator[list[str]]:
 
 def _descriptions(model: type[BaseModel]) -> dict[str, str]:
     """The string under each field. Pydantic can collect these too, but would read the source at every start."""
-    classes = [each for each in model.__mro__ if issubclass(each, BaseModel) and each is not BaseModel]
+    classes = [base for base in model.__mro__ if issubclass(base, BaseModel) and base is not BaseModel]
     return {
         ast.unparse(field.target): " ".join(ast.literal_eval(text.value).split())
-        for each in classes
-        for field, text in pairwise(ast.parse(inspect.getsource(each)).body[0].body)
+        for base in classes
+        for field, text in pairwise(ast.parse(inspect.getsource(base)).body[0].body)
         if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
     }
 
@@ -129,7 +129,7 @@ def commands() -> Iterator[str]:
 
 
 def _option_table(command: Any) -> str:
-    rows = ([_spelling(each), _option_default(each), each.help] for each in command.params)
+    rows = ([_spelling(parameter), _option_default(parameter), parameter.help] for parameter in command.params)
     return _table(["Argument or option", "Default", "Meaning"], rows)
 
 
