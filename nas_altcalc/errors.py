@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class InputError(ValueError):
-    """A mistake that the user can mend. The message names the cause and the mend; commands exit with 2."""
+    """A mistake that the user can fix. The message names the cause and the fix; commands exit with 2."""
 
 
 class Halt(InputError):

@@ -27,16 +27,17 @@ def signatures():
 
 
 def _parameters(name, function):
-    for place, each in enumerate(inspect.signature(function).parameters.values()):
-        default = "required" if each.default is each.empty else "a function" if callable(each.default) else each.default
-        yield f"{name}({each.name}) is {default}" + (f" at {place}" if each.kind == each.POSITIONAL_OR_KEYWORD else "")
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        default = "a function" if callable(parameter.default) else parameter.default
+        position = f" at {place}" if parameter.kind == parameter.POSITIONAL_OR_KEYWORD else ""
+        yield f"{name}({parameter.name}) is {'required' if parameter.default is parameter.empty else default}{position}"
 
 
 def flags():
     for name, command in typer.main.get_command(app).commands.items():
-        for place, each in enumerate(command.params):
-            spellings = each.opts if each.param_type_name == "option" else [f"argument {place}"]
-            yield from (f"{name} {spelling} is {each.default}" for spelling in spellings)
+        for place, parameter in enumerate(command.params):
+            spellings = parameter.opts if parameter.param_type_name == "option" else [f"argument {place}"]
+            yield from (f"{name} {spelling} is {parameter.default}" for spelling in spellings)
 
 
 def space_keys():

@@ -30,9 +30,13 @@ def closed(schema: dict[str, Any]) -> dict[str, Any]:
 
 def errors(repository: Path, release: str) -> list[str]:
     text = subprocess.check_output(["git", "-C", repository, "show", f"{release}:{DEFINITION}"])
-    [version] = (each for each in yaml.load(text, yaml.CSafeLoader)["spec"]["versions"] if each["name"] == "v1")
+    [version] = (
+        version for version in yaml.load(text, yaml.CSafeLoader)["spec"]["versions"] if version["name"] == "v1"
+    )
     validator = jsonschema.Draft4Validator(closed(version["schema"]["openAPIV3Schema"]))
-    return [f"{each.json_path}: {each.message}" for each in validator.iter_errors(yaml.safe_load(TEMPLATE.read_text()))]
+    return [
+        f"{error.json_path}: {error.message}" for error in validator.iter_errors(yaml.safe_load(TEMPLATE.read_text()))
+    ]
 
 
 if __name__ == "__main__":

@@ -29,7 +29,10 @@ def run(command: str, arguments: argparse.Namespace, folder: str) -> dict[str, A
         return {name: round(value) for name, value in vars(nas_altcalc.plan(space)).items()}
     with watching_memory() as readings:
         nas_altcalc.search(space, folder) if command == "search" else nas_altcalc.confirm(folder)
-    return {"seconds": round(time.monotonic() - began), "memory_bytes": max(sum(each.values()) for each in readings)}
+    return {
+        "seconds": round(time.monotonic() - began),
+        "memory_bytes": max(sum(reading.values()) for reading in readings),
+    }
 
 
 def main() -> None:

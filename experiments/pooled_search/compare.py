@@ -37,7 +37,7 @@ def tables_of(name: str, macro: Path, repeats: int) -> list[Table]:
     """One real table, or many made-up ones of a kind, each of which is searched from each of its three seeds."""
     if name in KINDS:
         drawn = {seed: made_up(KINDS[name], seed) for seed in range(FIRST_SEED, FIRST_SEED + repeats, 3)}
-        return [table_of(each.points, each.score, each.loss, seed) for seed, each in drawn.items()]
+        return [table_of(drawing.points, drawing.score, drawing.loss, seed) for seed, drawing in drawn.items()]
     if name.startswith("NAS-Bench-Macro"):
         return [nas_bench_macro(macro, identities=name.endswith("all"))]
     space = FLICKR8K / ("table.yaml" if name == "flickr8k" else f"{name}.yaml")
@@ -46,9 +46,12 @@ def tables_of(name: str, macro: Path, repeats: int) -> list[Table]:
 
 def figures(replays: list[Replay], place: int) -> dict[str, object]:
     """Gains over a blind pick, and leads over plain TPE's final pick with half the width of their 95% intervals."""
-    outcomes, blind = [each.outcomes[place] for each in replays], np.mean([each.blind_regret for each in replays])
-    third, _, end = blind - np.mean([each.regret for each in outcomes], axis=0)
-    result = {"begun": np.mean([each.trials for each in outcomes]), "gain_third": third, "gain_end": end}
+    outcomes, blind = (
+        [replayed.outcomes[place] for replayed in replays],
+        np.mean([replayed.blind_regret for replayed in replays]),
+    )
+    third, _, end = blind - np.mean([outcome.regret for outcome in outcomes], axis=0)
+    result = {"begun": np.mean([outcome.trials for outcome in outcomes]), "gain_third": third, "gain_end": end}
     for when, gaps in {"third": [o.at_a_third for o in outcomes], "end": [o.at_the_end for o in outcomes]}.items():
         gap = over_tables(gaps)
         result |= {f"lead_{when}": 0 - gap.difference, f"margin_{when}": (gap.high - gap.low) / 2}

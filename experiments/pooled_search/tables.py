@@ -60,7 +60,7 @@ def made_up_table(kind: Kind, seed: int, seeds: int = 3) -> tuple[Table, MadeUp]
 
 def nas_bench_macro(path: Path, identities: bool) -> Table:
     """Eight layers of three blocks, of which 0 is the identity. It has final accuracies of three seeds, and no loss."""
-    models = {key: each["test_acc"] for key, each in sorted(json.loads(path.read_text()).items())}
+    models = {key: entry["test_acc"] for key, entry in sorted(json.loads(path.read_text()).items())}
     models = {key: accuracies for key, accuracies in models.items() if identities or "0" not in key}
     score = np.array(list(models.values()))[..., None]
     return table_of(np.array([list(map(int, key)) for key in models]) - (not identities), score, np.zeros_like(score))

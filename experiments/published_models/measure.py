@@ -152,7 +152,7 @@ def video(bench: Bench) -> None:
             bench.record(f"refiner {refiner}", seed, partial(bench.train, refiner, seed, config, data, {}), beam=1)
 
 
-STUDIES = {each.__name__: each for each in (grounding, novel, robust, attention_on_attention, self_critical, video)}
+STUDIES = {part.__name__: part for part in (grounding, novel, robust, attention_on_attention, self_critical, video)}
 
 
 def main() -> None:

@@ -43,9 +43,15 @@ def main() -> None:
     gaps = [f"{when}_{part}" for when in ("third", "end") for part in ("gap", "low", "high")]
     rows: list[list[object]] = [["models", "strategy", "trials", "mean_regret", "final_regret", *gaps]]
     for name, table in tables():
-        for each in compare(table, SETTINGS, TRIALS, REPEATS).outcomes:
-            figures = (each.trials, fmean(each.regret), each.regret[-1], *each.at_a_third, *each.at_the_end)
-            rows.append([name, each.name, *(round(figure, 4) for figure in figures)])
+        for outcome in compare(table, SETTINGS, TRIALS, REPEATS).outcomes:
+            figures = (
+                outcome.trials,
+                fmean(outcome.regret),
+                outcome.regret[-1],
+                *outcome.at_a_third,
+                *outcome.at_the_end,
+            )
+            rows.append([name, outcome.name, *(round(figure, 4) for figure in figures)])
     with (HERE / "pruners.csv").open("w", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows(rows)
 

@@ -79,10 +79,10 @@ class Witness:
 
     def both_hosts_train(self) -> int:
         before = len(self.saved())
-        return wait_for(lambda: {each["host"] for each in self.saved()[before:]} == set(HOSTS))
+        return wait_for(lambda: {record["host"] for record in self.saved()[before:]} == set(HOSTS))
 
     def training_on(self, host: str) -> str:
-        return next(each["training"] for each in reversed(self.saved()) if each["host"] == host)
+        return next(record["training"] for record in reversed(self.saved()) if record["host"] == host)
 
     def moves(self, training: str) -> int:
         before = len(self.saved())
@@ -113,7 +113,7 @@ def break_a_search(work: Path, cluster: Cluster) -> dict[str, Any]:
     (work / "slow").unlink()
     shell("scontrol update NodeName=host2 State=DOWN Reason=killed")  # as Slurm would after five minutes
     outcome = job.end() | {"restarts": int(job["Restarts"]), "tracebacks": job.output.count("Traceback")}
-    hosts_of_orphan = [each["host"] for each in witness.saved() if each["training"] == orphan]
+    hosts_of_orphan = [record["host"] for record in witness.saved() if record["training"] == orphan]
     return outcome | {"killed_training_ended_on": hosts_of_orphan[-1], "seconds": seconds} | audit(work, witness)
 
 
@@ -126,14 +126,14 @@ def audit(work: Path, witness: Witness) -> dict[str, Any]:
     """An epoch is known by the time that it took, which no second training of it would repeat."""
     run, saved = open_run(work / "run"), witness.saved()
     kept = {
-        (name, e.epoch, e.seconds) for name in {each["training"] for each in saved} for e in run.ledger.epochs(name)
+        (name, e.epoch, e.seconds) for name in {record["training"] for record in saved} for e in run.ledger.epochs(name)
     }
     return {
         "trials": Counter(trial.state for trial in run.trials()),
         "epochs_in_ledger": sum(len(trial.epochs) for trial in run.trials()),
-        "epochs_saved": Counter(each["host"] for each in saved),
-        "epochs_lost": sum((each["training"], each["epoch"], each["seconds"]) not in kept for each in saved),
-        "epochs_trained_twice": len(saved) - len({(each["training"], each["epoch"]) for each in saved}),
+        "epochs_saved": Counter(record["host"] for record in saved),
+        "epochs_lost": sum((record["training"], record["epoch"], record["seconds"]) not in kept for record in saved),
+        "epochs_trained_twice": len(saved) - len({(record["training"], record["epoch"]) for record in saved}),
     }
 
 

@@ -32,7 +32,9 @@ def main() -> None:
         steps = {name: our_step(build_model(config, size.words, size.features)) for name, config in configs.items()}
         times = race(steps, batches)
         own = times.pop(preset)[1:]
-        print(f"{preset}:", ", ".join(f"{name} {median_ratio(each[1:], own):.2f}" for name, each in times.items()))
+        print(
+            f"{preset}:", ", ".join(f"{name} {median_ratio(seconds[1:], own):.2f}" for name, seconds in times.items())
+        )
 
 
 if __name__ == "__main__":

@@ -36,9 +36,9 @@ def beam(size_name: str, peer_folder: Path, images: int) -> str:
 def cider(dataset: Dataset) -> str:
     """Each validation image's first caption against its others."""
     captions = [[tokenize(text) for text in texts] for texts in dataset.split("val").references]
-    candidates, references = [each[0] for each in captions], [each[1:] for each in captions]
+    candidates, references = [texts[0] for texts in captions], [texts[1:] for texts in captions]
     results = {image: [" ".join(words)] for image, words in enumerate(candidates)}
-    truths = {image: list(map(" ".join, each)) for image, each in enumerate(references)}
+    truths = {image: list(map(" ".join, texts)) for image, texts in enumerate(references)}
     ours = CiderD(references)
     runners = {"ours": lambda _: ours.score(candidates), "theirs": lambda _: Cider().compute_score(truths, results)}
     times = race(runners, range(5))

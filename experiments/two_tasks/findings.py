@@ -87,7 +87,7 @@ def agreement(made: pd.DataFrame, scores: pd.DataFrame) -> dict[str, Estimate]:
 
 
 def shown(estimate: Estimate, digits: int, bold: bool = False) -> str:
-    value, low, high = (f"{each:+.{digits}f}" for each in estimate)
+    value, low, high = (f"{figure:+.{digits}f}" for figure in estimate)
     return f"{f'**{value}**' if bold else value} ({low} to {high})"
 
 

@@ -45,8 +45,8 @@ def verdict(command: Command, look: int, models: Sequence[tuple[Role, np.ndarray
 
 def raises_alarm(given: Verdict) -> bool:
     """Any clear difference in a primary comparison, on any rung, or any change of a lead with scale."""
-    comparisons = [each for rung in given.ladder or [given] for each in rung.comparisons if each.role in PRIMARY]
-    differs = any(each.verdict != "no_clear_difference" for each in comparisons)
+    comparisons = [row for rung in given.ladder or [given] for row in rung.comparisons if row.role in PRIMARY]
+    differs = any(row.verdict != "no_clear_difference" for row in comparisons)
     return differs or any(trend.lead in ("grows", "fades") for trend in given.trends)
 
 
@@ -56,8 +56,8 @@ def simulate(rng: np.random.Generator, world: World) -> dict[str, bool]:
     reference: tuple[Role, np.ndarray] = ("reference", model(rng, world, ease))
     others = [model(rng, world, ease) for _ in range(2 * VARIANTS - 1)]
     confirmed = [winner, reference, *zip(CONTROLS, others, strict=False)]
-    ablated = [winner, *(("ablation", each) for each in others[-VARIANTS:])]
-    compared = [winner, reference, *(("rival", each) for each in others[: VARIANTS - 1])]
+    ablated = [winner, *(("ablation", other) for other in others[-VARIANTS:])]
+    compared = [winner, reference, *(("rival", other) for other in others[: VARIANTS - 1])]
     looks = {
         "confirm": ("confirm", confirmed, 1),
         "ablate": ("ablate", ablated, 1),
@@ -69,7 +69,7 @@ def simulate(rng: np.random.Generator, world: World) -> dict[str, bool]:
     alarms = {name: raises_alarm(given) for name, given in first.items()}
     return alarms | {
         "all four in turn": alarms["confirm"] or any(map(raises_alarm, later)),
-        "a further control": any(each.verdict != "no_clear_difference" for each in first["confirm"].comparisons[1:]),
+        "a further control": any(row.verdict != "no_clear_difference" for row in first["confirm"].comparisons[1:]),
     }
 
 

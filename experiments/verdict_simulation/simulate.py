@@ -87,8 +87,8 @@ def simulate(rng: np.random.Generator, world: World) -> dict[str, str]:
         alarms["reused seeds"].append(Difference.between(first[luckiest : luckiest + 5], second[:5]).p_value < level)
     return (
         {"world": world.name}
-        | {f"% alarms, {name}": f"{100 * np.mean(each):.1f}" for name, each in alarms.items()}
-        | {f"found, {name}": f"{np.quantile(each, POWER):.4f}" for name, each in shortfalls.items()}
+        | {f"% alarms, {name}": f"{100 * np.mean(values):.1f}" for name, values in alarms.items()}
+        | {f"found, {name}": f"{np.quantile(values, POWER):.4f}" for name, values in shortfalls.items()}
     )
 
 

@@ -124,10 +124,10 @@ def _noting_zeros(listener: Listener) -> Listener:
 
 @contextmanager
 def _explaining_lost_writes(folder: Path) -> Iterator[None]:
-    mend = "Finished trials are kept. Once that is mended, the same command goes on."
+    advice = "Finished trials are kept. Once that is fixed, the same command goes on."
     try:
         yield
     except OSError as error:
         if error.errno not in _STORAGE_FAULTS:
             raise
-        raise InputError(f"Cannot write to {error.filename or folder}: {error.strerror}. {mend}") from error
+        raise InputError(f"Cannot write to {error.filename or folder}: {error.strerror}. {advice}") from error

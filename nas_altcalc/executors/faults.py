@@ -11,7 +11,7 @@ from nas_altcalc.space import load_config
 from nas_altcalc.training.task import Task
 from nas_altcalc.training.trainer import Trainer
 
-NOTHING_IS_SPENT = "No trial has failed for it. Once that is mended, the same command goes on."
+NOTHING_IS_SPENT = "No trial has failed for it. Once that is fixed, the same command goes on."
 _LEAST_FREE = 0.5  # of a trial's share of a GPU. With less, others have filled it.
 _CONTROL = {
     "architecture": {"hidden_size": 8, "embedding_size": 8, "attention_size": 8},
@@ -36,9 +36,9 @@ class Failure:
         if isinstance(error, RuntimeError) and any(sign in str(error) for sign in ("CUDA error", "cuDNN error")):
             return cls(str(error).splitlines()[0], may_pass=True, poisons=True)
         if is_out_of_memory(error):
-            mend = "It ran out of memory. Lower `training.batch_size` or the sizes, or give a trial more `resources`."
+            advice = "It ran out of memory. Lower `training.batch_size` or the sizes, or give a trial more `resources`."
             asked = str(error).partition(". GPU ")[0]  # torch goes on with a page of statistics
-            return cls(f"{mend} {asked}".strip(), out_of_memory=True)
+            return cls(f"{advice} {asked}".strip(), out_of_memory=True)
         return cls(f"{type(error).__name__}: {error}", may_pass=isinstance(error, OSError))
 
 

@@ -27,7 +27,7 @@ def parse_json(text: str, path: Path) -> Any:
     except ValueError as error:
         lines = list(numbered_lines(text))
         if not (len(lines) > 1 and lines[0][1].startswith("{") and lines[0][1].endswith("}")):
-            raise InputError(f"{path}: invalid JSON ({error}). Mend it, or copy it again if it is cut off.") from None
+            raise InputError(f"{path}: invalid JSON ({error}). Fix it, or copy it again if it is cut off.") from None
     places = [f"{path}, line {number}" for number, _ in lines]
     records = Lines(_parse_line(line, place) for place, (_, line) in zip(places, lines, strict=True))
     records.places = places
@@ -39,7 +39,7 @@ def _parse_line(line: str, place: str) -> Any:
         return from_json(line)
     except ValueError as error:
         cause = str(error).replace("line 1 ", "")
-        raise InputError(f"{place}: invalid JSON ({cause}). Mend or remove the line.") from None
+        raise InputError(f"{place}: invalid JSON ({cause}). Fix or remove the line.") from None
 
 
 def validated(layout: type[T], content: Any, label: str, expected: str) -> T:

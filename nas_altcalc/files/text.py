@@ -10,7 +10,7 @@ from nas_altcalc.errors import InputError
 from nas_altcalc.files.containers import open_unpacked
 
 MAX_BYTES = 4 * 2**30  # once unpacked
-_ENCODING_MEND = "name its encoding with --encoding, such as cp1252, cp1251, gbk or shift_jis"
+_ENCODING_ADVICE = "name its encoding with --encoding, such as cp1252, cp1251, gbk or shift_jis"
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
@@ -28,7 +28,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     return re.sub(r"\r+\n|\r", "\n", text)
 
 
-def decode_text(content: bytes, path: Path, encoding: str | None = None, mend: str = _ENCODING_MEND) -> str:
+def decode_text(content: bytes, path: Path, encoding: str | None = None, advice: str = _ENCODING_ADVICE) -> str:
     """Strictly, in the encoding that the file's byte-order mark or else `encoding` names, which is UTF-8 by default."""
     name = _MARKS.get(content[:3]) or _MARKS.get(content[:2]) or encoding or "utf-8"
     try:
@@ -39,7 +39,7 @@ def decode_text(content: bytes, path: Path, encoding: str | None = None, mend: s
         if b"\0" in content and name == "utf-8":
             raise _not_text(path) from None
         line = len(re.split(r"\r*\n|\r", content[: error.start].decode(name, "replace")))
-        raise InputError(f"{path}, line {line}: this is not {name}. Mend the line, or {mend}.") from None
+        raise InputError(f"{path}, line {line}: this is not {name}. Fix the line, or {advice}.") from None
     # One --encoding serves all of a command's files, and an 8-bit encoding would garble those in UTF-8 unnoticed.
     if not (codecs.lookup(name).name.startswith("utf") or content.isascii()) and _is_utf8(content):
         raise InputError(f"{path} is UTF-8, not {name}. Leave out --encoding, and save any other files as UTF-8 too.")

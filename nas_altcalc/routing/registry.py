@@ -105,7 +105,7 @@ def lookup(kind: Kind, name: str) -> Registered:
         except Exception as error:
             raise InputError(
                 f"the {kind} `{name}` is installed as `{point.value}`, which fails to load: "
-                f"{type(error).__name__}: {str(error).rstrip('.')}. Mend that package."
+                f"{type(error).__name__}: {str(error).rstrip('.')}. Fix that package."
             ) from error
         _registered[kind, name] = Registered(name, module)
     return _registered[kind, name]

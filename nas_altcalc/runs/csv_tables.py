@@ -23,9 +23,9 @@ _SIGNS = {"higher": 1, "lower": -1}
 _FEWEST_CURVES, _AGREEMENT = 4, 0.9
 
 
-def scored_rows(text: str, path: Path, columns: Sequence[str], mend: str) -> tuple[list[tuple[str, Row]], int]:
+def scored_rows(text: str, path: Path, columns: Sequence[str], advice: str) -> tuple[list[tuple[str, Row]], int]:
     """The rows, each with its place and with its score under `score`, and the sign that makes more of that better."""
-    rows = list(_rows(text, path, columns, mend))
+    rows = list(_rows(text, path, columns, advice))
     metrics, directions = ({plain_word(row.get(name, "")) for _, row in rows} - {""} for name in ("metric", "better"))
     if len(metrics) > 1 or len(directions) > 1 or directions - _SIGNS.keys():
         raise InputError(f"{path}: all rows need the same `metric`, and `better` must be `higher` or `lower` in all.")
@@ -33,7 +33,7 @@ def scored_rows(text: str, path: Path, columns: Sequence[str], mend: str) -> tup
         return [], 1
     key = metrics.pop() if metrics else next(filter(_SCORE.fullmatch, rows[0][1]), "score")
     if key not in rows[0][1]:
-        raise InputError(f"{path} has no column `{key}`. {mend}")
+        raise InputError(f"{path} has no column `{key}`. {advice}")
     rows = [(place, row | {"score": row[key]}) for place, row in rows]
     if directions:
         return rows, _SIGNS[directions.pop()]
@@ -62,7 +62,7 @@ def _trained_towards(rows: list[tuple[str, Row]]) -> int:
     return 1 if up > down else -1
 
 
-def _rows(text: str, path: Path, columns: Sequence[str], mend: str) -> Iterator[tuple[str, Row]]:
+def _rows(text: str, path: Path, columns: Sequence[str], advice: str) -> Iterator[tuple[str, Row]]:
     """Each with its place, from the header on, whichever separator they were saved with."""
 
     def is_header(cells: Sequence[str]) -> bool:
@@ -70,7 +70,7 @@ def _rows(text: str, path: Path, columns: Sequence[str], mend: str) -> Iterator[
         return names >= set(columns) and ("metric" in names or any(map(_SCORE.fullmatch, names)))
 
     if not (rows := find_table(text, path, is_header)):
-        raise InputError(f"{path} is not a table with the columns {', '.join([*columns, 'score'])}. {mend}")
+        raise InputError(f"{path} is not a table with the columns {', '.join([*columns, 'score'])}. {advice}")
     header = list(map(plain_word, rows[0].cells))
     for number, cells in rows:
         if list(map(plain_word, cells)) != header:

@@ -22,7 +22,7 @@ _DAMAGE = (ValueError, LookupError, TypeError, AssertionError)  # the last three
 
 class Journal:
     def __init__(self, path: Path) -> None:
-        self._path, self._lock, self._lines_read = path, _MendingLock(path), 0
+        self._path, self._lock, self._lines_read = path, _RepairingLock(path), 0
         _require_whole(path)
 
     def as_storage(self) -> JournalStorage:
@@ -58,7 +58,7 @@ class Journal:
         )
 
 
-class _MendingLock:
+class _RepairingLock:
     """A lock that dies with its process, and first cuts off a line that a crash or a full disk left torn.
 
     Readers pass over a torn last line, but not over one that has been written after.
@@ -76,7 +76,7 @@ class _MendingLock:
         self._lock.acquire()
         try:
             _require_whole(self._journal)
-            self._mend()
+            self._repair()
         except (OSError, InputError):
             self._lock.release()
             raise
@@ -84,10 +84,10 @@ class _MendingLock:
 
     def release(self) -> None:
         with suppress(OSError):  # a length that lags behind only notices less
-            _note_length(self._journal, self._mend())
+            _note_length(self._journal, self._repair())
         self._lock.release()
 
-    def _mend(self) -> int:
+    def _repair(self) -> int:
         with self._journal.open("r+b") as file:
             _cut_torn_line(file)
             return file.seek(0, os.SEEK_END)

@@ -15,7 +15,7 @@ from nas_altcalc.space import Choice, Options, Point, Space
 from nas_altcalc.space.overlay import with_value
 from nas_altcalc.space.validation import SEARCHED_SECTIONS
 
-_MEND = "`search.start_from` takes a run folder, or what `results --csv` prints, best with --epochs."
+_ADVICE = "`search.start_from` takes a run folder, or what `results --csv` prints, best with --epochs."
 
 
 class Curve(BaseModel):
@@ -63,7 +63,7 @@ def results_of_trials(trials: Iterable[Trial], sign: int) -> EarlierResults:
 
 
 def results_in_table(path: Path, space: Space) -> EarlierResults:
-    rows, sign = scored_rows(read_text(path), path, [], _MEND)
+    rows, sign = scored_rows(read_text(path), path, [], _ADVICE)
     measures: dict[Cells, dict[str, dict[float, list[float]]]] = defaultdict(lambda: defaultdict(dict))
     complete = set()
     for place, row in rows:

@@ -30,7 +30,7 @@ _URL_BODY = re.compile(r"(?<=://)[^`]*")
 # Text copied from a web page has no-break spaces where YAML needs plain ones.
 _STRUCTURAL_SPACES = re.compile(r"(?:^|(?<=[:,\[{-]))[ \xa0]+|(?<![ \xa0])[ \xa0]+(?=#|\r?$)", re.MULTILINE)
 _TIGHT_KEY = re.compile(r"([{,] *\w+:)(?=[\[{])")  # as in `{rates:[0.3]}`
-_MENDS = {"'\\t'": "Indent with spaces, not tabs.", "'`'": "Remove the backticks."}
+_ADVICE = {"'\\t'": "Indent with spaces, not tabs.", "'`'": "Remove the backticks."}
 
 
 def dotted(key: Key) -> str:
@@ -74,7 +74,7 @@ def read_document(path: Path) -> Document:
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB. Is it really a YAML file?")
     document = Document(str(path))
-    text = decode_text(content, path, mend="save the file as UTF-8")
+    text = decode_text(content, path, advice="save the file as UTF-8")
     if "\xa0" in text:
         text = _STRUCTURAL_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
     tree = _Reader(document, numbered=True).read(text)
@@ -143,9 +143,11 @@ class _Reader:
         except MaxDepthExceededError as error:
             raise self._too_deep(error.problem_mark) from None
         except MarkedYAMLError as error:
-            mend = next((mend for sign, mend in _MENDS.items() if sign in str(error.problem)), "Check the YAML there.")
+            advice = next(
+                (advice for sign, advice in _ADVICE.items() if sign in str(error.problem)), "Check the YAML there."
+            )
             cause = ", ".join(filter(None, [error.context, error.problem]))
-            raise InputError(f"{self._place(error.problem_mark)}: {cause}. {mend}") from error
+            raise InputError(f"{self._place(error.problem_mark)}: {cause}. {advice}") from error
         except YAMLError as error:
             raise InputError(f"{self.document.name} is not a text file. Give a YAML file.") from error
         return None if root is None else self._convert(root, (), depth=0)

@@ -142,8 +142,8 @@ def _own_baselines(document: Document, names: Iterable[str], copies: Any) -> dic
 
 def _space(document: Document, need_data: bool, is_space: bool) -> Space:
     if need_data and not document.tree.get("data"):
-        mend = "Name a file made by `prepare`, or `demo`: as `data:` in the file, or with --set data=FILE."
-        document.complain(("data",), f"this key is missing. {mend}")
+        advice = "Name a file made by `prepare`, or `demo`: as `data:` in the file, or with --set data=FILE."
+        document.complain(("data",), f"this key is missing. {advice}")
     hashes = document.tree.pop("source_hashes", None) or {}
     if not isinstance(hashes, dict):
         document.complain(("source_hashes",), "this key holds a hash for each cell or merge of your own. Remove it.")

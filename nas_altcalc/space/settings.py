@@ -184,13 +184,13 @@ class Resources(Section):
     @field_validator("gpus_per_trial", mode="wrap")
     @classmethod
     def _whole_or_share(cls, value: Any, validate: Any) -> Any:
-        mend = "write `auto`, a whole number, or a fraction of one GPU such as 0.25."
+        advice = "write `auto`, a whole number, or a fraction of one GPU such as 0.25."
         try:
             gpus = validate(as_word(value) if isinstance(value, str) and value.isalpha() else value)
         except ValueError:
-            raise ValueError(mend) from None
+            raise ValueError(advice) from None
         if gpus != "auto" and gpus > 1 and gpus % 1:
-            raise ValueError(mend)
+            raise ValueError(advice)
         return gpus
 
     def refuse_idle_gpus(self) -> None:

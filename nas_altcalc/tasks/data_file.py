@@ -21,7 +21,7 @@ _STRINGS = (
 )
 _DAMAGE = (OSError, LookupError, RuntimeError, ValueError, TypeError, AttributeError, OverflowError)
 _MOVED = "If it has moved, name its new place with --data or with --set data=FILE."
-_MEND = "Make one with `nas-altcalc prepare`."
+_ADVICE = "Make one with `nas-altcalc prepare`."
 
 
 def is_data_file(path: Path, if_damaged: bool = False) -> bool:
@@ -54,14 +54,14 @@ def reading(path: Path, task: str | None = "captioning") -> Iterator[h5py.File]:
     try:
         path.open("rb").close()
     except OSError as error:
-        raise InputError(f"Cannot read the data file {path}: {error.strerror}. {_MEND} {_MOVED}") from error
+        raise InputError(f"Cannot read the data file {path}: {error.strerror}. {_ADVICE} {_MOVED}") from error
     if not h5py.is_hdf5(path):
-        raise InputError(f"{path} is not an HDF5 data file. {_MEND}")
+        raise InputError(f"{path} is not an HDF5 data file. {_ADVICE}")
     try:
         # Network storage often cannot lock, and a file that is only ever replaced whole needs no lock.
         with h5py.File(path, "r", locking=False) as file:
             if not _has_our_kind(path, file):
-                raise InputError(f"{path} is an HDF5 file, but not a data file of nas-altcalc. {_MEND}")
+                raise InputError(f"{path} is an HDF5 file, but not a data file of nas-altcalc. {_ADVICE}")
             require_format(np.asarray(file.attrs.get("format_version")).tolist(), FORMAT_VERSION, path)
             if task not in (None, _task(file)):
                 raise InputError(f"{path} holds data for the task `{_task(file)}`, and this needs `{task}`.")

@@ -78,12 +78,12 @@ def require_unseen(
         joined = bytes.fromhex(getattr(seen, earlier))
         known = {joined[start : start + _MARK_BYTES] for start in range(0, len(joined), _MARK_BYTES)}
         if shared := [name for name, example in marks.items() if not known.isdisjoint(example)]:
-            mend = (
+            advice = (
                 "Prepare the data again, which keeps the splits apart, and train on that."
                 if digest == data.digest
                 else "Score it on the splits that it was trained with, or train a model on this data."
             )
             raise InputError(
                 f"{folder.path} {_USES[earlier]} {len(shared):,} of the {len(marks):,} examples in `{split}` of "
-                f"{data.source} ({examples(shared)}), so its score there would be too good. {mend}"
+                f"{data.source} ({examples(shared)}), so its score there would be too good. {advice}"
             )

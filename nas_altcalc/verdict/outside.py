@@ -66,7 +66,7 @@ def read_scores(path: Path, encoding: str | None) -> ScoreTable:
     for line, cells in (row for row in rows if row.cells != header):
         seed, example, score = ((cells + [""] * len(header))[place] for place in (seed_at, example_at, *others))
         if len(cells) > len(header) or not (seed and example):
-            raise InputError(f"{path}, line {line}: this is not a seed, an example and a score. Mend or remove it.")
+            raise InputError(f"{path}, line {line}: this is not a seed, an example and a score. Fix or remove it.")
         if example in scores.setdefault(seed, {}):
             raise InputError(f"{path}, line {line}: seed {seed} has a second score for the example {example}.")
         scores[seed][example] = _number(score, f"{path}, line {line}")

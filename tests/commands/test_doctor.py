@@ -59,5 +59,5 @@ def test_this_machine_is_ready_and_nothing_is_left_behind(tmp_path):
     answer = json.loads(run_command("doctor", "--json", cwd=tmp_path).stdout)
     [findings] = answer["nodes"].values()
     assert answer["ready"]
-    assert {"versions", "locks", "tuned step", "fastest"} <= {each["topic"] for each in findings}
+    assert {"versions", "locks", "tuned step", "fastest"} <= {finding["topic"] for finding in findings}
     assert not list(tmp_path.iterdir())

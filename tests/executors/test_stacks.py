@@ -50,7 +50,7 @@ class Listed:
 
     def on_end(self, request, failure):
         self.failures |= {request.seed: failure} if failure else {}
-        self.queue += [each for each in self.further if each.training == request.training and each != request]
+        self.queue += [asked for asked in self.further if asked.training == request.training and asked != request]
 
 
 @pytest.fixture
@@ -80,10 +80,10 @@ def run(policy, tmp_path, kind="in_process", stack=4):
 
 
 def assert_as_alone(ledger, requests):
-    for each in requests:
-        trainer = Trainer(each.config, open_task("demo"), torch.device("cpu"))
-        expected = [trainer.run_epoch().val_loss for _ in range(each.until)]
-        assert [epoch.val_loss for epoch in ledger.epochs(each.training)] == pytest.approx(expected, rel=1e-4)
+    for asked in requests:
+        trainer = Trainer(asked.config, open_task("demo"), torch.device("cpu"))
+        expected = [trainer.run_epoch().val_loss for _ in range(asked.until)]
+        assert [epoch.val_loss for epoch in ledger.epochs(asked.training)] == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["in_process", pytest.param("ray", marks=pytest.mark.slow)])

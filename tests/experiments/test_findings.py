@@ -32,7 +32,9 @@ def table(tmp_path_factory):
 
 
 def test_effects_are_found_with_their_pairs(table):
-    effects = {name.split("`")[1] + name[name.index(" (") :]: each for name, each in findings.effects(table).items()}
+    effects = {
+        name.split("`")[1] + name[name.index(" (") :]: effect for name, effect in findings.effects(table).items()
+    }
     truths = {
         "routing.merge (30 pairs)": 0.03,
         "architecture.joint_lstm (26 pairs)": -0.01,

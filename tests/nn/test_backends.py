@@ -83,7 +83,7 @@ def observed(model):
         model.zero_grad()
         with model.core.clamp.counting() as tally:
             (loss := model(features, mask, tokens, sampling, proposals)).backward()
-        seen[way] = {name: each.grad for name, each in model.named_parameters()}
+        seen[way] = {name: weight.grad for name, weight in model.named_parameters()}
         seen[way] |= {"loss": loss, "clamped": loss.new_tensor(tally.share)}
     with torch.no_grad():
         generation = model.begin(images, 3, group_size=2)
@@ -101,7 +101,7 @@ def assert_every_backend_agrees(settings):
     tuned.core.plain = False
     compiled = copy.deepcopy(tuned).float()
     compiled.core.compiles = True
-    assert [type(each.core.backend(1)) for each in (plain, tuned, compiled)] == [
+    assert [type(model.core.backend(1)) for model in (plain, tuned, compiled)] == [
         PlainBackend,
         TunedBackend,
         NumbaBackend,

@@ -40,7 +40,7 @@ def test_the_documented_example_is_checked_counted_and_described(run_source, tmp
     (tmp_path / "space.yaml").write_text(EXAMPLE_SPACE)
     assert check(tmp_path / "space.yaml").models == 4
     described = describe(OWN, **SIZES)
-    assert described.parameters == sum(each.numel() for each in build_model(OWN, **SIZES).parameters())
+    assert described.parameters == sum(weight.numel() for weight in build_model(OWN, **SIZES).parameters())
     assert described.cell_growth == 2
     assert any("with one gate z" in line for line in described.definitions)
     run_source(EXAMPLE.replace("gain = 1", ""))

@@ -98,7 +98,7 @@ def test_every_combination_has_the_counted_parameters_and_trains_them_all(chosen
         "training": {"precision": precision},
     }
     model = build_model(config, VOCAB, FEATURES)
-    assert sum(each.numel() for each in model.parameters()) == count_parameters(
+    assert sum(weight.numel() for weight in model.parameters()) == count_parameters(
         model.config, DataSizes(VOCAB, FEATURES)
     )
     features, captions, mask = small_batch()

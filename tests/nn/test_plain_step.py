@@ -74,8 +74,8 @@ def test_models_with_other_weights_and_routings_run_as_one_batch(cell, merge):
     for index, model in enumerate(models):
         (alone := model.loss(*batch)).backward()
         torch.testing.assert_close(losses[index], alone)
-        expected = {name: each.grad for name, each in model.named_parameters()}
-        torch.testing.assert_close({name: each[index] for name, each in gradients.items()}, expected)
+        expected = {name: tensor.grad for name, tensor in model.named_parameters()}
+        torch.testing.assert_close({name: tensor[index] for name, tensor in gradients.items()}, expected)
 
 
 def test_each_model_of_a_batch_has_its_own_dropout():

@@ -118,7 +118,7 @@ def fail_until_stopped(driver):
     return jobs
 
 
-def test_after_a_false_start_a_mended_machine_tries_the_same_candidates_again(tmp_path):
+def test_after_a_false_start_a_fixed_machine_tries_the_same_candidates_again(tmp_path):
     failed = fail_until_stopped(Search(SPACE, tmp_path))
     jobs = run_through(Search(SPACE, tmp_path))
     assert [job.config for job in jobs[:3]] == [job.config for job in failed]

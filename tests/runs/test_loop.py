@@ -31,7 +31,7 @@ class Script:
 
     def next_request(self, wanted):
         if not self.queue and not self.open and self.groups:
-            self.queue = [Request(CANDIDATE, *each) for each in self.groups.pop(0)]
+            self.queue = [Request(CANDIDATE, *asked) for asked in self.groups.pop(0)]
             self.open = len(self.queue)
         return self.queue.pop(0) if self.queue else None
 
@@ -70,9 +70,9 @@ def test_a_training_is_paused_extended_and_given_another_seed(kind, tmp_path):
 
     for seed, epochs in {0: 3, 1: 2}.items():
         found = ledger.epochs(CANDIDATE.training(seed))
-        assert [each.val_loss for each in found] == pytest.approx([each.val_loss for each in truth[seed][:epochs]])
+        assert [epoch.val_loss for epoch in found] == pytest.approx([epoch.val_loss for epoch in truth[seed][:epochs]])
     assert len(reports) == len(set(reports)) == 5  # no epoch twice
-    assert Counter(policy.ended) == Counter((*each, None) for each in [(0, 1), (1, 1), (1, 2), (0, 3), (0, 2), (1, 1)])
+    assert Counter(policy.ended) == Counter((*pair, None) for pair in [(0, 1), (1, 1), (1, 2), (0, 3), (0, 2), (1, 1)])
 
 
 def test_an_extension_keeps_its_worker_and_a_pause_gives_it_up():

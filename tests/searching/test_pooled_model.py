@@ -13,7 +13,9 @@ from nas_altcalc.searching.pooled.model import PooledModel, Source
 from nas_altcalc.searching.pooled.observations import ObservedTraining
 
 CHOICES = {name: CategoricalDistribution([0, 1]) for name in "abcde"}
-ALL = [CandidateParams(n, dict(zip(CHOICES, each, strict=True))) for n, each in enumerate(product([0, 1], repeat=5))]
+ALL = [
+    CandidateParams(n, dict(zip(CHOICES, values, strict=True))) for n, values in enumerate(product([0, 1], repeat=5))
+]
 
 
 def truth(candidate):
@@ -24,19 +26,19 @@ def trained(candidates, noise=0.3, score=truth, loss=None, done=3, seed=0):
     rng = np.random.default_rng(seed)
     return [
         ObservedTraining(
-            each,
-            (score(each) + np.arange(-2, 1) + rng.normal(0, noise, 3))[:done].tolist(),
+            candidate,
+            (score(candidate) + np.arange(-2, 1) + rng.normal(0, noise, 3))[:done].tolist(),
             epochs=3,
-            losses=(loss(each) + rng.normal(0, 0.05, done)).tolist() if loss else (),
+            losses=(loss(candidate) + rng.normal(0, 0.05, done)).tolist() if loss else (),
         )
-        for each in candidates
+        for candidate in candidates
     ]
 
 
 def error(trainings, **options):
     """Of the estimates for all candidates, their common level aside."""
     means = PooledModel(CHOICES, **options).fit(trainings)
-    return np.std(means.means(ALL) * means.observations.scale - [truth(each) for each in ALL])
+    return np.std(means.means(ALL) * means.observations.scale - [truth(candidate) for candidate in ALL])
 
 
 def best(fit, candidates):
@@ -47,10 +49,10 @@ def best(fit, candidates):
 def test_estimates_and_effects_are_in_the_scores_units(sign):
     fit = PooledModel(CHOICES, sign).fit(trained(ALL))
     found = estimates(fit, ALL)
-    assert [each.estimate for each in found] == pytest.approx([truth(each) for each in ALL], abs=0.5)
-    assert sum(each.low < truth(own) < each.high for each, own in zip(found, ALL, strict=True)) >= 27
+    assert [one.estimate for one in found] == pytest.approx([truth(one) for one in ALL], abs=0.5)
+    assert sum(row.low < truth(own) < row.high for row, own in zip(found, ALL, strict=True)) >= 27
     top = max(map(truth, ALL), key=lambda value: sign * value)
-    assert sum(each.chance_best for each, own in zip(found, ALL, strict=True) if truth(own) == top) > 0.99
+    assert sum(row.chance_best for row, own in zip(found, ALL, strict=True) if truth(own) == top) > 0.99
     assert found == estimates(PooledModel(CHOICES, sign).fit(trained(ALL)), ALL)
     for name, (_, on) in effects(fit).items():
         assert on.effect == pytest.approx({"a": 1, "b": -0.5}.get(name, 0), abs=0.15)
@@ -73,26 +75,26 @@ def test_loss_counts_only_as_far_as_it_predicts_the_score():
         return np.mean([error(trained(ALL[::2], 1.0, loss=loss, seed=seed)) for seed in range(6)])
 
     without = mean_error(None)
-    assert mean_error(lambda each: -truth(each)) < 0.8 * without
-    assert mean_error(lambda each: each.params["c"] + each.params["d"]) < 1.25 * without
+    assert mean_error(lambda candidate: -truth(candidate)) < 0.8 * without
+    assert mean_error(lambda candidate: candidate.params["c"] + candidate.params["d"]) < 1.25 * without
 
 
 def test_a_source_informs_and_its_scores_do_not_count():
     few = trained([ALL[0], ALL[21], ALL[26]])
-    source = Source(trained(ALL, 30, score=lambda each: 5000 - 100 * truth(each)), sign=-1)
+    source = Source(trained(ALL, 30, score=lambda candidate: 5000 - 100 * truth(candidate)), sign=-1)
     assert error(few, sources=[source]) < 0.6 * error(few)
-    assert all(8 < each.estimate < 13 for each in estimates(PooledModel(CHOICES, sources=[source]).fit(few), ALL))
+    assert all(8 < row.estimate < 13 for row in estimates(PooledModel(CHOICES, sources=[source]).fit(few), ALL))
     assert best(PooledModel(CHOICES, sources=[source]).fit([]), ALL).params.items() >= {("a", 1), ("b", 0)}
 
 
 def test_a_wrong_source_is_overruled():
-    wrong = Source(trained(ALL, score=lambda each: -truth(each)))
+    wrong = Source(trained(ALL, score=lambda candidate: -truth(candidate)))
     assert error(trained(ALL[::2]), sources=[wrong, Source([])]) < 0.3
 
 
 def test_a_choice_gets_no_credit_where_it_changes_nothing():
     """Where `a` is 1, `c` has no say. Its first spelling would else share the credit for `a`."""
-    spelt = [each for each in ALL if not (each.params["a"] and each.params["c"])]
+    spelt = [candidate for candidate in ALL if not (candidate.params["a"] and candidate.params["c"])]
     alike = [CandidateParams(key, p | {"c": Alike([0, 1])} if p["a"] else p) for key, p, *_ in spelt]
     assert abs(effects(PooledModel(CHOICES).fit(trained(alike)))["c"][0].effect) < 0.1
 
@@ -101,7 +103,7 @@ def test_one_collapsed_training_does_not_blur_the_rest():
     collapsed = trained(ALL[-1:], score=lambda _: -100)
     *others, last = estimates(PooledModel(CHOICES).fit(trained(ALL[:-1]) + collapsed), ALL)
     assert last.estimate < -50 and last.chance_best == 0
-    assert np.median([abs(each.estimate - truth(own)) for each, own in zip(others, ALL, strict=False)]) < 0.7
+    assert np.median([abs(row.estimate - truth(own)) for row, own in zip(others, ALL, strict=False)]) < 0.7
 
 
 def test_the_likely_gain_falls_as_the_space_is_used_up():

@@ -127,7 +127,9 @@ def test_ranges_constraints_and_differing_lengths(tmp_path):
     work(search := Search(SPACE, tmp_path, **changes))
     trials, pick = search.folder.trials(), assessed(search).pick
     assert len(trials) == 20 and all(trial.finished and trial.parameters <= 20_000 for trial in trials)
-    assert sum(len(each) / trial.candidate.epochs for trial in trials for each in trial.histories.values()) <= 20.001
+    assert (
+        sum(len(history) / trial.candidate.epochs for trial in trials for history in trial.histories.values()) <= 20.001
+    )
     assert pick.candidate.epochs == 6 and pick.candidate.config.training.dropout < 0.2
 
 

@@ -70,7 +70,7 @@ def test_recommends_the_best_estimate_and_not_the_luckiest_trial():
     study = optuna.create_study(direction="maximize")
     distributions = {"x": optuna.distributions.CategoricalDistribution(["steady", "lucky"])}
     for name, values in {"steady": [1.0, 1.3, 0.8, 1.1, 1.2], "lucky": [1.5, 0.2, 0.4, 0.1, 0.5]}.items():
-        study.add_trials(create_trial(params={"x": name}, distributions=distributions, value=each) for each in values)
+        study.add_trials(create_trial(params={"x": name}, distributions=distributions, value=value) for value in values)
     assert study.best_params == {"x": "lucky"}
     assert PooledSampler().recommend(study) == {"x": "steady"}
 

@@ -137,7 +137,7 @@ def test_a_grid_over_a_real_range_is_refused(tmp_path):
 def test_where_a_lower_score_is_better_the_lowest_ranks_first(tmp_path):
     run_through(search := Search(SPACE, tmp_path, **{"search.trials": 3}), lambda job, *_: [2, 1, 3][job.trial])
     errors = Metric("errors", higher_is_better=False, examples="words")
-    assert [trial.score for trial in ranked(replace(each, metric=errors) for each in search.folder.trials())] == [
+    assert [trial.score for trial in ranked(replace(trial, metric=errors) for trial in search.folder.trials())] == [
         1,
         2,
         3,

@@ -130,7 +130,7 @@ def test_the_second_stage_starts_from_the_best_epoch_and_keeps_it(tmp_path, monk
 @pytest.mark.parametrize("baseline", ["greedy", "mean"])
 def test_it_learns_what_is_rewarded(baseline, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        Reward, "__call__", lambda _, captions, images, steps: np.array([1.0 * (9 in each) for each in captions])
+        Reward, "__call__", lambda _, captions, images, steps: np.array([1.0 * (9 in caption) for caption in captions])
     )
     stage = {"epochs": 4, "learning_rate": 0.1, "baseline": baseline}
     rewards = [epoch.reward for epoch in train(tiny(training={"epochs": 1, "self_critical": stage}), tmp_path).epochs]

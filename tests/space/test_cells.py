@@ -143,6 +143,6 @@ def test_the_command_says_when_no_bound_is_known(tmp_path):
     assert json.loads(run_command(*arguments, "--json").stdout)["cell_growth"] is None
 
 
-def test_a_misspelt_name_is_mended():
+def test_a_misspelt_name_is_fixed():
     with pytest.raises(InputError, match=r"(?s)Did you mean `mogrifier`.*Did you mean `concat`"):
         model(architecture__cell="mogrify", routing__merge="concatenate")

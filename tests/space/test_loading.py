@@ -114,7 +114,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, encoding):
     ],
     ids=lambda value: value[:40],
 )
-def test_a_mistake_is_named_with_its_line_and_mend(load, text, message):
+def test_a_mistake_is_named_with_its_line_and_fix(load, text, message):
     with pytest.raises(InputError, match=rf"space\.yaml.*{message}"):
         load("data: demo\n" + text)
 

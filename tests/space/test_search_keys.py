@@ -46,11 +46,11 @@ def test_a_file_as_a_baseline_gives_its_wiring_and_is_needed_only_once(tmp_path)
     expected = fingerprint(load_config(mine, {"architecture.hidden_size": 8}))
     space = load_space(path)
     mine.unlink()
-    for each in (space, load_space(space.resolved()), load_space(space, {"search.trials": 3})):
-        assert each.search.baselines == ("up_down", "My Model.yaml")
-        baseline = each.baseline("My Model.yaml")
+    for loaded in (space, load_space(space.resolved()), load_space(space, {"search.trials": 3})):
+        assert loaded.search.baselines == ("up_down", "My Model.yaml")
+        baseline = loaded.baseline("My Model.yaml")
         assert (fingerprint(baseline), baseline.training.epochs) == (expected, 3)
-        assert each.distinct.locate(baseline) == {"architecture.channels": 2, "routing.language": "ring"}
+        assert loaded.distinct.locate(baseline) == {"architecture.channels": 2, "routing.language": "ring"}
     with pytest.raises(InputError, match=r"space\.yaml:4: search\.baselines: Cannot read .*My Model\.yaml"):
         load_space(path)
 

@@ -158,7 +158,7 @@ def test_the_bilstm_keeps_float32_under_bfloat16():
     model.encoder.refiner.register_forward_hook(lambda module, inputs, output: seen.append(output.dtype))
     model.loss(*small_batch()).backward()
     assert seen == [torch.float32]
-    assert all(each.grad.any() and each.grad.isfinite().all() for each in model.encoder.refiner.parameters())
+    assert all(weight.grad.any() and weight.grad.isfinite().all() for weight in model.encoder.refiner.parameters())
 
 
 def test_tf32_is_on_while_a_gpu_trains_and_only_then():

@@ -108,7 +108,7 @@ def end_in_zeros(path):
         ("config.yaml", lambda path: path.write_text("architecture: {hidden")),
     ],
 )
-def test_a_damaged_model_is_named_and_training_again_mends_it(tmp_path, name, damage):
+def test_a_damaged_model_is_named_and_training_again_fixes_it(tmp_path, name, damage):
     train(config := tiny(training={"epochs": 1}), tmp_path)
     whole = (tmp_path / name).read_bytes()
     damage(tmp_path / name)

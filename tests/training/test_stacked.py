@@ -49,14 +49,14 @@ def doubles():
 
 def config(*settings):
     merged = {}
-    for each in settings:
-        merged = overlay(merged, each)
+    for changes in settings:
+        merged = overlay(merged, changes)
     return load_config(tiny(**merged))
 
 
 def trainers(task, shared=TWINS, members=MEMBERS, device="cpu"):
     made = [Trainer(config(own, shared), task, torch.device(device)) for own in members]
-    assert len({stack_key(each.config, task) for each in made} - {None}) == 1
+    assert len({stack_key(member.config, task) for member in made} - {None}) == 1
     return made
 
 
@@ -66,7 +66,7 @@ def state(trainer):
         asdict(e) | dict.fromkeys(["seconds", "cpu_seconds", "decoding_ms", "learned", "graphed"])
         for e in trainer.history
     ]
-    return untimed, trainer.model.state_dict(), [optimizer.state[each] for each in trainer.model.parameters()]
+    return untimed, trainer.model.state_dict(), [optimizer.state[weight] for weight in trainer.model.parameters()]
 
 
 def assert_alike(some, others, tolerance=1e-7):
@@ -97,9 +97,9 @@ SHARED = {
 @pytest.mark.parametrize("name", SHARED)
 def test_members_end_where_they_would_alone_with_their_own_dropout(name, task, doubles):
     stacked, lone = trainers(task, SHARED[name]), alone(trainers(task, SHARED[name]))
-    assert Stack(stacked).run_epoch() == [each.history[0] for each in stacked]
+    assert Stack(stacked).run_epoch() == [member.history[0] for member in stacked]
     assert_alike(stacked, lone)
-    assert [each.history[0].learned for each in stacked] == [each.history[0].learned for each in lone]
+    assert [member.history[0].learned for member in stacked] == [member.history[0].learned for member in lone]
     assert stacked[1].history[0].clamped > 0
 
 
@@ -138,9 +138,9 @@ def test_a_member_diverges_alone(task, doubles):
 def test_stacked_outputs_are_those_of_greedy_decoding(task):
     shared = {"training": {"steps_per_epoch": 25, "learning_rate": 0.05, "max_words": 16, "validation_images": 30}}
     Stack(stacked := trainers(task, shared, [{}, {"training": {"seed": 1}}])).run_epoch()
-    for each in stacked:
-        score = task.scores("val", each.validation, task.predict(each.model, "val", each.validation)).mean()
-        assert each.history[0].score == pytest.approx(score) and score > 0
+    for member in stacked:
+        score = task.scores("val", member.validation, task.predict(member.model, "val", member.validation)).mean()
+        assert member.history[0].score == pytest.approx(score) and score > 0
 
 
 def test_a_step_launches_as_many_operators_for_any_number_of_members(task):
@@ -195,7 +195,7 @@ def test_a_task_that_decodes_in_its_own_way_trains_alone():
 def test_bfloat16_stacks(task):
     shared = overlay(TWINS, {"training": {"precision": "bfloat16", "steps_per_epoch": 1}})
     epochs = Stack(trainers(task, shared)).run_epoch()
-    expected = [each.history[0].train_loss for each in alone(trainers(task, shared))]
+    expected = [member.history[0].train_loss for member in alone(trainers(task, shared))]
     assert [epoch.train_loss for epoch in epochs] == pytest.approx(expected, rel=1e-2)
 
 

@@ -31,15 +31,15 @@ def test_configs_that_differ_in_their_training_alone_are_compared(tmp_path, ray,
     assert verdict["sentences"][0] in CliRunner().invoke(app, arguments).stdout
 
     against_both = compare([high, low, higher], tmp_path / "run")
-    assert [each.verdict for each in against_both.comparisons] == ["better", "worse"]
+    assert [row.verdict for row in against_both.comparisons] == ["better", "worse"]
     assert (against_both.verdict, against_both.look, len(ray.jobs)) == ("worse", 2, 15)
-    assert max(each.confidence for each in against_both.comparisons) == 1 - 0.005 / 2
+    assert max(row.confidence for row in against_both.comparisons) == 1 - 0.005 / 2
 
 
 def test_a_larger_config_meets_the_same_controls_as_a_winner(tmp_path):
     first, second = tiny(architecture={"channels": 2}), tiny()
     verdict = compare([first, second], tmp_path, seeds=3, tuning=2)
-    assert [each.name for each in verdict.comparisons] == ["config 2", "config 2, widened", "config 2, equal compute"]
+    assert [row.name for row in verdict.comparisons] == ["config 2", "config 2, widened", "config 2, equal compute"]
     assert {model.tuning for model in (verdict.winner, *verdict.comparisons)} == {2}
 
 
@@ -82,7 +82,7 @@ def test_a_bad_comparison_trains_nothing(tmp_path, ray):
 def test_an_ablation_tells_the_choice_that_matters_from_the_one_that_does_not(tmp_path, quality):
     quality(lambda config: 0.7 if config.routing.language.hidden == "from_attention" else 0.2)
     verdict = ablate(run := searched(tmp_path))
-    outcomes = {each.name: each.verdict for each in verdict.comparisons}
+    outcomes = {row.name: row.verdict for row in verdict.comparisons}
     assert outcomes == {"channels: 1": "no_clear_difference", "language: per_channel": "better"}
     assert "Its `language: from_attention` earns its place" in CliRunner().invoke(app, ["ablate", str(run)]).stdout
     assert not export(run).confirmed

@@ -135,7 +135,7 @@ def test_the_test_split_is_read_only_after_all_training_and_a_recorded_look(tmp_
     monkeypatch.setattr(Dataset, "split", watched)
     confirm(run)
     assert seen
-    assert all(each == (len(ray.jobs), [(5, None)]) for each in seen)
+    assert all(state == (len(ray.jobs), [(5, None)]) for state in seen)
 
 
 def test_the_same_call_is_no_new_look_and_more_seeds_are(tmp_path, ray):
@@ -214,7 +214,7 @@ def test_each_control_picks_its_own_training_settings(tmp_path, ray):
         training={"learning_rate": [0.01, 0.02, 0.03]},
     )
     verdict = confirm(run, finalists=1)
-    rates = [each.settings["training.learning_rate"] for each in (verdict.winner, *verdict.comparisons[:2])]
+    rates = [row.settings["training.learning_rate"] for row in (verdict.winner, *verdict.comparisons[:2])]
     assert rates == [0.01, 0.03, 0.01]
 
 

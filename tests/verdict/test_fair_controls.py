@@ -19,7 +19,7 @@ TUNED = {"tune": list(TUNABLE), "trials": 6, "sampler": "random"}
 
 
 def by_role(verdict):
-    return {each.role: each for each in verdict.comparisons}
+    return {row.role: row for row in verdict.comparisons}
 
 
 def two_channels_win(job, *_):

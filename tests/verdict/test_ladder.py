@@ -46,7 +46,7 @@ def test_a_ladder_says_what_becomes_of_the_lead(tmp_path, ray, quality, bottom, 
         1,
     )  # the second is the routing's
     assert any("lead over up_down" in sentence and lead in sentence for sentence in verdict.sentences)
-    spent = [1 - each.confidence for each in (verdict.trends[0], *(rung.comparisons[0] for rung in verdict.ladder))]
+    spent = [1 - row.confidence for row in (verdict.trends[0], *(rung.comparisons[0] for rung in verdict.ladder))]
     assert sum(spent) == pytest.approx(0.04 - 0.016 / 2)  # the two trends share theirs
 
 

@@ -56,7 +56,7 @@ def test_the_dashboard_shows_a_trials_wiring_and_captions_and_follows_a_live_sea
         page.get_by_text("A dog ``` runs.").wait_for()
 
 
-def test_each_mend_finds_its_place_in_the_dashboards_script():
+def test_each_fix_finds_its_place_in_the_dashboards_script():
     script = files("optuna_dashboard").joinpath("public/bundle.js").read_text(encoding="utf-8")
     for patch in PATCHES:
         script, places = re.subn(patch.pattern, patch.replacement, script)

@@ -162,7 +162,7 @@ def check_first_page(page, rows, pick):
     assert CHANNELS in importances["y"][-2:]  # it moves the made-up scores most
     if "pareto" not in pick:
         assert f"Best Trial (number={pick['number']})\nCIDEr {round(pick['cider'], 4)}" in page.inner_text("main")
-        curves = {int(each["name"].split()[1][1:]): each["y"] for each in traces(page, "graph-intermediate-values")}
+        curves = {int(trace["name"].split()[1][1:]): trace["y"] for trace in traces(page, "graph-intermediate-values")}
         assert {number: curve[-1] for number, curve in curves.items() if curve} == {
             row["number"]: round(row["cider"], 4) for row in rows if row["cider"] is not None
         }
@@ -255,7 +255,7 @@ def test_both_views_show_a_search(page, case):
     check_first_page(page, case.rows, case.pick)
     assert "verdict" not in page.inner_text("#summary")
     if front := front_of(case):
-        (best,) = (each for each in traces(page, "graph-pareto-front") if each["marker"].get("colorscale") == "Reds")
+        (best,) = (trace for trace in traces(page, "graph-pareto-front") if trace["marker"].get("colorscale") == "Reds")
         assert dots([best]) == sorted((round(row["cider"], 4), row["parameters"]) for row in front)
         assert page.locator("#graph-pareto-front :is(.xtitle, .ytitle)").all_text_contents() == ["CIDEr", "parameters"]
         assert dots(traces(page, "user-defined-plot:front-parameters")[-1:]) == sorted(
@@ -274,7 +274,7 @@ def test_both_views_open_with_the_verdict(page, case):
     assert page.inner_text("#verdict h2") == f"Verdict on {case.pick['name']}: {verdict.in_brief}"
     assert verdict.in_brief.startswith(brief)
     assert page.locator("#answers b").first.inner_text() == answer and on_the_first_screen(page, "#answers")
-    leads = [each.difference for each in verdict.controls]
+    leads = [row.difference for row in verdict.controls]
     assert [trace["x"][0] for trace in charted(page, "verdict")[: len(leads)]] == leads
     assert [row[4] for row in cells(page, "#verdict > .scroll tr")[2:]] == [f"{lead:+z.3f}" for lead in leads]
 

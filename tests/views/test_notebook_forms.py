@@ -70,7 +70,7 @@ def test_results_convert_with_a_column_for_each_choice(run, rows):
         row["number"]: row["epochs"] for row in rows if row["epochs"]
     }
     assert [cells["CIDEr"] for cells in table_of(epochs)] == [f"{row['cider']:.3f}" for row in epochs]
-    assert effects.to_dataframe().to_dict("records") == effects
+    assert effects.to_dataframe().dropna().to_dict("records") == [row for row in effects if row["tried"]]
     assert [cells["effect on CIDEr"] for cells in table_of(effects)] == [f"{row['effect']:+.3f}" for row in effects]
 
 
@@ -98,17 +98,17 @@ def test_a_search_gives_a_path_that_shows_its_trials(run, rows, tmp_path):
 def test_a_verdict_and_its_cost(tmp_path):
     scenarios.better(tmp_path)
     verdict = Looks.of(tmp_path).verdict
-    paragraphs = [each.text for each in shown(verdict).select("p")]
+    paragraphs = [paragraph.text for paragraph in shown(verdict).select("p")]
     assert paragraphs[0] == verdict.sentences[0] and paragraphs[1].startswith(
         f"Verdict on {verdict.winner.name}: better"
     )
     assert {sentence.replace("`", "") for sentence in verdict.sentences} <= set(paragraphs)
     assert [cells["difference"] for cells in table_of(verdict)[1:]] == [
-        f"{each.difference:+.3f}" for each in verdict.comparisons
+        f"{row.difference:+.3f}" for row in verdict.comparisons
     ]
     frame = verdict.to_dataframe()
-    assert frame.model.tolist() == [each.name for each in (verdict.winner, *verdict.comparisons)]
-    assert list(zip(frame.low[1:], frame.high[1:], strict=True)) == [each.interval for each in verdict.comparisons]
+    assert frame.model.tolist() == [row.name for row in (verdict.winner, *verdict.comparisons)]
+    assert list(zip(frame.low[1:], frame.high[1:], strict=True)) == [row.interval for row in verdict.comparisons]
 
     cost = nas_altcalc.confirm(tmp_path, seeds=8, dry_run=True)
     assert cost.epochs == cost.to_dataframe().epochs.sum() == sum(int(cells["epochs"]) for cells in table_of(cost)) > 0
@@ -174,5 +174,5 @@ def test_a_forecast_and_a_diagnosis():
     ]
     diagnosis = Diagnosis({MARKUP: [Finding("fail", "data", MARKUP)]})
     assert table_of(diagnosis) == [{"status": "fail", "topic": "data", "finding": MARKUP}]
-    assert "Mend what is marked" in shown(diagnosis).text and not shown(diagnosis).select("script")
+    assert "Fix what is marked" in shown(diagnosis).text and not shown(diagnosis).select("script")
     assert diagnosis.to_dataframe().values.tolist() == [[MARKUP, "fail", "data", MARKUP]]

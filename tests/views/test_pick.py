@@ -71,7 +71,7 @@ def test_all_views_name_the_best_estimate(run):
     interval = f"{pick['estimate']:.3f} ({pick['low']:.3f} to {pick['high']:.3f})"
     exported, study = export(run), json.loads(served(run, "/api/studies/0"))
     assert exported.trial.number == pick["number"] and interval in exported.evidence
-    assert [each["number"] for each in study["best_trials"]] == [pick["number"]]
+    assert [trial["number"] for trial in study["best_trials"]] == [pick["number"]]
     page = BeautifulSoup(report(run).read_text(), "html.parser")
     for text in (
         table := printed("results", run),
@@ -94,7 +94,7 @@ def test_confirm_begins_from_the_best_estimates_and_then_all_views_name_its_winn
     ray.score = lambda job: job.config.routing.language.hidden != rows[0]["params"]["routing.language"]
     verdict = confirm(run, finalists=2)
     best_of_each_model = list({row["fingerprint"]: row["number"] for row in reversed(rows)}.values())
-    assert [each.number for each in verdict.finalists] == [
+    assert [trial.number for trial in verdict.finalists] == [
         row["number"] for row in rows if row["number"] in best_of_each_model
     ][:2]
     winner = verdict.winner.number

@@ -38,7 +38,7 @@ class Diagnosis(Displayed):
 
     @property
     def sentence(self) -> str:
-        return "A search would run." if self.ready else "Mend what is marked `fail` before a search."
+        return "A search would run." if self.ready else "Fix what is marked `fail` before a search."
 
     def to_dataframe(self) -> "DataFrame":
         return dataframe([{"node": name} | finding._asdict() for name, own in self.nodes.items() for finding in own])

@@ -74,10 +74,10 @@ def try_fast_paths(device: torch.device) -> list[Finding]:
         elif path.setting:
             findings.append(Finding("warn", path.name, f"Not safe: {verdict}. Do not set `{path.setting}`."))
         else:
-            mend = "resources.stack: 1" if path.members > 1 else PLAIN.setting
+            advice = "resources.stack: 1" if path.members > 1 else PLAIN.setting
             if any((other.setting, other.members) == (_NO_GRAPHS, path.members) for _, other in safe):
-                mend = _NO_GRAPHS
-            findings.append(Finding("fail", path.name, f"Not safe: {verdict}. Set `{mend}`."))
+                advice = _NO_GRAPHS
+            findings.append(Finding("fail", path.name, f"Not safe: {verdict}. Set `{advice}`."))
     if safe:
         seconds, best = min(safe, key=lambda timed: timed[0])
         how = f"Set `{best.setting}`." if best.setting else "That is the default."

@@ -23,7 +23,7 @@ from nas_altcalc.training.epoch import Epoch
 
 _MEASURES = ("score", "val_loss", "cpu_seconds")
 _COLUMNS = ("seed", "epoch", *_MEASURES)
-_MEND = "Search with `pruner: none` and `seeds` of 2 or more, and give that run or its `results --epochs --csv`."
+_ADVICE = "Search with `pruner: none` and `seeds` of 2 or more, and give that run or its `results --epochs --csv`."
 
 _Curves = dict[tuple[float, float], list[float]]  # the measures, by seed and epoch
 _Measured = tuple[Space, dict[str, _Curves], int]  # the curves by candidate, and the sign that makes more better
@@ -90,7 +90,7 @@ def read_table(path: Path, space: SpaceSource | None, overrides: Overrides) -> T
     _require_two(trained, path)
     seeds, epochs = (sorted({key[axis] for curves in trained.values() for key in curves}) for axis in (0, 1))
     if len(seeds) < 2:
-        raise InputError(f"{path} has one seed, so none is left to judge a pick by. {_MEND}")
+        raise InputError(f"{path} has one seed, so none is left to judge a pick by. {_ADVICE}")
     try:
         measured = [[[curves[seed, epoch] for epoch in epochs] for seed in seeds] for curves in trained.values()]
     except KeyError as missing:
@@ -103,7 +103,7 @@ def read_table(path: Path, space: SpaceSource | None, overrides: Overrides) -> T
 
 def _require_two(trained: Sized, path: Path) -> None:
     if len(trained) < 2:
-        raise InputError(f"{path} has fewer than two complete trials with choices. {_MEND}")
+        raise InputError(f"{path} has fewer than two complete trials with choices. {_ADVICE}")
 
 
 def _of_run(run: Run) -> _Measured:
@@ -127,7 +127,7 @@ def _identity(space: Space, point: Point) -> str:
 
 def _of_csv(path: Path, space: SpaceSource | None) -> _Measured:
     trained: dict[Cells, _Curves] = defaultdict(dict)
-    rows, sign = scored_rows(read_text(path), path, [name for name in _COLUMNS if name != "score"], _MEND)
+    rows, sign = scored_rows(read_text(path), path, [name for name in _COLUMNS if name != "score"], _ADVICE)
     for place, row in rows:
         if (choices := choices_in(row)) and row.get("state", "COMPLETE").upper() == "COMPLETE":
             seed, epoch, *measures = (number_in(row, name, place) for name in _COLUMNS)
@@ -140,7 +140,7 @@ def _of_csv(path: Path, space: SpaceSource | None) -> _Measured:
     columns = dict(next(iter(trained)))
     tuned = {"search.tune": [key for key in (named.search.tune if named else ()) if key in columns]}
     points = [point_in(choices, named) for choices in trained]
-    mend = "Name the space file that it was made from with --space."
+    advice = "Name the space file that it was made from with --space."
     try:
         loaded = load_space(space or {"data": "demo", "training.epochs": len(epochs)} | _choices_in(points), tuned)
         by_identity = {_identity(loaded, point): own for point, own in zip(points, trained.values(), strict=True)}
@@ -148,9 +148,9 @@ def _of_csv(path: Path, space: SpaceSource | None) -> _Measured:
         if space is not None and isinstance(error, InputError):
             raise
         reason = str(error).splitlines()[0]
-        raise InputError(f"The choices in {path} do not fit the space ({reason}). {mend}") from None
+        raise InputError(f"The choices in {path} do not fit the space ({reason}). {advice}") from None
     if len(by_identity) < len(points) or loaded.choices.keys() - points[0].keys():
-        raise InputError(f"The choices in {path} do not tell its trials apart. {mend}")
+        raise InputError(f"The choices in {path} do not tell its trials apart. {advice}")
     return loaded, by_identity, sign
 
 

@@ -200,7 +200,7 @@ class SearchPolicy(ABC):
         if all(len(trial.epochs) <= furthest for trial in self.trials.values()):
             raise InputError(
                 f"The first {len(finished)} trials all failed alike, so the search has stopped. {reason}\n"
-                "If the cause lies outside the space, mend it: the same command then tries them again."
+                "If the cause lies outside the space, fix it: the same command then tries them again."
             )
 
     def _retry_after_false_start(self) -> None:

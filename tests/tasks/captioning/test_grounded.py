@@ -50,7 +50,7 @@ def test_constraints_force_in_a_box_that_it_would_leave_out(folder):
     boxes = [{"label": "cat", "xywh": [10, 20, 80, 60]}, {"label": "hot dog", "xywh": [0, 0, 9, 9]}]
     (new := folder / "new.jsonl").write_text(json.dumps({"id": "new.jpg", "width": 200, "height": 100, "boxes": boxes}))
     (free,) = caption(folder / "model", boxes=new)
-    assert [each["class"] for each in free["objects"]] == ["cat"]
+    assert [thing["class"] for thing in free["objects"]] == ["cat"]
     printed = run_command("caption", folder / "model", folder / "model", "--boxes", new, "--constrain", "unique").stdout
     name, text, *objects = printed.rstrip("\n").split("\t")
     assert (name, "hot dog" in text, len(objects)) == ("new.jpg", True, 2)

@@ -195,7 +195,8 @@ def test_self_critical_training_names_all_samples_in_one_pass():
     samples = sample(model, images, 4)[0].view(3, 4, -1)
     assert (samples >= VOCAB).any()
     alone = [
-        tokens_of(model.eval(), images, each.masked_fill(each == END, 0), vocabulary) for each in samples.unbind(1)
+        tokens_of(model.eval(), images, sample.masked_fill(sample == END, 0), vocabulary)
+        for sample in samples.unbind(1)
     ]
     expected = [vocabulary.encode(text_of(tokens).split()) for image in zip(*alone, strict=True) for tokens in image]
 

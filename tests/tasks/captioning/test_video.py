@@ -12,6 +12,8 @@ def test_the_order_of_events_is_learned_by_the_bidirectional_lstm_alone(refiner,
     prepare(captions, tmp_path / "clips.h5", features=features)
     train(clips.config(refiner), tmp_path / "model", data=tmp_path / "clips.h5")
     evaluate(tmp_path / "model", beam=1, metrics="cider", out=tmp_path / "results.json")
-    true = {each["video_id"]: each["caption"] for each in json.loads(captions.read_text())["sentences"]}
-    right = [each["caption"] == true[each["image_id"]] for each in json.loads((tmp_path / "results.json").read_text())]
+    true = {entry["video_id"]: entry["caption"] for entry in json.loads(captions.read_text())["sentences"]}
+    right = [
+        entry["caption"] == true[entry["image_id"]] for entry in json.loads((tmp_path / "results.json").read_text())
+    ]
     assert low <= sum(right) / len(right) <= high

@@ -98,7 +98,7 @@ def test_the_command_predicts_without_the_data(data, tmp_path):
 def test_a_model_is_counted_and_its_padding_is_never_read(data, architecture):
     config, task = load_config(settings(data, architecture=architecture)), open_task(data)
     model = task.new_model(config)
-    assert describe(config).parameters == sum(each.numel() for each in model.parameters())
+    assert describe(config).parameters == sum(weight.numel() for weight in model.parameters())
     places = np.arange(8)
     weights = [len(pair.references[0].split()) + 1 for pair in task.pairs("val", places)]
     alone = np.average([task.validation_loss(model, places[[place]]) for place in places], weights=weights)

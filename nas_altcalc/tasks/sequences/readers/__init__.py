@@ -59,7 +59,7 @@ def read_inputs(path: Path, encoding: str | None = None, columns: str | None = N
 def checked(input_: str, output: str, place: str) -> tuple[str, str]:
     if not (input_ and output):
         lacking = "output" if input_ else "input"
-        raise InputError(f"{place}: `{(input_ or output)[:60]}` has no {lacking}. Mend or remove the line.")
+        raise InputError(f"{place}: `{(input_ or output)[:60]}` has no {lacking}. Fix or remove the line.")
     if max(len(input_), len(output)) > MAX_LENGTH:
         raise InputError(f"{place} has a text of over {MAX_LENGTH:,} characters. Shorten or remove it.")
     return input_, output

@@ -186,7 +186,7 @@ def test_class_names_as_people_save_them(tmp_path, text):
 def test_mentions_go_by_lemma(caption, expected):
     classes = classes_of([line.split(", ") for line in NAMES.splitlines()])
     mentions = classes.mentions(split_words(caption))
-    assert [(classes.names[each.name].singular, each.plural) for each in mentions] == expected
+    assert [(classes.names[mention.name].singular, mention.plural) for mention in mentions] == expected
 
 
 def test_rare_pairs_are_held_out_until_a_class_would_lose_half_or_the_tally_is_full():

@@ -147,7 +147,7 @@ def test_a_moved_encoder_is_accepted_and_other_weights_are_not(made, tmp_path):
         evaluate(made.model, data=made.prepare(tmp_path / "data.h5", encoder=other, grid=2).name)
 
 
-def test_extraction_resumes_once_a_broken_photograph_is_mended(made, tmp_path, monkeypatch):
+def test_extraction_resumes_once_a_broken_photograph_is_fixed(made, tmp_path, monkeypatch):
     photos = shutil.copytree(made.photos, tmp_path / "photos")
     for name in ("3.png", "4.png"):
         (photos / name).write_bytes((photos / name).read_bytes()[:50])

@@ -138,7 +138,7 @@ class SplitPlan:
                 if (image := index.find(id_)) is None:
                     absent.append(id_)
                 elif chosen.setdefault(image.name, split) != split:
-                    raise InputError(f"The split file has {id_} in both `{chosen[image.name]}` and `{split}`. Mend it.")
+                    raise InputError(f"The split file has {id_} in both `{chosen[image.name]}` and `{split}`. Fix it.")
         if not chosen:
             raise InputError("No id in the split file names a captioned image. Give captions with COCO's ids.")
         if absent:

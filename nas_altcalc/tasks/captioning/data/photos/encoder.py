@@ -18,7 +18,7 @@ from nas_altcalc.tasks.captioning.data.photos.recipe import Recipe
 
 DEFAULT_GRID = 4
 _SIGNATURE_LENGTH = 32
-_MEND = "Give the name or folder of an image encoder, such as facebook/dinov2-small or microsoft/resnet-50."
+_ADVICE = "Give the name or folder of an image encoder, such as facebook/dinov2-small or microsoft/resnet-50."
 
 
 class PhotoEncoder:
@@ -141,10 +141,10 @@ def _load_network(name: str) -> Any:
     # A detector's queries and a masked autoencoder's shuffled patches would pass for a grid.
     has_no_grid = network.config.is_encoder_decoder or network.config.model_type == "vit_mae"
     if absent := [key for key in report["missing_keys"] if "pooler" not in key and "num_batches" not in key]:
-        raise InputError(f"{name} lacks {len(absent)} of its weights, such as {min(absent)}. {_MEND}")
+        raise InputError(f"{name} lacks {len(absent)} of its weights, such as {min(absent)}. {_ADVICE}")
     network = getattr(network, "vision_model", network)  # CLIP and its kin hold a text model too
     if has_no_grid or "pixel_values" not in inspect.signature(network.forward).parameters:
-        raise InputError(f"{name} does not turn a photograph into a grid of features. {_MEND}")
+        raise InputError(f"{name} does not turn a photograph into a grid of features. {_ADVICE}")
     return network.float().eval()
 
 
@@ -169,6 +169,6 @@ def _loading(name: str) -> Iterator[None]:
         yield
     except (OSError, ValueError, KeyError, ImportError, RuntimeError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"Cannot load the encoder {name} ({cause:.300}). {_MEND}") from error
+        raise InputError(f"Cannot load the encoder {name} ({cause:.300}). {_ADVICE}") from error
     finally:
         logging.set_verbosity(verbosity)

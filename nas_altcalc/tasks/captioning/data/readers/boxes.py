@@ -96,11 +96,13 @@ class BoxFiles:
             if image.size and max(image.size) > 2
             for _, (x, y, width, height), _ in image.boxes
         ]
-        mend = "Write each as left, top, width and height, in pixels."
+        advice = "Write each as left, top, width and height, in pixels."
         if ends and all(pixels <= 2 for pixels, _ in ends):
-            raise InputError(f"The boxes in {examples(paths)} look like fractions of the image. {mend}")
+            raise InputError(f"The boxes in {examples(paths)} look like fractions of the image. {advice}")
         if sum(share > _FAR_OUTSIDE for _, share in ends) > max(_FEW * len(ends), 2):
-            raise InputError(f"Many boxes in {examples(paths)} reach far beyond their image, as corners would. {mend}")
+            raise InputError(
+                f"Many boxes in {examples(paths)} reach far beyond their image, as corners would. {advice}"
+            )
 
     def _take_sizes(self, caption_file: Path) -> None:
         """COCO's caption files have the sizes that a detector's results lack."""

@@ -60,5 +60,5 @@ def _numbers(texts: list[str]) -> np.ndarray | None:
 def _broken(path: Path, number: int, width: int) -> InputError:
     return InputError(
         f"{path}, line {number}: expected a word and {width or 'its'} finite numbers, with single spaces between. "
-        "Mend the line, or give a GloVe text file in UTF-8."
+        "Fix the line, or give a GloVe text file in UTF-8."
     )

@@ -109,8 +109,8 @@ def require_one_series(captions: Sequence[str], choice: ColumnChoice, place: str
     """Unless the user names them, several columns hold captions only as a series: caption_1 or caption_a, and so on."""
     stems = {bare(re.sub(r" [a-j]$| ?\d+$", "", _spaced(column))) for column in captions}
     if len(stems) > 1 and not choice.caption:
-        mend = "Keep one of them." if choice.predicted else "Choose with --caption-column."
-        raise InputError(f"{place}: the captions could be in `{'` or `'.join(captions)}`. {mend}")
+        advice = "Keep one of them." if choice.predicted else "Choose with --caption-column."
+        raise InputError(f"{place}: the captions could be in `{'` or `'.join(captions)}`. {advice}")
 
 
 def split_column(header: Iterable[str]) -> str | None:

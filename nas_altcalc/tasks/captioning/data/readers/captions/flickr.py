@@ -33,7 +33,7 @@ def read(text: str, path: Path, choice: ColumnChoice) -> list[CaptionedImage] | 
         if not (match := _LINE.fullmatch(line)):
             raise InputError(
                 f"{path}, line {number}: expected `photo.jpg#0`, a tab and a caption, "
-                f"but found {line[:60]!r}. Mend or remove the line."
+                f"but found {line[:60]!r}. Fix or remove the line."
             )
         name, caption = match["name"], "" if is_marked_missing(match["caption"]) else match["caption"] or ""
         images.setdefault(name, CaptionedImage(name)).captions.append(Caption(caption))

@@ -34,7 +34,7 @@ def read(text: str, path: Path, choice: ColumnChoice) -> list[CaptionedImage] | 
     if not _is_name(rows[0].cells[place]):
         for number, cells in rows:
             if " " in "".join(cells[place : place + 1]):
-                raise InputError(f"{path}, line {number}: `{cells[place][:40]}` is no id. Mend or remove the line.")
+                raise InputError(f"{path}, line {number}: `{cells[place][:40]}` is no id. Fix or remove the line.")
     if above := [line for number, line in islice(numbered_lines(text), MOST_TITLE_LINES) if number < rows[0].line]:
         note(f"{path} has no known header. Lines left unread above the first caption: {counted(above)}.")
     for _, cells in rows:
@@ -82,7 +82,7 @@ def _spaced_rows(text: str, path: Path) -> list[Row]:
         elif len(rows) > 1:
             raise InputError(
                 f"{path}, line {number}: expected an image's name or id, a space and a caption, "
-                f"but found {line[:60]!r}. Mend or remove the line."
+                f"but found {line[:60]!r}. Fix or remove the line."
             )
         elif rows or not (line.startswith("#") or is_image_column(name)):
             return []

@@ -82,8 +82,8 @@ class RecordReader:
                 columns = ["tokens"]
             if not columns:
                 wanted = f"`{choice.caption}`" if choice.caption else "captions"
-                mend = "These are boxes, for --boxes." if "bbox" in header else "Name theirs with --caption-column."
-                raise InputError(f"{place} has the keys {list(header)!r:.200}, and none for {wanted}. {mend}")
+                advice = "These are boxes, for --boxes." if "bbox" in header else "Name theirs with --caption-column."
+                raise InputError(f"{place} has the keys {list(header)!r:.200}, and none for {wanted}. {advice}")
             naming.require_one_series(columns, choice, place)
             if columns != ["tokens"] and not naming.caption_columns(header, choice, likely=False):
                 note(f"{self._label}: the captions were taken from `{'`, `'.join(columns)}`.")
@@ -126,10 +126,12 @@ def note_unread(label: str, columns: Iterable[str], choice: ColumnChoice) -> Non
     columns = [column for column in columns if not naming.is_bookkeeping(column)]
     if unread := [f"`{column[:40]}`" for column in columns]:
         names = ", ".join(unread) if len(unread) <= 20 else counted(unread)
-        mend = "" if choice.predicted else " If captions are among them, name all their columns with --caption-column."
+        advice = (
+            "" if choice.predicted else " If captions are among them, name all their columns with --caption-column."
+        )
         if not choice.predicted and any(map(naming.suggests_splits, columns)):
-            mend += " A column of splits is read if all its values are train, val or test."
-        note(f"{label}: left unread: {names}.{mend}")
+            advice += " A column of splits is read if all its values are train, val or test."
+        note(f"{label}: left unread: {names}.{advice}")
 
 
 def gather(records: Sequence[tuple[str, Record]], label: str, choice: ColumnChoice) -> list[CaptionedImage]:
@@ -143,7 +145,7 @@ def gather(records: Sequence[tuple[str, Record]], label: str, choice: ColumnChoi
         image = images.setdefault(name, CaptionedImage(str(name)))
         id_ = unnumbered(reader.name(record, columns.id, place)) if columns.id else name
         if image.captions and image.id != id_:
-            raise InputError(f"{place}: {name} has the ids {image.id} and {id_}. Mend one, or use --image-column.")
+            raise InputError(f"{place}: {name} has the ids {image.id} and {id_}. Fix one, or use --image-column.")
         image.coco_id = None if id_ == image.name else id_
         image.captions += [Caption(text.strip(), words) for text, words in reader.captions(record, name, place)]
         if split := reader.split(record, place):
@@ -160,10 +162,10 @@ def require_columns(header: Sequence[str], choice: ColumnChoice, place: str) -> 
             f"`{name}`" for name in (choice.image, choice.caption) if name and not naming.column_named(header, name)
         ]
         lacking = " or ".join(named) or ("the caption" if any(map(naming.is_image_column, header)) else "the image")
-        mend = "" if choice.predicted else ", or name them with --image-column and --caption-column"
+        advice = "" if choice.predicted else ", or name them with --image-column and --caption-column"
         raise InputError(
             f"{place} has the keys or columns {list(header)!r:.200}, and none for {lacking}. "
-            f"Call them `image_id` and `caption`{mend}."
+            f"Call them `image_id` and `caption`{advice}."
         )
     naming.require_unambiguous(header, (columns.name, columns.id, *columns.captions), place)
     return columns

@@ -74,7 +74,7 @@ def _records(rows: list[Row], header: list[str], columns: Columns, path: Path) -
             )
         lacks_only_image = header[0] in columns.captions and len(header) == 2 and number != rows[0].line
         if len(cells) == 1 and len(cells[0].split()) > 1 and not is_file_name(cells[0]) and not lacks_only_image:
-            raise InputError(f"{place}: {cells[0][:60]!r} is not a row of the table. Mend or remove the line.")
+            raise InputError(f"{place}: {cells[0][:60]!r} is not a row of the table. Fix or remove the line.")
         yield place, dict.fromkeys(header, "") | dict(zip(header, _with_lost_pipe(cells, header), strict=False))
 
 
