@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from stack import generated_task, train, train_peer
 from torch.profiler import profile
 
 import nas_altcalc
+from nas_altcalc.searching.policies.search import Progress
 from nas_altcalc.training.stacked import Stack
 from nas_altcalc.training.trainer import Trainer
 
@@ -65,15 +67,22 @@ def search_speed(options: argparse.Namespace, folder: Path) -> None:
     np.savez(folder / "features.npz", **{f"{number}.jpg": own for number, own in enumerate(features.half().numpy())})
     nas_altcalc.prepare(folder / "captions.jsonl", folder / "data.h5", features=folder / "features.npz")
 
-    space, began = ROOT / "search_spaces" / "routing.yaml", time.perf_counter()
-    run = nas_altcalc.search(
-        space, folder / "run", time=options.search_time, overrides={"data": str(folder / "data.h5")}
-    )
+    space, began, news = ROOT / "search_spaces" / "routing.yaml", time.perf_counter(), []
+
+    def note_time(progress: Progress) -> None:
+        if not news and progress.done:
+            news.append(time.perf_counter() - began)
+
+    overrides = {"data": str(folder / "data.h5")}
+    run = nas_altcalc.search(space, folder / "run", time=options.search_time, overrides=overrides, progress=note_time)
     seconds, epochs = time.perf_counter() - began, nas_altcalc.results(run, epochs=True)
+    members = Counter(epoch["seconds"] for epoch in epochs)  # those of a stack record equal shares of its time
     print(
         f"search: {3600 * len(epochs) / seconds:,.0f} epochs an hour over {seconds:.0f} s, of which "
         f"{sum(epoch['seconds'] for epoch in epochs):.0f} s were in epochs. "
-        f"{sum(bool(epoch.get('graphed')) for epoch in epochs)} of {len(epochs)} epochs ran as graphs."
+        f"{sum(bool(epoch.get('graphed')) for epoch in epochs)} of {len(epochs)} epochs ran as graphs. "
+        f"The first came after {news[0]:.0f} s, and the median one had a stack of "
+        f"{np.median([members[epoch['seconds']] for epoch in epochs]):.0f}."
     )
 
 

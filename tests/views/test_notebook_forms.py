@@ -71,7 +71,7 @@ def test_results_convert_with_a_column_for_each_choice(run, rows):
     }
     assert [cells["CIDEr"] for cells in table_of(epochs)] == [f"{row['cider']:.3f}" for row in epochs]
     assert effects.to_dataframe().dropna().to_dict("records") == [row for row in effects if row["tried"]]
-    assert [cells["effect on CIDEr"] for cells in table_of(effects)] == [f"{row['effect']:+.3f}" for row in effects]
+    assert [cells["effect on CIDEr"] for cells in table_of(effects)] == [f"{row['effect']:+z.3f}" for row in effects]
 
 
 def test_a_long_table_is_cut_and_says_so():
