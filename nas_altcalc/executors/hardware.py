@@ -36,7 +36,7 @@ def explain_unusable_gpus(resources: Resources) -> None:
     """For trials on this machine. It refuses those that need such a GPU, and says why `auto` takes none."""
     if resources.gpus_per_trial != 0 and (problem := cuda_problem()):
         if resources.gpus_per_trial != "auto":
-            raise InputError(f"{problem}\nMend that, or set `resources.gpus_per_trial: 0`.")
+            raise InputError(f"{problem}\nFix that, or set `resources.gpus_per_trial: 0`.")
         note(f"Trials train on the CPU. {problem}")
 
 

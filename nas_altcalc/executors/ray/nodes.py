@@ -115,7 +115,8 @@ def ask_each(
     nodes: dict[str, Node], question: Callable[[], Answer], seconds: float, **options: Any
 ) -> tuple[dict[str, Answer], dict[str, str]]:
     """Runs `question` on all `nodes` at once. Gives the answers and what went wrong, each by node."""
-    task: Any = ray.remote(num_cpus=0, max_retries=0)(_call)
+    # A process that has started CUDA keeps the GPUs that it saw then, so it must not go on to become a worker.
+    task: Any = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(_call)
     asked: dict[str, Any] = {
         name: task.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False), **options
