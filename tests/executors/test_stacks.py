@@ -70,9 +70,9 @@ def sizes(monkeypatch):
     return (seen := Sizes())
 
 
-def run(policy, tmp_path, kind="in_process", stack=4):
+def run(policy, tmp_path, kind="in_process", stack=4, cpus_per_trial=1):
     given = open_task("demo"), CheckpointStore(tmp_path / "checkpoints", open_task("demo").digest)
-    resources = Resources(gpus_per_trial=0, stack=stack, cpus_per_trial=1)
+    resources = Resources(gpus_per_trial=0, stack=stack, cpus_per_trial=cpus_per_trial)
     executor = RayExecutor(*given, resources, None, False) if kind == "ray" else InProcessExecutor(*given, resources)
     policy.ledger = Ledger()
     Loop(policy, policy.ledger).run(executor)
@@ -141,11 +141,13 @@ def test_workers_last_from_one_round_of_trainings_to_the_next(tmp_path):
             if not self.further and rounds:
                 self.queue, self.further = list(rounds[0]), rounds.pop(0)
 
-    workers = min(usable_cpus(), 2)
-    rounds = [[request(10 * n + k, epochs=1, steps_per_epoch=150 + 250 * k) for k in range(workers)] for n in range(4)]
-    ledger = run(InRounds(rounds[0], rounds.pop(0)), tmp_path, "ray", stack=1)
-    assert len(ledger.details) == 4 * workers
-    assert len({details.process for details in ledger.details.values()}) <= workers
+    workers = 3  # Tune itself keeps one that is idle
+    rounds = [[request(10 * n + k, epochs=1, steps_per_epoch=200 + 200 * k) for k in range(workers)] for n in range(3)]
+    resources = {"stack": 1, "cpus_per_trial": round(usable_cpus() / (workers + 0.5), 2)}
+    ledger = run(InRounds(rounds[0], rounds.pop(0)), tmp_path, "ray", **resources)
+    processes = [details.process for details in ledger.details.values()]
+    assert len(processes) == 3 * workers and len(set(processes)) <= workers
+    assert len(set(processes[workers:])) > 1  # or one did all the later rounds while new ones were starting
 
 
 def stacks_of(policy, setting, on_gpu=True):
