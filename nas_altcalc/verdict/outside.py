@@ -1,6 +1,7 @@
 """Scores from elsewhere: tables with a row for each seed and example."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -54,7 +55,7 @@ def judge_tables(paths: Sequence[Path], higher_is_better: bool, encoding: str | 
 
 
 def read_scores(path: Path, encoding: str | None) -> ScoreTable:
-    text = read_text(path, encoding)
+    text = unicodedata.normalize("NFC", read_text(path, encoding))  # examples are matched by their names
     if not (found := find_table(text, path, lambda cells: {*_KEYS} <= {cell.casefold() for cell in cells})):
         raise InputError(f"{path} is not a table of scores. {_FORM}")
     (_, header), *rows = found
@@ -63,21 +64,24 @@ def read_scores(path: Path, encoding: str | None) -> ScoreTable:
     if len(others) != 1:
         raise InputError(f"{path} has the columns {in_series(filter(None, header))}. {_FORM}")
     scores: dict[str, dict[str, float]] = {}
+    lines: dict[str, list[int]] = {}  # by example
     for line, cells in (row for row in rows if row.cells != header):
         seed, example, score = ((cells + [""] * len(header))[place] for place in (seed_at, example_at, *others))
-        if len(cells) > len(header) or not (seed and example):
+        if len(cells) > len(header) or not (seed and example and score):
             raise InputError(f"{path}, line {line}: this is not a seed, an example and a score. Fix or remove it.")
         if example in scores.setdefault(seed, {}):
             raise InputError(f"{path}, line {line}: seed {seed} has a second score for the example {example}.")
         scores[seed][example] = _number(score, f"{path}, line {line}")
-    examples = {example for own in scores.values() for example in own}
-    for seed, own in scores.items():
-        if lacking := sorted(examples - own.keys()):
-            raise InputError(f"{path}: examples that seed {seed} lacks and others have: {counted(lacking)}.")
-    if len(scores) < MIN_SEEDS or len(examples) < 2:
+        lines.setdefault(example, []).append(line)
+    if len(scores) < MIN_SEEDS or len(lines) < 2:
         raise InputError(
             f"{path} has too little for an interval, which needs {MIN_SEEDS} seeds and 2 examples or more."
         )
+    if lone := [f"{example!r} in line {places[0]}" for example, places in lines.items() if len(places) == 1]:
+        raise InputError(f"{path}: examples that only one seed has: {counted(lone)}. All seeds need the same ones.")
+    for seed, own in scores.items():
+        if lacking := sorted(lines.keys() - own.keys()):
+            raise InputError(f"{path}: examples that seed {seed} lacks and others have: {counted(lacking)}.")
     return ScoreTable(path, header[others[0]], scores)
 
 

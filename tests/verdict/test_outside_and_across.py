@@ -58,11 +58,22 @@ def test_the_order_of_rows_and_a_spreadsheets_form_change_nothing(saved):
     assert plain == other
 
 
+def test_examples_line_up_however_their_accents_are_stored(saved):
+    def judged(accented):
+        ours = [line.replace("word", "\u00e9") for line in lines_of(0.7)]
+        theirs = [line.replace("word", accented) for line in lines_of(0.5, 1)]
+        return compare([saved("ours", ours), saved("theirs", theirs)], higher_is_better=True)
+
+    assert judged("e\u0301") == judged("\u00e9")
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda lines: lines[:-1], r"seed 3 lacks and others have: 1 \(word 29\)"),
         (lambda lines: [line for line in lines if "word 7," not in line], r"theirs.csv lacks: 1 \(word 7\)"),
+        (lambda lines: [*lines[:-1], "3,Word 29,0.5"], r"only one seed has: 1 \('Word 29' in line 121\)"),
+        (lambda lines: [*lines[:-1], "3,word 29,"], "line 121: this is not a seed, an example and a score"),
         (lambda lines: [*lines, lines[5]], "line 122: seed 0 has a second score for the example word 4"),
         (lambda lines: [*lines, "4,word 1,nan"], "line 122: `nan` is not a score"),
         (lambda lines: [*lines, '4,word 1,"1,234"'], "`1,234` is not a score"),
