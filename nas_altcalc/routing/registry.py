@@ -36,7 +36,7 @@ TASK_PREFIX = "task:"  # before a registered task's name, where a data file's wo
 @dataclass(frozen=True)
 class Registered:
     name: str
-    module: Any  # a subclass of `nas_altcalc.Cell`, `Merge` or `SequenceTask`
+    module: Any  # a subclass of `nas_altcalc.Cell`, `Merge`, `Decoder` or `SequenceTask`
 
     @property
     def kind(self) -> Kind:
@@ -132,7 +132,7 @@ def _entry_point(kind: Kind, name: str) -> EntryPoint:
 
 
 def own_entries() -> list[Registered]:
-    """The users' cells, merges and tasks that this process knows."""
+    """The users' classes that this process knows."""
     return [entry for key, entry in _registered.items() if not is_built_in(*key)]
 
 

@@ -14,14 +14,14 @@ from nas_altcalc.errors import InputError, require_format, suggest
 from nas_altcalc.files import PathLike
 from nas_altcalc.routing.config import FORMAT_VERSION, Config
 from nas_altcalc.routing.fields import plain_word
-from nas_altcalc.routing.registry import TASK_PREFIX, source_hashes
+from nas_altcalc.routing.registry import TASK_PREFIX
 from nas_altcalc.routing.wiring import UNEVEN_HEADS
 from nas_altcalc.space.document import Document, mapping_document, read_document, to_yaml
 from nas_altcalc.space.fairness import as_written, made_fair
 from nas_altcalc.space.overlay import overlay, without, writes
 from nas_altcalc.space.presets import PRESETS
 from nas_altcalc.space.settings import Search, is_file_name, listed
-from nas_altcalc.space.space import WIRING_SECTIONS, Space
+from nas_altcalc.space.space import WIRING_SECTIONS, Space, own_code_hashes
 from nas_altcalc.space.validation import split_choices
 
 Overrides = Mapping[str, Any] | None  # by dotted key
@@ -72,7 +72,7 @@ def _wiring_in(path: Path) -> dict[str, Any]:
 
 
 def config_yaml(config: Config) -> str:
-    hashes = source_hashes({"cell": [config.architecture.cell], "merge": [config.routing.merge]})
+    hashes = own_code_hashes(config, {})
     return to_yaml(config.model_dump(mode="json") | ({"source_hashes": hashes} if hashes else {}))
 
 
@@ -146,7 +146,7 @@ def _space(document: Document, need_data: bool, is_space: bool) -> Space:
         document.complain(("data",), f"this key is missing. {advice}")
     hashes = document.tree.pop("source_hashes", None) or {}
     if not isinstance(hashes, dict):
-        document.complain(("source_hashes",), "this key holds a hash for each cell or merge of your own. Remove it.")
+        document.complain(("source_hashes",), "this key holds a hash for each class of your own. Remove it.")
     copies = document.tree.pop("own_baselines", None)
     settings, choices = split_choices(document)
     # A training config's own baselines are never trained, and may name that very file.

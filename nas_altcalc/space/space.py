@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 from nas_altcalc.display.notebook import Block, Displayed, Heading
@@ -157,14 +158,15 @@ class Space(Displayed):
         tree = self.settings.model_dump(mode="json") | {"final": self.final}
         for key, choice in self.choices.items():
             tree = with_value(tree, key, choice.written())
-        hashes = {name: self.recorded_hashes.get(name, now) for name, now in self._source_hashes().items()}
+        current = own_code_hashes(self.settings, self.choices)
+        hashes = {name: self.recorded_hashes.get(name, now) for name, now in current.items()}
         wirings = [{"name": name} | wiring for name, wiring in self.own_baselines.items()]
         copies = {"source_hashes": hashes, "own_baselines": wirings}
         return tree | {key: copy for key, copy in copies.items() if copy}
 
     def require_same_code(self, name: object) -> None:
-        """Refuses to go on from the file or run `name` with a cell or merge that has been edited since."""
-        for key, now in self._source_hashes().items():
+        """Refuses to go on from the file or run `name` with a class of the user's that has been edited since."""
+        for key, now in own_code_hashes(self.settings, self.choices).items():
             if (then := self.recorded_hashes.get(key, now)) != now:
                 raise InputError(
                     "{} was made with other code for the {} `{}`: ".format(name, *key.split("_", 1))
@@ -172,15 +174,13 @@ class Space(Displayed):
                     "start in a new folder, from settings without `source_hashes`."
                 )
 
-    def _source_hashes(self) -> dict[str, str]:
-        def names(key: str, fixed: str) -> Sequence[str]:
-            return (key in self.choices and self.choices[key].values) or [fixed]
 
-        architecture = self.settings.architecture
-        return source_hashes(
-            {
-                "cell": names("architecture.cell", architecture.cell),
-                "merge": names("routing.merge", self.settings.routing.merge),
-                "decoder": names("architecture.decoder", architecture.decoder),
-            }
-        )
+def own_code_hashes(config: Config, choices: Mapping[str, Choice]) -> dict[str, str]:
+    """Of the user's classes that `config` names, or that `choices` may put in their place."""
+
+    def names(key: str) -> Sequence[str]:
+        return (key in choices and choices[key].values) or [attrgetter(key)(config)]
+
+    return source_hashes(
+        {"cell": names("architecture.cell"), "merge": names("routing.merge"), "decoder": names("architecture.decoder")}
+    )

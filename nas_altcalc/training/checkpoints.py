@@ -131,8 +131,8 @@ def _load_into(model: Model, path: Path, tensors: dict[str, Tensor], record: dic
     if record["fingerprint"] != fingerprint(model.config):
         raise InputError(
             f"{path} holds the weights of model {record['fingerprint']}, but the config describes "
-            f"{fingerprint(model.config)}: its routing or architecture differs, or the code of its cell or merge has "
-            "been edited. Restore what it was trained with."
+            f"{fingerprint(model.config)}: its routing or architecture differs, or the code of its cell, merge or "
+            "decoder has been edited. Restore what it was trained with."
         )
     try:
         model.load_state_dict({key: tensor for key, tensor in tensors.items() if not key.startswith(_ADAM)})

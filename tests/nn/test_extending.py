@@ -56,7 +56,7 @@ def test_a_model_folder_needs_the_code_that_trained_it(run_source, tmp_path):
     run_source(EXAMPLE.replace("z.sigmoid()", "1 - z.sigmoid()"))
     with pytest.raises(InputError, match="made with other code for the cell `minimal_gru`"):
         evaluate(trained.folder, metrics="cider")
-    with pytest.raises(InputError, match="cell or merge has been edited"):
+    with pytest.raises(InputError, match="cell, merge or decoder has been edited"):
         train(tiny(**OWN), trained.folder)
     registry._registered.clear()
     with pytest.raises(InputError, match=r"(?s)`minimal_gru` is not known.*--import.*`soft_max` is not known"):

@@ -13,6 +13,7 @@ from nas_altcalc.seq2seq.decoding import n_best
 from nas_altcalc.seq2seq.model import Inputs
 from nas_altcalc.seq2seq.packing import pad
 from nas_altcalc.seq2seq.vocabulary import END, START
+from nas_altcalc.space.loading import config_yaml
 from tests.nn.own_code import DECODER, run_source  # noqa: F401
 from tests.pretend_runs import searched
 from tests.support import tiny
@@ -59,6 +60,16 @@ def test_the_transformer_and_the_manuals_decoder_pass_the_check(run_source):  # 
 def test_the_check_names_a_fault(run_source, fault, duty):  # noqa: F811
     with pytest.raises(AssertionError, match=duty):
         run_source(DECODER.replace(*fault)).test_convolutional()
+
+
+def test_an_exported_config_needs_the_code_of_its_decoder(run_source, tmp_path):  # noqa: F811
+    run_source(DECODER)
+    config = nas_altcalc.load_config(tiny(architecture={"decoder": "convolutional"}))
+    (path := tmp_path / "best.yaml").write_text(config_yaml(config))
+    assert nas_altcalc.load_config(path).architecture == config.architecture
+    run_source(DECODER.replace("return x", "return 2 * x"))
+    with pytest.raises(InputError, match="made with other code for the decoder `convolutional`"):
+        nas_altcalc.load_config(path)
 
 
 @pytest.mark.parametrize("architecture", [TRANSFORMER, {"channels": 2}])

@@ -1,4 +1,4 @@
-"""Taking the user's cells and merges to the workers, which have run no registration."""
+"""Taking the user's registered classes to the workers, which have run no registration."""
 
 import pickle
 import sys
