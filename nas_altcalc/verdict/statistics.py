@@ -59,9 +59,9 @@ class Difference:
 
     @property
     def p_value(self) -> float:
+        if self._has_no_spread:
+            return 0.5 ** (self.examples - 1) if self.mean else 1.0  # the sign test
         error, freedom = self._error(self.seeds)
-        if error == 0:
-            return float(self.mean == 0)
         return float(2 * stdtr(freedom, -abs(self.mean) / error))
 
     @property
@@ -70,6 +70,8 @@ class Difference:
 
     def margin(self, level: float) -> float:
         """Half the width of the interval that misses the true difference with probability `level`."""
+        if self._has_no_spread:  # a share of unseen examples may yet go the other way, or differ by a unit
+            return (2 * abs(self.mean) or 1) * (1 - math.pow(level / 2, 1 / self.examples))
         error, freedom = self._error(self.seeds)
         return float(error * stdtrit(freedom, 1 - level / 2))
 
@@ -87,6 +89,11 @@ class Difference:
     def is_beyond_seeds(self, level: float) -> bool:
         """Whether even endless seeds would leave a difference as large as this one open."""
         return self.detectable(level, math.inf) >= abs(self.mean)
+
+    @property
+    def _has_no_spread(self) -> bool:
+        """Every seed and example gave one difference, up to rounding. A t test would take that for certainty."""
+        return self._error(self.seeds)[0] <= 1e-9 * abs(self.mean)
 
     def _error(self, seeds: tuple[float, float]) -> tuple[float, float]:
         """The standard error, and Satterthwaite's degrees of freedom."""

@@ -50,9 +50,18 @@ def test_no_seeds_make_up_for_too_few_images():
     assert difference.detectable(0.005, math.inf) == pytest.approx(0.01 * (2.839 + 0.843), rel=1e-3)
 
 
-def test_scores_without_any_spread_are_no_division_by_zero():
-    difference = Difference.between(np.zeros((3, 5)), np.zeros((3, 5)))
-    assert (difference.p_value, difference.margin(0.04), difference.seeds_to_settle(0.04)) == (1, 0, None)
+def test_models_that_never_differ_still_leave_room_for_a_lead():
+    difference = Difference.between(np.zeros((3, 80)), np.zeros((3, 80)))
+    assert (difference.p_value, difference.seeds_to_settle(0.04)) == (1, None)
+    assert difference.margin(0.04) == pytest.approx(stats.binomtest(0, 80).proportion_ci(0.96).high)
+
+
+@pytest.mark.parametrize("examples", [2, 5, 6, 30])
+def test_one_difference_on_every_example_is_as_sure_as_the_sign_test(examples):
+    base = np.tile(np.linspace(0, 0.6, examples), (3, 1))
+    difference = Difference.between(base + 0.3, base)
+    assert difference.p_value == pytest.approx(stats.binomtest(0, examples).pvalue)
+    assert (difference.margin(0.04) < 0.3) == (examples > 5)
 
 
 def test_all_looks_together_spend_no_more_than_the_false_alarms():
