@@ -153,6 +153,7 @@ def test_configs_are_compared_on_two_tasks(tmp_path, ray, quality, words):
     assert first["comparisons"][0]["difference"] > 0 > second["comparisons"][0]["difference"]
     assert "word_error_rate" in second["winner"] and second["comparisons"][0]["confidence"] == 0.99
     assert verdict.improvements[0].probability == 1 and (out / "paper/data-sets.svg").exists()
+    assert "summed the signed evidence of the 2 data sets" in (out / "paper/methods.md").read_text()
     assert compare(configs, out, data=["demo", words]) == verdict
     with pytest.raises(InputError, match="would count twice"):
         compare(configs, out, data=[words, words])

@@ -16,7 +16,7 @@ from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.verdict.result import ModelResult, Verdict
 from nas_altcalc.verdict.tables import ladder_table, main_table, verdict_table
 from nas_altcalc.views import figures
-from nas_altcalc.views.paper.methods import methods
+from nas_altcalc.views.paper.methods import methods, methods_and_findings
 from nas_altcalc.views.pick import NOTATION, Recommendation, settings_text
 from nas_altcalc.views.rows import trial_rows
 from nas_altcalc.views.tables import ESTIMATE, front_table, on_validation
@@ -35,9 +35,8 @@ class PaperContents:
     @classmethod
     def of_verdict(cls, name: str, verdict: Verdict) -> Self:
         """For one that belongs to no single run."""
-        return cls(
-            {name: main_table(verdict)}, {name: figures.of_verdict(name, verdict)}, None, " ".join(verdict.sentences)
-        )
+        tables, charts = {name: main_table(verdict)}, {name: figures.of_verdict(name, verdict)}
+        return cls(tables, charts, None, methods_and_findings(verdict))
 
     @classmethod
     def of(cls, run: Run) -> Self:

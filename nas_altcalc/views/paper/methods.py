@@ -9,6 +9,7 @@ from nas_altcalc.runs import Run, Trial
 from nas_altcalc.space.recipes import is_recipe
 from nas_altcalc.verdict.judge import TOP_SHARE, TREND_SHARE
 from nas_altcalc.verdict.looks import Look, Looks
+from nas_altcalc.verdict.result import Verdict
 from nas_altcalc.verdict.statistics import FALSE_ALARMS, look_level
 from nas_altcalc.verdict.words import failures
 
@@ -18,6 +19,10 @@ _SAMPLERS = {
     "random": "random draws",
     "grid": "a grid",
 }
+_INTERVALS = (
+    "Intervals are Student's t with Satterthwaite's degrees of freedom, and cover the variance over both seeds and "
+    "test {}."
+)
 _CONTROLS = {
     "plain_routing": "its own architecture under plain routing",
     "size_matched": "the reference widened to as many parameters",
@@ -32,6 +37,20 @@ def methods(run: Run, trials: list[Trial], looks: Looks) -> str:
     for number, look in enumerate(looks.looks, start=1):
         sentences += (sentence for sentence in _look(number, look) if sentence not in sentences)
     return " ".join([*sentences, *_statistics(run, looks), _compute(run)])
+
+
+def methods_and_findings(verdict: Verdict) -> str:
+    """For a verdict on tables of scores or over several data sets, whose trainings no single run describes."""
+    sentences = [_INTERVALS.format("examples")]
+    if verdict.data_sets:
+        sentences.append(
+            f"Stouffer's method summed the signed evidence of the {len(verdict.data_sets)} data sets, and no scores "
+            "were averaged across them. Half of the significance level went to that test, and the data sets shared "
+            "the other half. Bonferroni's method corrected each for the number of rivals."
+        )
+    elif len(verdict.comparisons) > 1:
+        sentences.append("Holm's method corrected the comparisons as one family.")
+    return " ".join([*sentences, *verdict.sentences])
 
 
 def _search(run: Run, trials: list[Trial]) -> Iterator[str]:
@@ -100,9 +119,9 @@ def _statistics(run: Run, looks: Looks) -> Iterator[str]:
         yield "The test split was not read, and no difference was tested."
         return
     levels = in_series([f"{100 * look_level(look):.2g}%" for look in range(1, count + 1)])
+    yield _INTERVALS.format(run.metric.examples)
     yield (
-        f"Intervals are Student's t with Satterthwaite's degrees of freedom, and cover the variance over both seeds "
-        f"and test {run.metric.examples}. This run took {with_noun(count, 'look')} at the test split, at {levels} of a "
+        f"This run took {with_noun(count, 'look')} at the test split, at {levels} of a "
         f"total significance level of {FALSE_ALARMS:.0%}. Within a look, Holm's method corrected the primary "
         "comparisons as one family, and the further controls as another; the plain routing was tested apart."
     )
