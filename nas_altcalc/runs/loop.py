@@ -157,8 +157,8 @@ class Loop:
         if self._idle:
             return None
         with self.together():
-            self._changed = True
             while request := self._policy.next_request(wanted):
+                self._changed = True
                 if self._needs_a_worker(request):
                     return request
             self._idle = wanted == 1  # a policy that will not choose ahead may still have work for a free worker

@@ -46,6 +46,12 @@ class Script:
         self.ended.append((request.seed, request.until, failure))
 
 
+def test_a_loop_with_nothing_to_train_reports_no_progress():
+    changes = []
+    assert not Loop(Script(), Ledger(), on_change=lambda: changes.append(1)).has_work()
+    assert not changes
+
+
 def unbroken(seed):
     trainer = Trainer(Request(CANDIDATE, seed, 3).config, open_task("demo"), torch.device("cpu"))
     return [trainer.run_epoch() for _ in range(3)]
