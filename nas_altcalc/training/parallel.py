@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from importlib import import_module
 
 import numpy as np
 import torch
@@ -34,6 +35,9 @@ def is_leader() -> bool:
 @contextmanager
 def process_group(device_name: str | None) -> Iterator[torch.device]:
     """Yields this process's device: for `cuda`, the GPU with its number on its node."""
+    # The first optimiser imports this, and its default arguments would then hold the group for good. The group's
+    # threads would outlive it, and now and then abort the process as it exits.
+    import_module("torch.distributed.nn")
     device = choose_device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device := choose_device(f"cuda:{os.environ['LOCAL_RANK']}"))

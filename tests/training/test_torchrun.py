@@ -18,15 +18,20 @@ LOOPBACK_ONLY = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set
 pytestmark = pytest.mark.slow
 
 
-def torchrun(processes, config, out):
+def launched(processes, *arguments):
     if subprocess.run(["env", *LOOPBACK_ONLY, "true"], capture_output=True).returncode:
         pytest.skip("needs `unshare`, `ip` and user namespaces")
-    (path := out.with_suffix(".yaml")).write_text(json.dumps(config))
     launch = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--nproc-per-node={processes}"]
-    command = [*LOOPBACK_ONLY, *launch, "-m", "nas_altcalc", "train", path, "--out", out, "--device", "cpu"]
+    command = [*LOOPBACK_ONLY, *launch, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("holds epoch") == 1
+    return done.stdout
+
+
+def torchrun(processes, config, out):
+    (path := out.with_suffix(".yaml")).write_text(json.dumps(config))
+    printed = launched(processes, "-m", "nas_altcalc", "train", path, "--out", out, "--device", "cpu")
+    assert printed.count("holds epoch") == 1
     with (out / "epochs.csv").open() as file:
         return list(csv.DictReader(file))
 
@@ -49,3 +54,23 @@ def test_two_processes_train_both_stages(tmp_path):
     epochs = torchrun(2, tiny(training={"epochs": 1, "self_critical": True}), tmp_path / "model")
     assert [bool(row["reward"]) for row in epochs] == [False, True]
     assert (tmp_path / "model" / "before-self-critical" / "weights.safetensors").exists()
+
+
+THREADS = """
+from pathlib import Path
+import torch
+from nas_altcalc.training.parallel import process_group
+
+def report():
+    print(any("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm")))
+
+with process_group("cpu"):
+    torch.optim.Adam([torch.zeros(1, requires_grad=True)])
+    report()
+report()
+"""
+
+
+def test_no_thread_of_the_group_is_left_to_abort_the_exit(tmp_path):
+    (script := tmp_path / "threads.py").write_text(THREADS)
+    assert launched(1, script).split() == ["True", "False"]
