@@ -91,9 +91,10 @@ class Fit:
         elif count > 2:
             self._find_mode(self._rows(_MOST_FOR_HYPERPARAMETERS, False), _STEPS_FROM_EARLIER if earlier else _STEPS)
         self.rows = self._rows(most, whole=True, best=best)
-        scores, self._unread = self.observations.table[:, FINAL_SCORE], defaultdict(list)
+        scores = self.observations.table[:, FINAL_SCORE]
+        self.unread: dict[int, list[float]] = defaultdict(list)  # by key, the final scores that are not among `rows`
         for training in np.setdiff1d(np.flatnonzero(~np.isnan(scores)), self.rows.training):
-            self._unread[self.points.keys[training]].append(scores[training])
+            self.unread[self.points.keys[training]].append(scores[training])
         self.posterior = Posterior(self, self._mode)
 
     @cached_property
@@ -108,11 +109,6 @@ class Fit:
     def means(self, candidates: Sequence[CandidateParams]) -> np.ndarray:
         """Standardised, so more is better."""
         return self.posterior.means(self.model.encoding.points(candidates))
-
-    def unread(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
-        """The number and the sum of each point's final scores that are not among `rows`."""
-        scores = [self._unread.get(key, ()) for key in points.keys.tolist()]
-        return np.array([*map(len, scores)], int), np.array([*map(sum, scores)], float)
 
     def matrix(self, rows: _Rows, covariance: Covariance) -> np.ndarray:
         """[batch, rows, rows]"""
@@ -194,14 +190,14 @@ class Posterior:
 
     def means(self, points: Points) -> np.ndarray:
         """Those of `predict`, at a part of its cost."""
-        means = self._basis(points)[1]
-        if len(unread := np.flatnonzero(self._unread(points)[0])):
+        means = self._basis(points, self._model.hints(points))[1]
+        if len(unread := np.flatnonzero(self._unread_of(points)[0])):
             means[unread] = self.predict(points.take(unread))[0]
         return means
 
     def predict(self, points: Points, joint: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The means, and the variances or the covariance matrix. A score that was not read moves its own point."""
-        (means, spread), (counts, sums) = self._from_rows(points, joint), self._unread(points)
+        (means, spread), (counts, sums) = self._from_rows(points, joint), self._unread_of(points)
         if not counts.any():
             return means, spread
         variances, noise = spread.diagonal() if joint else spread, self.noise / np.maximum(counts, 1)
@@ -213,7 +209,8 @@ class Posterior:
         return means + (1 - kept) * excess, spread
 
     def _from_rows(self, points: Points, joint: bool) -> tuple[np.ndarray, np.ndarray]:
-        (basis, means), hints = self._basis(points), self._model.hints(points)
+        hints = self._model.hints(points)
+        basis, means = self._basis(points, hints)
         extra, explained = self._extra_of(points).sum(1), self._square_loadings @ basis.T
         if joint:
             prior = self._covariance.kernel(points, points)[0] + _RELEVANCE_VARIANCE * hints @ hints.T + np.diag(extra)
@@ -221,12 +218,17 @@ class Posterior:
         prior = self._covariance.kernel(points, None)[0, :, 0] + _RELEVANCE_VARIANCE * np.square(hints).sum(1) + extra
         return means, np.maximum(prior + _LEVEL_VARIANCE - np.square(explained).sum(0), 1e-9)
 
-    def _basis(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+    def _basis(self, points: Points, hints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[points, columns of the loadings], and the means that follow from it."""
-        kernel, hints = self._covariance.kernel(points, self._rows.points)[0], self._model.hints(points)
+        kernel = self._covariance.kernel(points, self._rows.points)[0]
         level = np.full((len(kernel), 1), _LEVEL_VARIANCE)
         basis = np.hstack([kernel, self._extra_of(points), level, _RELEVANCE_VARIANCE * hints])
         return basis, _RELEVANCE_MEAN * hints.sum(1) + basis @ self._weights
+
+    def _unread_of(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        """The number and the sum of each point's unread scores."""
+        scores = [self._unread.get(key, ()) for key in points.keys.tolist()]
+        return np.array([*map(len, scores)], int), np.array([*map(sum, scores)], float)
 
     def _extra_of(self, points: Points) -> np.ndarray:
         """[points, candidates that have a variance of their own]"""
