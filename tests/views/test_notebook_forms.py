@@ -70,7 +70,7 @@ def test_results_convert_with_a_column_for_each_choice(run, rows):
         row["number"]: row["epochs"] for row in rows if row["epochs"]
     }
     assert [cells["CIDEr"] for cells in table_of(epochs)] == [f"{row['cider']:.3f}" for row in epochs]
-    assert effects.to_dataframe().dropna().to_dict("records") == [row for row in effects if row["tried"]]
+    assert effects.to_dataframe().replace({float("nan"): None}).to_dict("records") == effects
     assert [cells["effect on CIDEr"] for cells in table_of(effects)] == [f"{row['effect']:+z.3f}" for row in effects]
 
 
