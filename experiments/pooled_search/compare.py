@@ -46,10 +46,8 @@ def tables_of(name: str, macro: Path, repeats: int) -> list[Table]:
 
 def figures(replays: list[Replay], place: int) -> dict[str, object]:
     """Gains over a blind pick, and leads over plain TPE's final pick with half the width of their 95% intervals."""
-    outcomes, blind = (
-        [replayed.outcomes[place] for replayed in replays],
-        np.mean([replayed.blind_regret for replayed in replays]),
-    )
+    outcomes = [replayed.outcomes[place] for replayed in replays]
+    blind = np.mean([replayed.blind_regret for replayed in replays])
     third, _, end = blind - np.mean([outcome.regret for outcome in outcomes], axis=0)
     result = {"begun": np.mean([outcome.trials for outcome in outcomes]), "gain_third": third, "gain_end": end}
     for when, gaps in {"third": [o.at_a_third for o in outcomes], "end": [o.at_the_end for o in outcomes]}.items():
