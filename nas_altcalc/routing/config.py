@@ -337,7 +337,7 @@ class Config(Section):
     """A search's default folder is `runs/NAME`. Without this key, the name is the file's."""
     data: str | None = None
     """A file that `prepare` wrote, relative to this file; `demo` for the synthetic scenes; or `task:NAME` for [a task
-    of your own](python.md#a-task-of-your-own)."""
+    of your own](extending.md#a-task-of-your-own)."""
     architecture: Architecture = Architecture()
     routing: Routing = Routing()
     training: Training = Training()

@@ -104,7 +104,7 @@ def test_the_commands_on_the_pages_parse():
 
 
 def test_the_spaces_on_the_pages_load():
-    pages = [page for page in PAGES if page.name != "python.md"]  # whose examples are run with their classes
+    pages = [page for page in PAGES if page.name != "extending.md"]  # whose examples are run with their classes
     spaces = [yaml.safe_load(block) for page in pages for block in code_blocks(page, "yaml")]
     assert len(spaces) > 3
     for space in spaces:

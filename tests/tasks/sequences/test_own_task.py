@@ -1,4 +1,4 @@
-"""The task that docs/python.md shows."""
+"""The task that docs/extending.md shows."""
 
 import sys
 
