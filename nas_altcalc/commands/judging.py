@@ -54,8 +54,7 @@ class Judging:
             self._say(self._cost(ask, trainings, looks).sentence)
             policy = StagedPolicy(trainings, lambda: self._design(ask, trainings, looks).stages(), self._say)
             if (loop := Loop(policy, run.ledger)).has_work():
-                models = [row.config for row in self._design(ask, trainings, looks).rows]
-                choose_executor(run, self.compute.task, self.address, self.wait, models).run(loop)
+                choose_executor(run, self.compute.task, self.address, self.wait).run(loop)
             trained = self._design(ask, trainings, looks)
             plan = trained.question.plan
             if plan.models is None:

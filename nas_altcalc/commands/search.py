@@ -53,7 +53,7 @@ def search(
     warn_of_tilted_space(space)
     task = open_task(space.settings.data or "")
     SpaceCandidates(space.on_data(task.dimensions))  # refuses a space that the data leaves empty
-    task.check(models := _each_choice(space))  # what would fail many trials is better said before the first
+    task.check(_each_choice(space))  # what would fail many trials is better said before the first
     folder = default_folder(space) if out is None else Path(out)
     refuse_foreign(folder)
     refuse_job_copy(folder)
@@ -66,7 +66,7 @@ def search(
             listener = _noting_zeros(_tidying(run, mirror, progress))
             policy = search_policy(run.study, SpaceCandidates(run.space), run.space.search, sources_of(run))
             loop = Loop(policy, run.ledger, on_change=lambda: listener(policy.progress()))
-            loop.run(choose_executor(run, task, address, wait, [*map(run.space.matched, models)]))
+            loop.run(choose_executor(run, task, address, wait))
         finally:
             with uninterrupted():
                 run.study.pause_all()

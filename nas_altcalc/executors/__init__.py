@@ -1,19 +1,13 @@
 """Where trainings run: on Ray Tune, in this process, or not at all, from a table. Each implements `Executor`."""
 
-from collections.abc import Sequence
-
 from nas_altcalc.notes import note
-from nas_altcalc.routing import Config
 from nas_altcalc.runs import Run
 from nas_altcalc.runs.loop import Executor
 from nas_altcalc.training.task import Task
 
 
-def choose_executor(run: Run, task: Task, address: str | None, wait: bool, models: Sequence[Config] = ()) -> Executor:
-    """The one that `resources.executor` names, unless a cluster is. This imports torch.
-
-    `models` show how large the trainings get. Small ones share a GPU.
-    """
+def choose_executor(run: Run, task: Task, address: str | None, wait: bool) -> Executor:
+    """The one that `resources.executor` names, unless a cluster is. This imports torch."""
     from nas_altcalc.executors.in_process import InProcessExecutor
     from nas_altcalc.executors.ray import RayExecutor
 
@@ -24,4 +18,4 @@ def choose_executor(run: Run, task: Task, address: str | None, wait: bool, model
         resources = resources.model_copy(update={"stack": 1})
     if resources.executor == "in_process" and not address:
         return InProcessExecutor(task, run.checkpoints, resources)
-    return RayExecutor(task, run.checkpoints, resources, address, wait, models)
+    return RayExecutor(task, run.checkpoints, resources, address, wait)

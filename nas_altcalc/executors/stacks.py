@@ -12,10 +12,9 @@ from typing import Literal
 
 from nas_altcalc.executors.faults import Failure
 from nas_altcalc.executors.job import Report
-from nas_altcalc.routing import Config
 from nas_altcalc.runs.loop import Loop, Request
-from nas_altcalc.space.settings import MOST_STACKED, Resources
-from nas_altcalc.training.stacked.grouping import FEWEST_MEMBERS, stack_key, stack_size, trainings_that_fit
+from nas_altcalc.space.settings import MOST_STACKED
+from nas_altcalc.training.stacked.grouping import stack_key, stack_size
 from nas_altcalc.training.task import Task
 
 _LOOK_AHEAD = 4  # stacks' worth of requests. A policy may give fewer, so as to choose them with more known.
@@ -88,10 +87,3 @@ class Stacks:
         if (key := self._key(request)) not in self._fitting:
             self._fitting[key] = self._size(request.config)
         return min(self._fitting[key], self._company.get(request.training, MOST_STACKED))
-
-
-def may_share_a_gpu(resources: Resources, models: Sequence[Config], task: Task, gpu_memory: int) -> bool:
-    """Whether `auto` may put two workers on one: only if half of it would still hold several of any of `models`."""
-    shapes = {stack_key(config, task) or config.model_dump_json(): config for config in models}
-    fitting = (trainings_that_fit(config, task, gpu_memory / 2) for config in shapes.values())
-    return resources.gpus_per_trial == resources.stack == "auto" and min(fitting, default=0) >= FEWEST_MEMBERS

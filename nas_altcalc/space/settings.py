@@ -165,8 +165,8 @@ class Resources(Section):
     cpus_per_trial: Positive = 1.0
     """The CPUs that Ray reserves for a trial. It is also the number of torch's threads."""
     gpus_per_trial: Annotated[float, Field(ge=0), BeforeValidator(as_number)] | Literal["auto"] = "auto"
-    """`auto` takes a GPU if there is any, or half of one [for small models](cluster.md#gpus).
-    A fraction shares a GPU, and more than 1 is refused."""
+    """`auto` takes a [whole GPU](cluster.md#gpus) if there is any. A fraction shares a GPU, and more than 1 is
+    refused."""
     executor: Annotated[Literal["ray", "in_process"], Word] = "ray"
     """`in_process` trains in the command's own process, one training after another. It starts at once, and a debugger
     can follow it."""

@@ -1,6 +1,6 @@
 """What is logged of an epoch. It stands apart so that reading a run needs no torch."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 
@@ -18,6 +18,9 @@ class Epoch:
     learned: dict[str, str] | None = None  # what each `learned` row has become, as a named rule
     reward: float | None = None  # the mean score of a self-critical epoch's samples
     graphed: bool | None = None  # on a GPU, whether its updates were replayed as CUDA graphs
+    # When it ran, in seconds since 1970. Members of a stack run at once, so this spans more than their `seconds`.
+    started: float | None = field(default=None, compare=False)
+    ended: float | None = field(default=None, compare=False)
 
     @property
     def cider(self) -> float:
@@ -27,5 +30,6 @@ class Epoch:
     def row(self, key: str) -> dict[str, Any]:
         """Plain values for a table, with the score under its metric's `key` and a column for each learned rule."""
         columns = {key if name == "score" else name: value for name, value in asdict(self).items()}
+        del columns["started"], columns["ended"]
         learned, optional = columns.pop("learned"), {name: columns.pop(name) for name in ("reward", "graphed")}
         return columns | (learned or {}) | {name: value for name, value in optional.items() if value is not None}

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # A `torch.nn.Module` of the task's own class, with its settings in `config` and a `RoutedCore` in `core`.
 Model = Any
 # A score stands beside these in the rows of `results`.
-_OTHER_COLUMNS = {field.name for field in fields(Epoch) if field.name != "score"} | {
+_OTHER_COLUMNS = {field.name for field in fields(Epoch) if field.name not in ("score", "started", "ended")} | {
     *("number", "state", "fingerprint", "params", "parameters", "baseline", "routing", "seed", "seeds", "epochs"),
     *("failure", "estimate", "low", "high", "chance_best", "pareto", "metric", "better", "name"),
     *("best_recipe", "in_space"),

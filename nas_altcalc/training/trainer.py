@@ -90,7 +90,7 @@ class Trainer:
         )
 
     def run_epoch(self, on_step: Callable[[], None] = lambda: None) -> Epoch:
-        started, cpu_started = time.perf_counter(), time.process_time()
+        started, cpu_started, timestamp = time.perf_counter(), time.process_time(), time.time()
         training, epoch = self.config.training, len(self.history)
         steps, indices = self.next_steps, self.next_examples()
         if self.between_stages:
@@ -123,6 +123,8 @@ class Trainer:
                 learned=self.model.core.learned_rules() or None,
                 reward=fmean(rewards) if rewards else None,
                 graphed=replayed(self.update.graphs, self.device),
+                started=timestamp,
+                ended=time.time(),
             )
         release_buffers()
         self.history.append(record)

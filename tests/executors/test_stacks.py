@@ -15,7 +15,7 @@ from nas_altcalc.executors import job
 from nas_altcalc.executors.hardware import usable_cpus
 from nas_altcalc.executors.in_process import InProcessExecutor
 from nas_altcalc.executors.ray import RayExecutor
-from nas_altcalc.executors.stacks import Stacks, may_share_a_gpu
+from nas_altcalc.executors.stacks import Stacks
 from nas_altcalc.runs import Candidate, Ledger, Loop, Request, open_run
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.searching.pooled.model import PooledModel
@@ -201,19 +201,6 @@ def test_the_seeds_that_time_a_comparison_train_alone(sizes, tmp_path):
 def test_other_values_are_refused(value):
     with pytest.raises(InputError, match=r"resources\.stack.*`auto`"):
         load_space(tiny(resources={"stack": value}))
-
-
-def test_two_workers_share_a_gpu_only_under_auto_and_while_every_model_is_small():
-    small, large, task = request(0).config, request(0, hidden_size=3000).config, open_task("demo")
-    assert may_share_a_gpu(Resources(), [small], task, 16 * 2**30)
-    refused = [
-        (Resources(), [small, large], 16 * 2**30),
-        (Resources(), [small], 0),
-        (Resources(), [], 16 * 2**30),
-        (Resources(gpus_per_trial=1), [small], 16 * 2**30),
-        (Resources(stack=1), [small], 16 * 2**30),
-    ]
-    assert not any(may_share_a_gpu(resources, models, task, memory) for resources, models, memory in refused)
 
 
 def test_a_pooled_search_fills_stacks_with_few_fits_and_still_learns_as_it_goes(tmp_path, monkeypatch):

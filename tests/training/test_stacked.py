@@ -63,7 +63,7 @@ def trainers(task, shared=TWINS, members=MEMBERS, device="cpu"):
 def state(trainer):
     optimizer = trainer.update.optimizer
     untimed = [
-        asdict(e) | dict.fromkeys(["seconds", "cpu_seconds", "decoding_ms", "learned", "graphed"])
+        asdict(e) | dict.fromkeys(["seconds", "cpu_seconds", "decoding_ms", "learned", "graphed", "started", "ended"])
         for e in trainer.history
     ]
     return untimed, trainer.model.state_dict(), [optimizer.state[weight] for weight in trainer.model.parameters()]

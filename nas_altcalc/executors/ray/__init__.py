@@ -1,6 +1,6 @@
 """Trainings on Ray Tune: on a private Ray that stays on loopback, or on a user's cluster."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,6 @@ from nas_altcalc.executors.ray.embedded import embedded_ray
 from nas_altcalc.executors.ray.joining import cluster_address, in_job_copy, joined_ray, outside_job_copy
 from nas_altcalc.executors.signals import exiting_on_termination
 from nas_altcalc.notes import note
-from nas_altcalc.routing import Config
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.runs.loop import Loop
 from nas_altcalc.space.settings import Resources
@@ -25,7 +24,6 @@ class RayExecutor:
     resources: Resources
     address: str | None
     wait: bool  # for a cluster to grow a node that fits a training
-    models: Sequence[Config] = ()  # among them the largest that will be trained
 
     def run(self, loop: Loop) -> None:
         cluster = cluster_address(self.address)
@@ -37,16 +35,7 @@ class RayExecutor:
             from nas_altcalc.executors.ray.tune import run_on_tune  # imports Ray, which must see the guards first
 
             access = Access.to(self.task, self.checkpoints)  # and so may this
-            run_on_tune(
-                loop,
-                self.task,
-                self.resources,
-                self.models,
-                access,
-                joined=cluster is not None,
-                wait=self.wait,
-                logs=logs,
-            )
+            run_on_tune(loop, self.task, self.resources, access, joined=cluster is not None, wait=self.wait, logs=logs)
 
 
 @contextmanager

@@ -43,12 +43,6 @@ class Nodes:
             gpus = float(any(node["Resources"].get("GPU") for node in self.live()))
         self.bundle: Bundle = {"CPU": resources.cpus_per_trial} | ({"GPU": min(gpus, 1.0)} if gpus else {})
 
-    def share_gpus(self) -> None:
-        """Two workers take each GPU, if there are CPUs for them. One trains while the other scores, saves or starts."""
-        halves = self.bundle | {"GPU": 0.5}
-        if sum(slots_on(node, halves) for node in self.live()) > self.slots():
-            self.bundle = halves
-
     def live(self) -> list[Node]:
         if time.monotonic() >= self._stale_from:
             self._live = [node for node in ray.nodes() if node["Alive"]]

@@ -8,7 +8,7 @@ import logging
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -32,8 +32,7 @@ from nas_altcalc.executors.ray.startup import cause_of
 from nas_altcalc.executors.ray.watchdog import Watchdog
 from nas_altcalc.executors.ray.worker import Assignment, StepResult, Worker
 from nas_altcalc.executors.signals import uninterrupted
-from nas_altcalc.executors.stacks import Stacks, may_share_a_gpu
-from nas_altcalc.routing import Config
+from nas_altcalc.executors.stacks import Stacks
 from nas_altcalc.runs.loop import Loop, Request
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.training.task import Task
@@ -59,7 +58,6 @@ def run_on_tune(
     loop: Loop,
     task: Task,
     resources: Resources,
-    models: Sequence[Config],
     access: Access,
     *,
     joined: bool,
@@ -72,8 +70,6 @@ def run_on_tune(
     if joined:
         nodes.roll_call().wait(notify)
     memory = check_access(access, nodes, notify) if joined else gpu_memory()
-    if "GPU" in nodes.bundle and may_share_a_gpu(resources, models, task, memory):
-        nodes.share_gpus()
     stacks = Stacks(loop, task, resources.stack, nodes.bundle.get("GPU", 0) * (memory or _UNSEEN_GPU_BYTES), notify)
     try:
         _tune(_Relay(loop, stacks, access, nodes, notify), nodes.bundle)

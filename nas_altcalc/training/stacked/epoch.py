@@ -35,7 +35,7 @@ class Stack:
 
         A trainer changes only once all has worked, and not if it diverges. So after an error any of them can try again.
         """
-        started, cpu_started = time.perf_counter(), time.process_time()
+        started, cpu_started, timestamp = time.perf_counter(), time.process_time(), time.time()
         first, members = self._first, len(self.trainers)
         update, self._update = self._update or StackedUpdater([one.update for one in self.trainers]), None
         rates = [_rates(trainer) for trainer in self.trainers]
@@ -68,6 +68,8 @@ class Stack:
                 decoding_ms=1000 * decoding_seconds,
                 learned=trainer.model.core.learned_rules() or None,
                 graphed=replayed(update.graphs, first.device),
+                started=timestamp,
+                ended=time.time(),
             )
             trainer.history.append(record)
             outcomes.append(record)
