@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from nas_altcalc.routing.config import Architecture, Config, JointRules, Routing
+from nas_altcalc.routing.config import Architecture, Config, Routing
 from nas_altcalc.routing.parts import Parts
 from nas_altcalc.routing.rules import Row, is_learned
 from nas_altcalc.routing.sources import MERGED, Layer, State
@@ -157,7 +157,7 @@ def _weighted_sum(names: list[str], weights: list[Fraction]) -> str:
 
 
 def routing_summary(config: Config) -> str:
-    """One line, such as `2ch+joint A:merged L:circular sum cascaded`. `x/y` is hidden's rule, then cell's."""
+    """One line, such as `2ch A:merged L:ring sum cascaded`. `x/y` is the hidden state's rule, then the cell's."""
     structure, routing = structure_of(config), config.routing
     if not structure.parts.routed:
         words = [structure.parts.decoder, f"depth:{structure.parts.layers}", *_part_words(structure.parts)]
@@ -169,9 +169,8 @@ def routing_summary(config: Config) -> str:
         read = [getattr(rules, kind) for kind in structure.kinds]
         if structure.channels == 1:  # which has nothing to merge with, and is its own neighbour
             read = ["per_channel" if rule in ("merged", "ring") else rule for rule in read]
-        if layer != "joint" or set(read) != {JointRules().hidden}:
-            names = [rule if isinstance(rule, str) else ",".join(rule.channels) for rule in read]
-            parts.append(f"{layer[0].upper()}:{'/'.join(dict.fromkeys(names))}")
+        names = [rule if isinstance(rule, str) else ",".join(rule.channels) for rule in read]
+        parts.append(f"{layer[0].upper()}:{'/'.join(dict.fromkeys(names))}")
     parts += [routing.merge] * (structure.channels > 1)
     parts += [structure.gates.replace("none", "ungated")] * (
         config.architecture.outputs > 1 and not structure.parts.single

@@ -6,7 +6,9 @@ and cannot bring any of its own.
 
 import inspect
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import EntryPoint, entry_points
@@ -53,6 +55,7 @@ class Registered:
 
 
 _registered: dict[tuple[Kind, str], Registered] = {}
+_stand_ins: ContextVar[tuple[Registered, ...]] = ContextVar("stand_ins", default=())
 
 
 def built_in_names(kind: Kind) -> tuple[str, ...]:
@@ -96,8 +99,21 @@ def check_class(module: Any, kind: Kind | None = None) -> None:
         raise InputError(f"`{module.__name__}.gain` must be None or a number from 0 to 1,000, not {gain!r}.")
 
 
+@contextmanager
+def standing_in(entries: Iterable[Registered]) -> Iterator[None]:
+    """Within it, `lookup` gives these in place of the user's classes. They describe a class, and cannot be built."""
+    token = _stand_ins.set(tuple(entries))
+    try:
+        yield
+    finally:
+        _stand_ins.reset(token)
+
+
 def lookup(kind: Kind, name: str) -> Registered:
     """Raises `InputError` if there is none. Only the entry point of this name is imported."""
+    for entry in _stand_ins.get():
+        if (entry.kind, entry.name) == (kind, name):
+            return entry
     if (kind, name) not in _registered:
         point = _entry_point(kind, name)
         try:

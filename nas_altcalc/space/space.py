@@ -142,6 +142,11 @@ class Space(Displayed):
         update = {"architecture": sizes.model_copy(update={"hidden_size": self._hidden_sizes[key]})}
         return config.model_copy(update=update)
 
+    def adopt_size(self, config: Config) -> None:
+        """Let `matched` give models of this structure the hidden size of `config`, which was matched before."""
+        sizes = config.architecture
+        self._hidden_sizes[structure_of(config), sizes.embedding_size, sizes.attention_size] = sizes.hidden_size
+
     @cached_property
     def _hidden_sizes(self) -> dict[Hashable, int]:
         return {}

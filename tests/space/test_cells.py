@@ -127,7 +127,7 @@ def test_describe_writes_and_draws_them():
         "hJ = Cell_J([M(a); M(hA)], clip(GJ ⊙ M(hL)))",
         "MH = Drop_0.5(Drop_0.3(hL1 + hA1) + Drop_0.7(hL2 + hA2) + Drop_0.8(hJ + M(hA)))",
     }
-    assert described.routing == "2ch+joint gru residual A:merged L:circular max cascaded"
+    assert described.routing == "2ch+joint gru residual A:merged L:circular J:from_language max cascaded"
     assert r"\operatorname{M}(h^{A}_{t-1})" in described.latex
     drawn = [element.get("class") for element in ElementTree.fromstring(described.svg).iter()]
     assert (drawn.count("edge"), "cell" in drawn) == (4 + 2 + 2, False)

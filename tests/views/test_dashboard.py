@@ -46,7 +46,7 @@ def test_the_dashboard_shows_a_trials_wiring_and_captions_and_follows_a_live_sea
     sample = {"image": "7.jpg", "caption": "a <unk> runs", "reference": "A dog ``` runs."}
     with serving(tmp_path) as url, browser_page() as page:
         page.goto(f"{url}/trials?numbers={first.trial}")
-        page.get_by_text("2ch+joint A:merged L:circular sum cascaded").first.wait_for()
+        page.get_by_text("2ch+joint A:merged L:circular J:from_language sum cascaded").first.wait_for()
         page.get_by_text("LSTM_L1(z1, hJ', clip(G1 ⊙ cJ'))").first.wait_for()
         assert page.get_by_alt_text("The wiring").evaluate("image => image.decode().then(() => image.naturalWidth)")
         driver.on_epochs(first.training, epochs_of(first, lambda *_: 0.5, 1), Details("node", 1, "", [sample]))
