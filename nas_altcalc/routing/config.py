@@ -86,8 +86,9 @@ class Architecture(Section):
     """How the decoder attends to the regions."""
     attention_heads: Annotated[Count, Field(le=64)] = 8
     """The heads of multi-head attention, of the Transformer, and of the `aoa` and `plain` refiners."""
-    refiner: Annotated[Literal["none", "plain", "aoa", "bilstm"], WordOrNone] = "none"
-    """An encoder that reworks the regions before the decoder reads them."""
+    refiner: Annotated[Literal["none", "norm", "plain", "aoa", "bilstm"], WordOrNone] = "none"
+    """An encoder that reworks the regions before the decoder reads them. `norm` is one layer norm on the encoded
+    regions, and nothing else."""
     refiner_layers: Annotated[Count, Field(le=24)] = 6
     """The depth of the `aoa` and `plain` refiners."""
     norm: Annotated[Literal["post", "pre"], Word] = "post"

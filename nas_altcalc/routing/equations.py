@@ -107,6 +107,8 @@ def _refiner_lines(parts: Parts) -> list[tuple[str, str]]:
     if parts.refiner_layers:
         layer = "AoALayer" if parts.refiner == "aoa" else "TransformerLayer"
         return [("V", f"{layer}^{parts.refiner_layers}(V)")]
+    if parts.refiner == "norm":
+        return [("V", "LN(V)")]
     return [("V", "BiLSTM(V)")] if parts.refiner == "bilstm" else []
 
 

@@ -74,6 +74,8 @@ class Parts(NamedTuple):
         )
 
     def _refiner(self, d: Any) -> Any:
+        if self.refiner == "norm":
+            return 2 * d
         if self.refiner == "bilstm":
             return _bilstm(d)
         if self.refiner_layers is None:
