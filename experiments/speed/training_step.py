@@ -16,6 +16,7 @@ from shapes import SIZES, Size, median_ratio, seconds_of
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from nas_altcalc.commands.models import build_model
+from nas_altcalc.nn.tuned.products import onednn_is_better
 from nas_altcalc.seq2seq.batches import SequenceBatch
 from nas_altcalc.seq2seq.model import Seq2Seq
 from nas_altcalc.training.runtime import flushing_denormals
@@ -32,7 +33,7 @@ class ProductClock(TorchDispatchMode):
     def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         start = time.process_time()
         result = function(*arguments, **(options or {}))
-        if function.overloadpacket.__name__.rstrip("_").endswith(("mm", "mv", "linear_pointwise")):
+        if function.overloadpacket.__name__.rstrip("_").endswith(("mm", "mv")):
             self.seconds += time.process_time() - start
         return result
 
@@ -47,6 +48,17 @@ def usual_step(model: torch.nn.Module) -> Callable[[SequenceBatch], None]:
         optimizer.step()
 
     return step
+
+
+def with_onednn(step: Callable[[SequenceBatch], None]) -> Callable[[SequenceBatch], None]:
+    """The one line that sends all of a program's products to oneDNN."""
+
+    def changed(batch: SequenceBatch) -> None:
+        torch.backends.mkldnn.matmul.fp32_precision = "bf16"
+        step(batch)
+        torch.backends.mkldnn.matmul.fp32_precision = "none"
+
+    return changed
 
 
 def our_step(model: Seq2Seq) -> Callable[[SequenceBatch], None]:
@@ -66,11 +78,16 @@ def measure(size: Size, preset: str, options: argparse.Namespace) -> str:
         "ours": our_step(build_model(config, size.words, size.features).to(device)),
         "plain": usual_step(PlainDecoder(config, size.words, size.features).to(device)),
     }
-    if options.plain_backend:
+    if options.backends:
+        model = build_model(config, size.words, size.features)
+        model.core.compiles = False
+        runners["the back end without Numba"] = our_step(model.to(device))
         model = build_model(size.config(preset, backend="plain"), size.words, size.features)
         runners["the plain back end"] = our_step(model.to(device))
     if options.peer and preset == "up_down":
         runners["peer"] = usual_step(Peer(options.peer, size).to(device))
+        if device.type == "cpu" and onednn_is_better():
+            runners["peer with oneDNN"] = with_onednn(runners["peer"])
     random = np.random.default_rng(0)
     batches = [size.batch(random) for _ in range(options.warm_up + options.steps)]
     batches = [batch._replace(features=batch.features.to(device)) for batch in batches]
@@ -96,7 +113,7 @@ def main() -> None:
     parser.add_argument("size", choices=SIZES)
     parser.add_argument("--presets", nargs="+", default=["up_down", "nttud_v1", "nttud_v2"])
     parser.add_argument("--peer", type=Path, help="a copy of ImageCaptioning.pytorch")
-    parser.add_argument("--plain-backend", action="store_true", help="also time `training.backend: plain`")
+    parser.add_argument("--backends", action="store_true", help="also time the other back ends")
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--warm-up", type=int, default=1, help="CUDA graphs need about 30")
     parser.add_argument("--device", default="cpu")

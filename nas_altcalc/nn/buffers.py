@@ -10,7 +10,7 @@ from torch import Tensor
 
 CACHED_WEIGHTS = 2**19  # about as many as stay in a CPU's cache from one use to the next
 TILE = 8  # a GPU's fastest products need sizes that are multiples of this
-_LINE = 16  # float32 values in a cache line
+LINE = 16  # float32 values in a cache line
 _HUGE = 2**22  # bytes from which malloc tends to map new pages for every request
 
 _idle: defaultdict[int, list[np.ndarray]] = defaultdict(list)  # blocks that no tensor uses, by size
@@ -35,13 +35,3 @@ def large_empty(like: Tensor, *shape: int) -> Tensor:
 def release_buffers() -> None:
     """Give back the idle blocks, and those in use once they are freed."""
     _idle.clear()
-
-
-def aligned_rows(like: Tensor, rows: int, columns: int) -> Tensor:
-    """An empty matrix whose rows each start a cache line."""
-    return large_empty(like, rows, -(-columns // _LINE) * _LINE)[:, :columns]
-
-
-def transposed(weight: Tensor) -> Tensor:
-    """For small weights, a product is faster with a transposed copy than with a view, copy included."""
-    return weight.mT.contiguous() if math.prod(weight.shape[-2:]) <= CACHED_WEIGHTS else weight.mT

@@ -1,8 +1,9 @@
 """The routed core: any number of channels and an optional joint LSTM, wired by two matrices."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,7 @@ from nas_altcalc.nn.multi_head import MultiHeadAttention
 from nas_altcalc.nn.stacked.backend import StackedBackend
 from nas_altcalc.nn.step import CellState, PlainBackend, States, Step
 from nas_altcalc.nn.tuned.backend import TunedBackend
+from nas_altcalc.nn.tuned.products import LinearLayers, onednn_is_better
 from nas_altcalc.routing import Config, wiring_of
 from nas_altcalc.routing.registry import lookup
 from nas_altcalc.routing.rules import is_learned
@@ -23,14 +25,44 @@ from nas_altcalc.routing.sources import Layer
 from nas_altcalc.routing.wiring import STATE_KINDS, StateKind
 
 
-class RoutedCore(nn.Module):
-    """Owns the weights. `step.py` defines what they compute."""
+class Core(nn.Module):
+    """What the trainer asks of any decoder, and the choice of how it runs."""
 
     def __init__(self, config: Config) -> None:
         super().__init__()
+        self.size = config.architecture.hidden_size
+        self.clamp = ClampCounter()
+        self.plain = config.training.backend == "plain"
+        self.stacked = False  # whether it stands for all members of a `ModelStack`
+        self.compiles = False  # whether its work will be long enough to pay for compiling the Numba kernels
+
+    @property
+    def tuned(self) -> bool:
+        """The tuned operations pass neither `vmap` nor `torch.compile`."""
+        return not (self.plain or self.stacked or torch.compiler.is_compiling())
+
+    def tuned_class(self, precision: torch.dtype | None = None) -> type[TunedBackend]:
+        like = next(self.parameters())
+        # Numba kernels use one thread, so large layers stay with torch where it has several.
+        suited = like.is_cpu and like.dtype == torch.float32 and (self.size <= 256 or torch.get_num_threads() == 1)
+        return _numba_backend() if self.compiles and suited and precision is None else TunedBackend
+
+    def linear_layers(self) -> AbstractContextManager[Any]:
+        """A block in which `nn.Linear` takes the fastest product."""
+        return LinearLayers() if self.tuned and next(self.parameters()).is_cpu and onednn_is_better() else nullcontext()
+
+    def learned_rules(self) -> dict[str, str]:
+        return {}
+
+
+class RoutedCore(Core):
+    """Owns the weights. `step.py` defines what they compute."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
         self.wiring = wiring = wiring_of(config)
         structure, sizes = wiring.structure, config.architecture
-        self.size = d = sizes.hidden_size
+        d = sizes.hidden_size
         widths = {layer: structure.layout.width(layer) for layer in structure.layers[1:]}
 
         parts, self.dropout_rate = structure.parts, config.training.dropout
@@ -61,10 +93,6 @@ class RoutedCore(nn.Module):
             for kind in STATE_KINDS
             if any(map(is_learned, wiring.rows(kind, layer)))
         )
-        self.clamp = ClampCounter()
-        self.plain = config.training.backend == "plain"
-        self.stacked = False  # whether it stands for all members of a `ModelStack`
-        self.compiles = False  # whether its work will be long enough to pay for compiling the Numba kernels
 
     def forward(self, previous: States, input_projection: Tensor, memory: AttentionMemory) -> Step:
         """One plain step, for `torch.func` and `torch.compile`. `memory` has an image for each row."""
@@ -74,13 +102,7 @@ class RoutedCore(nn.Module):
         """What runs the core over one batch of at most `steps` steps."""
         if self.stacked:
             return StackedBackend(self, precision)
-        if self.plain:
-            return PlainBackend(self, precision)
-        like = self.coefficients.limit
-        # Numba kernels use one thread, so large layers stay with torch where it has several.
-        suited = like.is_cpu and like.dtype == torch.float32 and (self.size <= 256 or torch.get_num_threads() == 1)
-        kind = _numba_backend() if self.compiles and suited and precision is None else TunedBackend
-        return kind(self, steps, precision)
+        return self.tuned_class(precision)(self, steps, precision) if self.tuned else PlainBackend(self, precision)
 
     def layer(self, name: Layer) -> LSTMLayer | CellLayer:
         return cast(LSTMLayer | CellLayer, self.lstms[name])

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from nas_altcalc.nn.attention import Attend, Attention, AttentionMemory
 from nas_altcalc.nn.dropout import dropout
-from nas_altcalc.nn.extending import run_merge
+from nas_altcalc.nn.extending import CellLayer, run_merge
 from nas_altcalc.nn.layers import LSTMLayer, side_by_side
 from nas_altcalc.nn.multi_head import MultiHeadAttention
 from nas_altcalc.routing.sources import Layer
@@ -105,7 +105,7 @@ class PlainBackend:
             inputs = [input_projection + nn.functional.pad(inputs[0], (0, input_projection.shape[2] - self.core.size))]
         elif layer == "attention":
             inputs = [*inputs, input_projection]
-        return cells(side_by_side(inputs), entering)
+        return self.cells(cells, side_by_side(inputs), entering)
 
     def _feedback(self, previous: States) -> Tensor:
         if self.structure.parts.single:
@@ -174,6 +174,9 @@ class PlainBackend:
         i, f, o, g = self.affine(side_by_side([*inputs, hidden]), weight, bias).chunk(4, 2)
         cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
         return o.sigmoid() * cell.tanh(), cell
+
+    def cells(self, cells: CellLayer, x: Tensor, entering: CellState) -> CellState:
+        return cells(x, entering)
 
     def bind_attention(
         self, attention: Attention | MultiHeadAttention, memory: AttentionMemory, images: Tensor, group_size: int | None

@@ -45,7 +45,7 @@ class WordHead(nn.Module):
         return dropout(total, self.dropout_rate, self.training, places)
 
     def logits(self, hypothesis: Tensor) -> Tensor:
-        return torch.addmm(self.bias, self._scaled(hypothesis), self.weight)
+        return nn.functional.linear(self._scaled(hypothesis), self.weight.T, self.bias)
 
     def losses(self, hypothesis: Tensor, targets: Tensor, smoothing: float, backend: PlainBackend) -> Tensor:
         """Each row's KL(target || p), which without smoothing is cross-entropy."""

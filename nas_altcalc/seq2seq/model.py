@@ -89,7 +89,8 @@ class Seq2Seq(nn.Module, ABC):
         replaced = torch.rand(len(words), device=words.device) < probability
         # Picking rows out saves a CPU most of the product, but would make a GPU wait for their number.
         rows = replaced if words.is_cpu else slice(None)
-        logits = self.head.logits(hypothesis[rows])
+        with self.core.linear_layers():
+            logits = self.head.logits(hypothesis[rows])
         logits[:, PAD] = logits[:, START] = -torch.inf
         samples = words.clone()
         samples[rows] = draw(logits.softmax(1))[:, 0]

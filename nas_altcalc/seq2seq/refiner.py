@@ -62,6 +62,17 @@ class AttentionRefiner(nn.Module):
         return self.last_norm(rows)
 
 
+class NormRefiner(nn.Module):
+    """One layer norm, under which no region sees another."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(size, NORM_EPSILON)
+
+    def forward(self, rows: Tensor, mask: Tensor | None) -> Tensor:
+        return self.norm(rows)
+
+
 class BidirectionalRefiner(nn.Module):
     """Reads the valid rows in their order and in reverse, with half of the units each way."""
 
@@ -94,7 +105,7 @@ def refiner_call(parts: Parts, size: int, drops: bool) -> tuple[Any, ...] | None
     if parts.refiner_layers:
         sizes = size, parts.refiner_layers, parts.attention_heads
         return AttentionRefiner, *sizes, parts.refiner == "aoa", parts.norm == "pre", drops
-    return (BidirectionalRefiner, size) if parts.refiner == "bilstm" else None
+    return {"bilstm": (BidirectionalRefiner, size), "norm": (NormRefiner, size)}.get(parts.refiner)
 
 
 def refiner_of(parts: Parts, size: int, drops: bool) -> nn.Module | None:

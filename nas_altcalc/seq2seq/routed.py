@@ -45,7 +45,7 @@ class RoutedModel(Seq2Seq):
         return backend.bind_attention(self.core.attention, memory, owners, group_size)
 
     def _decode(self, inputs: Inputs, tokens: Tokens, sampling: float) -> Decoded:
-        with self._narrowed(inputs.features.device):
+        with self._narrowed(inputs.features.device), self.core.linear_layers():
             projection, memory = self.encode(inputs)
         backend = self.core.backend(len(tokens.rows), self._precision)
         attend = self.bind_attention(backend, memory, tokens.owners[: tokens.rows[0]], tokens.group_size)
@@ -84,7 +84,8 @@ class RoutedModel(Seq2Seq):
 class RoutedGeneration:
     def __init__(self, model: RoutedModel, inputs: Inputs, max_steps: int, group_size: int) -> None:
         self._model, self._backend = model, model.core.backend(max_steps)
-        projection, self._memory = model.encode(inputs)
+        with model.core.linear_layers():
+            projection, self._memory = model.encode(inputs)
         self._bind(len(inputs.features), group_size, inputs.features.device)
         self._projection = projection.index_select(1, self._owners)
         self._states = model.core.zero_states(len(self._owners))
@@ -93,7 +94,9 @@ class RoutedGeneration:
         projection = self._backend.add_words(self._projection, self._model.embed(choices))
         step = self._backend.step(self._states, projection, self._attend)
         self._states = step.states
-        logits = self._logits(step, self._model.head.meta_hypothesis(step.outputs))
+        hypothesis = self._model.head.meta_hypothesis(step.outputs)
+        with self._model.core.linear_layers():
+            logits = self._logits(step, hypothesis)
         return logits, step.attention.view(len(choices), -1, step.attention.shape[2])
 
     def keep(self, examples: Tensor, parents: Tensor) -> None:

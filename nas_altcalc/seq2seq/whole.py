@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nas_altcalc.nn.clamp import ClampCounter
+from nas_altcalc.nn.core import Core
 from nas_altcalc.nn.dropout import dropout
 from nas_altcalc.nn.extending import Decoder, require_shapes
 from nas_altcalc.nn.step import smoothed_losses
@@ -21,18 +21,13 @@ def new_seq2seq(config: Config, vocab_size: int, encoder: Any, most_words: int) 
     return (RoutedModel if config.architecture.routed else WholeModel)(config, vocab_size, encoder, most_words)
 
 
-class _Core(nn.Module):
-    """It answers what the trainer asks of a `RoutedCore`: nothing is clamped, and no rule is learned."""
-
+class _Core(Core):
     def __init__(self, config: Config) -> None:
-        super().__init__()
-        sizes, self.clamp = config.architecture, ClampCounter()
+        super().__init__(config)
+        sizes = config.architecture
         self.word = nn.Linear(sizes.embedding_size, sizes.hidden_size)
         arguments = sizes.hidden_size, sizes.layers, sizes.attention_heads, config.training.dropout
         self.decoder: Decoder = lookup("decoder", sizes.decoder).module(*arguments)
-
-    def learned_rules(self) -> dict[str, str]:
-        return {}
 
 
 class WholeModel(Seq2Seq):
@@ -50,7 +45,7 @@ class WholeModel(Seq2Seq):
             is_live = torch.arange(rows) < torch.tensor(tokens.rows)[:, None]
             places = to_device(is_live.flatten().nonzero()[:, 0], features.device)
         words = tokens.inputs.new_zeros(steps * rows).index_copy(0, places, tokens.inputs).view(steps, rows)
-        with self._narrowed(features.device):
+        with self._narrowed(features.device), self.core.linear_layers():
             memory = self.encode(Inputs(features, mask), tokens.owners[:rows])
             if sampling:  # in two passes, of which the first says what the model would have written
                 with torch.no_grad():
@@ -64,7 +59,8 @@ class WholeModel(Seq2Seq):
 
     def begin(self, inputs: Inputs, max_steps: int, group_size: int = 1) -> "WholeGeneration":
         owners = torch.arange(len(inputs.features) * group_size, device=inputs.features.device) // group_size
-        return WholeGeneration(self, self.core.decoder.start(*self.encode(inputs, owners)))
+        with self.core.linear_layers():
+            return WholeGeneration(self, self.core.decoder.start(*self.encode(inputs, owners)))
 
     def encode(self, inputs: Inputs, owners: Tensor) -> tuple[Tensor, Tensor]:
         """The memory and its mask, by row. The mean comes first, so that no row is wholly masked."""
@@ -91,8 +87,9 @@ class WholeGeneration:
         self._model, self._state = model, state
 
     def advance(self, choices: Tensor) -> tuple[Tensor, None]:
-        outputs, self._state = self._model.core.decoder.step(self._model.embed(choices), self._state)
-        return self._model.head.logits(self._model.hypothesis(outputs)), None
+        with self._model.core.linear_layers():
+            outputs, self._state = self._model.core.decoder.step(self._model.embed(choices), self._state)
+            return self._model.head.logits(self._model.hypothesis(outputs)), None
 
     def keep(self, examples: Tensor, parents: Tensor) -> None:
         self._state = [part.index_select(0, parents.flatten()) for part in self._state]

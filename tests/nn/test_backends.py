@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from nas_altcalc.nn import buffers
 from nas_altcalc.nn.step import PlainBackend
-from nas_altcalc.nn.tuned import kernels, reused
+from nas_altcalc.nn.tuned import kernels, products, reused
 from nas_altcalc.nn.tuned.backend import TunedBackend
 from nas_altcalc.nn.tuned.numba_backend import NumbaBackend
 from nas_altcalc.seq2seq.packing import pack, pad
@@ -109,10 +109,10 @@ def assert_every_backend_agrees(settings):
 
     expected = observed(plain)
     torch.testing.assert_close(observed(tuned), expected, rtol=1e-9, atol=1e-12)
-    # As large weights go: their gradients formed after the loop, in buffers from NumPy.
-    with patch.object(reused, "CACHED_WEIGHTS", 0), patch.multiple(buffers, CACHED_WEIGHTS=0, _HUGE=1):
+    with patch.object(reused, "CACHED_WEIGHTS", 0), patch.object(buffers, "_HUGE", 1):  # as large weights go
         torch.testing.assert_close(observed(tuned), expected, rtol=1e-9, atol=1e-12)
-    torch.testing.assert_close(observed(compiled), expected, rtol=1e-3, atol=1e-5, check_dtype=False)
+    with patch.object(products, "SMALLEST_PRODUCT", 1):
+        torch.testing.assert_close(observed(compiled), expected, rtol=1e-3, atol=1e-5, check_dtype=False)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -1,6 +1,7 @@
 """The tuned back end on torch's own operations, for any device and type."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -8,11 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from nas_altcalc.nn.attention import Attend, Attention, AttentionMemory
+from nas_altcalc.nn.extending import CellLayer
 from nas_altcalc.nn.multi_head import MultiHeadAttention
 from nas_altcalc.nn.step import CellState, PlainBackend, States, Step
 from nas_altcalc.nn.tuned.attention import GroupedAttention, GroupedMultiHeadAttention
 from nas_altcalc.nn.tuned.lstm import FusedLSTM
 from nas_altcalc.nn.tuned.mixing import Reduction, channel_sum, mixes_of
+from nas_altcalc.nn.tuned.products import LinearLayers, uses_onednn
 from nas_altcalc.nn.tuned.reused import ReusedWeight
 from nas_altcalc.nn.tuned.vocabulary import VocabularyLoss
 from nas_altcalc.routing.sources import Layer
@@ -66,6 +69,11 @@ class TunedBackend(PlainBackend):
         reused = self._reused(weight)
         return self.lstm_function.apply(reused, reused.link, bias, cell, *inputs, hidden)
 
+    def cells(self, cells: CellLayer, x: Tensor, entering: CellState) -> CellState:
+        is_large = uses_onednn(x, x[0].numel() * 3 * self.core.size)  # as a GRU's product with its input
+        with LinearLayers() if is_large else nullcontext():
+            return cells(x, entering)
+
     def bind_attention(
         self, attention: Attention | MultiHeadAttention, memory: AttentionMemory, images: Tensor, group_size: int | None
     ) -> Attend:
@@ -81,6 +89,7 @@ class TunedBackend(PlainBackend):
     def word_losses(self, x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float) -> Tensor:
         return VocabularyLoss.apply(x, weight, bias, targets[:, None], smoothing, self.precision, self.exponentiate)
 
-    def exponentiate(self, logits: Tensor) -> Tensor:
+    @staticmethod
+    def exponentiate(logits: Tensor) -> Tensor:
         """In place. Gives each row's sum, as [rows, 1]."""
         return logits.exp_().sum(1, keepdim=True)

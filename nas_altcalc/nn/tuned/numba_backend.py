@@ -76,7 +76,8 @@ class _KernelAttention(torch.autograd.Function):
 class NumbaBackend(TunedBackend):
     lstm_function = _KernelLSTM
 
-    def exponentiate(self, logits: Tensor) -> Tensor:
+    @staticmethod
+    def exponentiate(logits: Tensor) -> Tensor:
         return torch.from_numpy(kernels.exponentiate(logits.numpy()))
 
     def bind_additive(

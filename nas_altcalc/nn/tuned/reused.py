@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nas_altcalc.nn.buffers import CACHED_WEIGHTS, large_empty, transposed
+from nas_altcalc.nn.buffers import CACHED_WEIGHTS
+from nas_altcalc.nn.tuned.products import product, uses_onednn, weight_gradient
 
 
 @dataclass
@@ -22,18 +23,7 @@ class _GradientSum:
     def take(self) -> Tensor | None:
         total, products = self.total, self.products
         self.total, self.products = None, []
-        if not products:
-            return total
-        x, gradient = map(_all_rows, zip(*products, strict=True))
-        result = large_empty(x, len(gradient), x.shape[2], gradient.shape[2])
-        return torch.bmm(x.mT.expand(len(gradient), -1, -1), gradient, out=result)
-
-
-def _all_rows(steps: tuple[Tensor, ...]) -> Tensor:
-    channels, _, size = steps[0].shape
-    if len(steps) == 1:
-        return steps[0]
-    return torch.cat(steps, 1, out=large_empty(steps[0], channels, sum(step.shape[1] for step in steps), size))
+        return weight_gradient(*zip(*products, strict=True)) if products else total
 
 
 class Reused:
@@ -63,35 +53,35 @@ class ReusedWeight(Reused):
         super().__init__(weight.to(precision))
         self._channels, inputs, outputs = weight.shape
         self._narrowed = self.value.dtype != weight.dtype
-        self._in_cache = weight.is_cpu and not self._narrowed and inputs * outputs <= CACHED_WEIGHTS
+        self._in_cache = weight.is_cpu and inputs * outputs <= CACHED_WEIGHTS
 
     def multiply(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
-        x = self._for_each_channel(x)
+        if x.shape[0] != self._channels:
+            x = x.expand(self._channels, -1, -1)
         if self._narrowed:
-            product = torch.bmm(x.to(self.value.dtype), self.value).to(x.dtype)
-            return product if addend is None else product.add_(addend)
-        return torch.bmm(x, self.value) if addend is None else torch.baddbmm(addend, x, self.value)
+            result = torch.bmm(x.to(self.value.dtype), self.value).to(x.dtype)
+            return result if addend is None else result.add_(addend)
+        return product(x, self.value, addend)
 
     def multiply_backward(self, x: Tensor, gradient: Tensor) -> Tensor:
-        """Adds to the weights' gradient, and gives that of `x` for each channel."""
-        if self._in_cache:
-            self.gradient.baddbmm_(self._for_each_channel(x).mT, gradient)
-            return torch.bmm(gradient, self._transposed)
-        # Large weights are best gone over once, by a single product after the loop.
-        narrow = gradient.to(self.value.dtype)
-        self._sum.products.append((x.detach().to(narrow.dtype), narrow))
-        # With few rows BLAS is twice as fast when the weights are not the transposed factor.
-        return torch.bmm(self.value, narrow.mT).mT.contiguous().to(x.dtype)
+        """Keeps the factors of the weights' gradient, and gives that of `x` for each channel."""
+        if self._narrowed:
+            narrow = gradient.to(self.value.dtype)
+            self._sum.products.append((x.detach().to(narrow.dtype), narrow))
+            return torch.bmm(self.value, narrow.mT).mT.contiguous().to(x.dtype)
+        self._sum.products.append((x.detach(), gradient))
+        if self._in_cache or uses_onednn(x, gradient.numel() * x.shape[2]):
+            return product(gradient, self._transposed)
+        # With few rows BLAS is twice as fast when large weights are not the transposed factor.
+        return torch.bmm(self.value, gradient.mT).mT.contiguous()
 
     def affine(self, x: Tensor, addend: Tensor) -> Tensor:
         return _Affine.apply(self, self.link, x, addend)
 
     @cached_property
     def _transposed(self) -> Tensor:
-        return transposed(self.value)
-
-    def _for_each_channel(self, x: Tensor) -> Tensor:
-        return x if x.shape[0] == self._channels else x.expand(self._channels, -1, -1)
+        """For small weights, a product is faster with a transposed copy than with a view, copy included."""
+        return self.value.mT.contiguous() if self._in_cache else self.value.mT
 
 
 class _AfterAllSteps(torch.autograd.Function):

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from nas_altcalc.nn.attention import MASKED_SCORE
-from nas_altcalc.nn.buffers import TILE, aligned_rows, large_empty, transposed
+from nas_altcalc.nn.buffers import LINE, TILE, large_empty
 from nas_altcalc.nn.step import entropy
+from nas_altcalc.nn.tuned.products import product, rounded_rows, weight_gradient
 
 _SAFE_LOGIT = 30  # float32 holds exponentials up to 88, and the gradient needs room too
 
@@ -30,20 +31,23 @@ class VocabularyLoss(torch.autograd.Function):
         precision: torch.dtype | None,
         exponentiate: Callable[[Tensor], Tensor],
     ) -> Tensor:
-        size, vocab_size = weight.shape
+        rows, (size, vocab_size) = len(hypothesis), weight.shape
         table = _table(weight, bias).to(precision)
         inputs = nn.functional.pad(hypothesis, (0, len(table) - size), value=1).to(precision)
+        if weight.is_cpu:  # rows of zeros, which spare the products a copy of the buffer
+            inputs = nn.functional.pad(inputs, (0, 0, 0, rounded_rows(rows) - rows))
         on_others = smoothing / (vocab_size - 1)
         on_target = 1 - smoothing - on_others  # on top of `on_others`, which every word gets
 
         def exponentials(shifted: bool) -> tuple[Tensor, Tensor, Tensor]:
-            logits = torch.mm(inputs, table, out=aligned_rows(inputs, len(inputs), table.shape[1])).to(weight.dtype)
+            buffer = product(inputs[None], table[None])[0].to(weight.dtype)
+            logits = buffer[:rows]
             if shifted:
                 logits.sub_(logits.amax(1, keepdim=True))
             expected = on_target * logits.gather(1, targets)
             if smoothing:
                 expected += on_others * logits[:, :vocab_size].sum(1, keepdim=True)
-            return logits, exponentiate(logits), expected
+            return buffer, exponentiate(logits), expected
 
         # Shifting by the maximum is seldom needed. A CPU can look first; a GPU would have to wait to know.
         buffer, total, expected_logit = exponentials(shifted=not weight.is_cpu)
@@ -51,9 +55,9 @@ class VocabularyLoss(torch.autograd.Function):
             buffer, total, expected_logit = exponentials(shifted=True)
 
         # The gradient is p - target. The buffer holds `total` times that; backward divides the smaller factors.
-        buffer.scatter_add_(1, targets, -on_target * total)
+        buffer[:rows].scatter_add_(1, targets, -on_target * total)
         if smoothing:
-            buffer[:, :vocab_size].sub_(on_others * total)
+            buffer[:rows, :vocab_size].sub_(on_others * total)
         ctx.shape = weight.shape
         ctx.save_for_backward(inputs, table, buffer.to(precision), total)
         return (total.log() - expected_logit)[:, 0] - entropy(smoothing, vocab_size)
@@ -64,20 +68,17 @@ class VocabularyLoss(torch.autograd.Function):
             raise RuntimeError("The tuned back end gives first derivatives only. Set `training.backend: plain`.")
         inputs, table, d_logits, total = ctx.saved_tensors
         size, vocab_size = ctx.shape
-        scale = d_losses[:, None] / total
-        d_hypothesis = (d_logits @ transposed(table[:size])) * scale
-        scaled = (inputs * scale).to(table.dtype)
-        d_weight = torch.mm(scaled[:, :size].T, d_logits, out=large_empty(table, size, table.shape[1]))
-        d_bias = scaled[:, size].contiguous() @ d_logits
-        return d_hypothesis, d_weight[:, :vocab_size], d_bias[:vocab_size], None, None, None, None
+        scale = nn.functional.pad(d_losses[:, None] / total, (0, 0, 0, len(inputs) - len(total)))
+        d_hypothesis = product(d_logits[None], table[None, :size].mT)[0] * scale
+        d_table = weight_gradient([(inputs * scale).to(table.dtype)[None]], [d_logits[None]])[0, :, :vocab_size]
+        return d_hypothesis[: len(total)], d_table[:size], d_table[size], None, None, None, None
 
 
 def _table(weight: Tensor, bias: Tensor) -> Tensor:
-    """The weights over the bias. For a GPU it is padded to whole tiles, with zero rows and impossible words."""
+    """The weights over the bias, padded with impossible words to whole cache lines, and on a GPU with zero rows."""
     size, vocab_size = weight.shape
-    if weight.is_cpu:
-        return torch.cat([weight, bias[None]], out=large_empty(weight, size + 1, vocab_size))
-    words = -vocab_size % TILE
-    table = nn.functional.pad(weight, (0, words, 0, TILE - size % TILE))
-    table[size] = nn.functional.pad(bias, (0, words), value=MASKED_SCORE)
+    rows = size + 1 if weight.is_cpu else size + TILE - size % TILE
+    table = large_empty(weight, rows, vocab_size + -vocab_size % LINE)
+    table[:size, :vocab_size], table[size, :vocab_size] = weight, bias
+    table[:size, vocab_size:], table[size, vocab_size:], table[size + 1 :] = 0, MASKED_SCORE, 0
     return table
