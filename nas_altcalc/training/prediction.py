@@ -12,7 +12,9 @@ from nas_altcalc.training.runtime import choose_device, flushing_denormals
 from nas_altcalc.training.task import Task
 
 
-def predict_from(weights: Path, config: Config, task: Task, split: str, examples: np.ndarray) -> list[str]:
+def predict_from(
+    weights: Path, config: Config, task: Task, split: str, examples: np.ndarray, device: str | None = None
+) -> list[str]:
     """Refuses all weights but those after the last epoch of `config`, with its seed, on this data."""
     if stored := Provenance.of(weights):
         if stored.data != task.digest:
@@ -24,4 +26,4 @@ def predict_from(weights: Path, config: Config, task: Task, split: str, examples
     model = task.empty_model(config)
     load_weights(model, weights)
     with flushing_denormals():
-        return task.predict(model.to(choose_device()), split, examples)
+        return task.predict(model.to(choose_device(device)), split, examples)
