@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 import nas_altcalc
-from nas_altcalc.cli.common import AsJson, Device, Force, print_json, say
-from nas_altcalc.cli.data import Boxes, CaptionColumn, Encoding, Features, ImageColumn, ImageSize, SizeAxis
+from nas_altcalc.cli.common import AsJson, Device, Encoding, Force, print_json, say
+from nas_altcalc.cli.data import Boxes, CaptionColumn, Features, ImageColumn, ImageSize, SizeAxis
 from nas_altcalc.cli.stages import showing_stages
 
 Models = Annotated[
@@ -143,8 +143,11 @@ def caption(
 
 
 def score(
-    predictions: Annotated[Path, typer.Argument(help="COCO-format results: `image_id` and `caption` for each image.")],
-    references: Annotated[list[Path], typer.Argument(help="Caption files that `prepare` reads, or a data file.")],
+    predictions: Annotated[Path, typer.Argument(help="`image_id` and `caption` for each image, or an output a line.")],
+    references: Annotated[
+        list[Path],
+        typer.Argument(help="Caption files that `prepare` reads, a data file, or files with a reference a line."),
+    ],
     metrics: Metrics = _WITHOUT_JAVA,
     tokenizer: Tokenizer = None,
     split: Annotated[str | None, typer.Option(help="Use this split of the references only.")] = None,

@@ -27,6 +27,14 @@ Assignments = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key, such as training.epochs=30. May be repeated."),
 ]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default CUDA where there is one.")]
+Encoding = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The text files' encoding, such as cp1251 or gbk; by default UTF-8.")
+]
+SeedColumn = Annotated[str | None, typer.Option(metavar="C", help="The column of seeds, if it is not recognised.")]
+ExampleColumn = Annotated[str | None, typer.Option(metavar="C", help="The column that names the examples.")]
+ScoreColumn = Annotated[
+    str | None, typer.Option(metavar="C[,C]", help="The column of scores. Several are seeds side by side.")
+]
 
 
 def overrides(assignments: list[str] | None, **options: object) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import nas_altcalc
-from nas_altcalc.cli.common import AsJson, Device, Force, print_json, say
+from nas_altcalc.cli.common import AsJson, Device, Encoding, Force, print_json, say
 from nas_altcalc.cli.stages import showing_stages
 
 if TYPE_CHECKING:
@@ -19,9 +19,6 @@ if TYPE_CHECKING:
 SplitList = Annotated[Path | None, typer.Option(help="This split's images, one a line.")]
 ImageColumn = Annotated[str | None, typer.Option(help="The column that names the image, if it is not recognised.")]
 CaptionColumn = Annotated[str | None, typer.Option(help="The column or key of the captions; several between commas.")]
-Encoding = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The text files' encoding, such as cp1251 or gbk; by default UTF-8.")
-]
 SizeAxis = Annotated[
     str | None, typer.Option(metavar="first|last", help="`first` for features stored as (size, height, width).")
 ]
@@ -51,10 +48,11 @@ InputColumn = Annotated[
     str | None, _sequences(metavar="C[,C]", help="By name, or by number from 1. Several are joined with a space.")
 ]
 OutputColumn = Annotated[str | None, _sequences(metavar="C", help="By name, or by number from 1.")]
+Separator = Annotated[str | None, _sequences(metavar="CHARACTER|tab", help="Between columns, if several could be.")]
 SourceLang = Annotated[str | None, _sequences(metavar="A", help="For parallel files: the inputs are in PATH.A.")]
 TargetLang = Annotated[str | None, _sequences(metavar="B", help="For parallel files: the outputs are in PATH.B.")]
 _FOR_PAIRS = {"pairs", "val_pairs", "test_pairs", "input_column", "output_column", "source_lang", "target_lang"}
-_FOR_PAIRS |= {"output_tokenizer"}
+_FOR_PAIRS |= {"output_tokenizer", "separator"}
 _FOR_BOTH = {"out", "tokenizer", "encoding", "seed", "as_json", "force"}
 
 
@@ -65,7 +63,8 @@ def prepare(
         list[Path] | None,
         typer.Option(
             metavar="PATH",
-            help="Karpathy, COCO or MSR-VTT JSON, JSON Lines, a table or a Flickr token file. May be repeated.",
+            help="Karpathy, COCO or MSR-VTT JSON, JSON Lines, a table, a Flickr token file, or a folder or tar "
+            "with a text file for each image. May be repeated.",
         ),
     ] = None,
     features: Features = None,
@@ -119,6 +118,7 @@ def prepare(
     test_pairs: HeldOutPairs = None,
     input_column: InputColumn = None,
     output_column: OutputColumn = None,
+    separator: Separator = None,
     source_lang: SourceLang = None,
     target_lang: TargetLang = None,
     output_tokenizer: OutputTokenizer = None,
@@ -136,6 +136,7 @@ def prepare(
             test_pairs=test_pairs,
             input_column=input_column,
             output_column=output_column,
+            separator=separator,
             source_lang=source_lang,
             target_lang=target_lang,
             tokenizer=tokenizer,

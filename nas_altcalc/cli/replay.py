@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import nas_altcalc
-from nas_altcalc.cli.common import AsJson, Assignments, Force, overrides, print_blocks, print_json, say
+from nas_altcalc.cli.common import AsJson, Assignments, Encoding, Force, overrides, print_blocks, print_json, say
 from nas_altcalc.cli.stages import showing_stages
 
 
@@ -18,6 +18,7 @@ def replay(
     trials: Annotated[int, typer.Option(min=1, help="Each search has the compute of so many whole trainings.")] = 20,
     repeats: Annotated[int, typer.Option(min=1, help="Searches with each strategy.")] = 60,
     assignments: Assignments = None,
+    encoding: Encoding = None,
     as_json: AsJson = False,
     force: Force = False,
 ) -> None:
@@ -30,6 +31,7 @@ def replay(
             trials=trials,
             repeats=repeats,
             overrides=overrides(assignments),
+            encoding=encoding,
             progress=progress,
             force=force,
         )

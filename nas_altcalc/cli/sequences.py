@@ -9,8 +9,7 @@ import typer
 
 import nas_altcalc
 from nas_altcalc.cli.captioning import Beam, Models, NBest, Weights
-from nas_altcalc.cli.common import AsJson, Device, print_json
-from nas_altcalc.cli.data import Encoding
+from nas_altcalc.cli.common import AsJson, Device, Encoding, print_json
 
 
 def predict(
@@ -21,6 +20,9 @@ def predict(
     input_column: Annotated[
         str | None, typer.Option(metavar="C[,C]", help="Read the inputs from these columns, as `prepare` does.")
     ] = None,
+    separator: Annotated[
+        str | None, typer.Option(metavar="CHARACTER|tab", help="Between columns, if several could be.")
+    ] = None,
     beam: Beam = 3,
     n_best: NBest = None,
     weights: Weights = None,
@@ -29,12 +31,12 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Write a sequence model's output for new inputs."""
-    from nas_altcalc.tasks.sequences.readers import read_inputs
+    from nas_altcalc.tasks.sequences.reading import PairColumns, read_inputs
 
     with TemporaryDirectory() as scratch:
         if inputs == Path("-"):
             (inputs := Path(scratch, "standard input")).write_bytes(sys.stdin.buffer.read())
-        texts = read_inputs(inputs, encoding, input_column)
+        texts = read_inputs(inputs, encoding, PairColumns(input_column, separator=separator))
     outputs = nas_altcalc.predict(models, texts, beam=beam, n_best=n_best, weights=weights, device=device)
     pairs = zip(texts, outputs, strict=True)
     if n_best is None:

@@ -18,7 +18,7 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 class Lines(list[Any]):
     """The records of JSON Lines."""
 
-    places: list[str]  # of each, for messages
+    numbers: list[int]  # of their lines
 
 
 def parse_json(text: str, path: Path) -> Any:
@@ -26,20 +26,19 @@ def parse_json(text: str, path: Path) -> Any:
         return from_json(text)
     except ValueError as error:
         lines = list(numbered_lines(text))
-        if not (len(lines) > 1 and lines[0][1].startswith("{") and lines[0][1].endswith("}")):
+        if not any(line.startswith("{") and line.endswith("}") for _, line in lines[:3]) or lines[0][1][0] == "[":
             raise InputError(f"{path}: invalid JSON ({error}). Fix it, or copy it again if it is cut off.") from None
-    places = [f"{path}, line {number}" for number, _ in lines]
-    records = Lines(_parse_line(line, place) for place, (_, line) in zip(places, lines, strict=True))
-    records.places = places
+    records = Lines(_parse_line(line, path, number) for number, line in lines)
+    records.numbers = [number for number, _ in lines]
     return records
 
 
-def _parse_line(line: str, place: str) -> Any:
+def _parse_line(line: str, path: Path, number: int) -> Any:
     try:
         return from_json(line)
     except ValueError as error:
         cause = str(error).replace("line 1 ", "")
-        raise InputError(f"{place}: invalid JSON ({cause}). Fix or remove the line.") from None
+        raise InputError(f"{path}, line {number}: invalid JSON ({cause}). Fix or remove the line.") from None
 
 
 def validated(layout: type[T], content: Any, label: str, expected: str) -> T:
@@ -49,6 +48,6 @@ def validated(layout: type[T], content: Any, label: str, expected: str) -> T:
         first = error.errors(include_input=False)[0]
         keys = first["loc"]
         if isinstance(content, Lines) and keys and isinstance(keys[0], int):
-            label, keys = content.places[keys[0]], keys[1:]
+            label, keys = f"{label}, line {content.numbers[keys[0]]}", keys[1:]
         place = f", at {'.'.join(map(str, keys))}" if keys else ""
         raise InputError(f"{label}{place}: {first['msg']}. It should be {expected}.") from None

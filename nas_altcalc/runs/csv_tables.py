@@ -1,4 +1,4 @@
-"""Reading the CSV that `results` writes, also after a spreadsheet has saved it."""
+"""Reading the table that `results` writes, in any container, also after a spreadsheet has saved it."""
 
 import math
 import re
@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.files.tabular import find_table
+from nas_altcalc.files.reading import load, records_in
+from nas_altcalc.files.records import text_of
 from nas_altcalc.routing.fields import plain_word
 from nas_altcalc.space import Options, Point, Space
 from nas_altcalc.space.document import parse_assignment
@@ -23,9 +24,11 @@ _SIGNS = {"higher": 1, "lower": -1}
 _FEWEST_CURVES, _AGREEMENT = 4, 0.9
 
 
-def scored_rows(text: str, path: Path, columns: Sequence[str], advice: str) -> tuple[list[tuple[str, Row]], int]:
+def scored_rows(
+    path: Path, encoding: str | None, columns: Sequence[str], advice: str
+) -> tuple[list[tuple[str, Row]], int]:
     """The rows, each with its place and with its score under `score`, and the sign that makes more of that better."""
-    rows = list(_rows(text, path, columns, advice))
+    rows = list(_rows(path, encoding, columns, advice))
     metrics, directions = ({plain_word(row.get(name, "")) for _, row in rows} - {""} for name in ("metric", "better"))
     if len(metrics) > 1 or len(directions) > 1 or directions - _SIGNS.keys():
         raise InputError(f"{path}: all rows need the same `metric`, and `better` must be `higher` or `lower` in all.")
@@ -62,24 +65,29 @@ def _trained_towards(rows: list[tuple[str, Row]]) -> int:
     return 1 if up > down else -1
 
 
-def _rows(text: str, path: Path, columns: Sequence[str], advice: str) -> Iterator[tuple[str, Row]]:
-    """Each with its place, from the header on, whichever separator they were saved with."""
+def _rows(path: Path, encoding: str | None, columns: Sequence[str], advice: str) -> Iterator[tuple[str, Row]]:
+    """Each with its place in the file, and with its cells as text."""
 
     def is_header(cells: Sequence[str]) -> bool:
         names = set(map(plain_word, cells))
         return names >= set(columns) and ("metric" in names or any(map(_SCORE.fullmatch, names)))
 
-    if not (rows := find_table(text, path, is_header)):
-        raise InputError(f"{path} is not a table with the columns {', '.join([*columns, 'score'])}. {advice}")
-    header = list(map(plain_word, rows[0].cells))
-    for number, cells in rows:
-        if list(map(plain_word, cells)) != header:
-            yield f"{path}, line {number}", dict(zip(header, cells + [""] * len(header), strict=False))
+    records = records_in(load(path, encoding), str(path), is_header)
+    if not (records.has_names and is_header(list(records.fields))):
+        raise records.question(f"{path} is not a table with the columns {', '.join([*columns, 'score'])}. {advice}")
+    header = list(map(plain_word, records.fields))
+    metrics = {plain_word(text_of(cell)) for cell in records["metric"]} if "metric" in header else set()
+    fields = []
+    for name, word in zip(records.fields, header, strict=True):
+        is_read = word in {*columns, *metrics, "val_loss"} or word.startswith(_CHOICE_COLUMNS) or _SCORE.fullmatch(word)
+        fields.append(map(text_of, records.with_decimal_points(name) if is_read else records.fields[name]))
+    for index, cells in enumerate(zip(*fields, strict=True)):
+        yield records.where(index), dict(zip(header, cells, strict=True))
 
 
 def number_in(row: Row, name: str, place: str) -> float:
     try:
-        number = float(row[name].replace(",", "."))
+        number = float(row[name])
     except ValueError:
         number = math.nan
     if name == "score" and not math.isfinite(number):
@@ -103,5 +111,4 @@ def _setting(key: str, cell: str, space: Space | None) -> Any:
     choice = space and space.choices.get(key)
     if isinstance(choice, Options) and cell in choice:  # as YAML, a rule named `007` or `null` would be no text
         return cell
-    text = cell.replace(",", ".") if cell.replace(",", "", 1).isdecimal() else cell
-    return parse_assignment(f"{key}={text or 'null'}")[1]
+    return parse_assignment(f"{key}={cell or 'null'}")[1]

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.files.text import read_text
+from nas_altcalc.files.text import UTF8_ONLY
 from nas_altcalc.runs.csv_tables import Cells, choices_in, number_in, point_in, scored_rows
 from nas_altcalc.runs.trials import STATES, Trial
 from nas_altcalc.space import Choice, Options, Point, Space
@@ -63,7 +63,7 @@ def results_of_trials(trials: Iterable[Trial], sign: int) -> EarlierResults:
 
 
 def results_in_table(path: Path, space: Space) -> EarlierResults:
-    rows, sign = scored_rows(read_text(path), path, [], _ADVICE)
+    rows, sign = scored_rows(path, UTF8_ONLY, [], _ADVICE)
     measures: dict[Cells, dict[str, dict[float, list[float]]]] = defaultdict(lambda: defaultdict(dict))
     complete = set()
     for place, row in rows:

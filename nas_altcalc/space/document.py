@@ -13,9 +13,11 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import Reader
+from ruamel.yaml.scanner import Scanner
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.files.text import decode_text
+from nas_altcalc.files.text import UTF8_ONLY, decode_text
 from nas_altcalc.routing.fields import plain_word
 
 MAX_BYTES = 256 * 1024
@@ -27,9 +29,6 @@ Key = tuple[str | int, ...]
 _TYPED = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}  # a date stays text
 _NAME_LIKE = re.compile(r"[_xob]|.{100}")  # `2024_01` and `0x1f` stay text too; the schema reads numbers from text
 _URL_BODY = re.compile(r"(?<=://)[^`]*")
-# Text copied from a web page has no-break spaces where YAML needs plain ones.
-_STRUCTURAL_SPACES = re.compile(r"(?:^|(?<=[:,\[{-]))[ \xa0]+|(?<![ \xa0])[ \xa0]+(?=#|\r?$)", re.MULTILINE)
-_TIGHT_KEY = re.compile(r"([{,] *\w+:)(?=[\[{])")  # as in `{rates:[0.3]}`
 _ADVICE = {"'\\t'": "Indent with spaces, not tabs.", "'`'": "Remove the backticks."}
 
 
@@ -74,10 +73,7 @@ def read_document(path: Path) -> Document:
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB. Is it really a YAML file?")
     document = Document(str(path))
-    text = decode_text(content, path, advice="save the file as UTF-8")
-    if "\xa0" in text:
-        text = _STRUCTURAL_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
-    tree = _Reader(document, numbered=True).read(text)
+    tree = _Reader(document, numbered=True).read(decode_text(content, path, UTF8_ONLY))
     if not isinstance(tree, dict):
         raise InputError(f"{path} holds no settings. Write lines of `key: value`, such as `data: demo`.")
     document.tree = tree
@@ -128,18 +124,43 @@ def to_yaml(tree: Mapping[str, Any]) -> str:
     return re.sub(r"(?m)^( *(?:\w+:|-) \d)(e[-+]\d+)$", r"\1.0\2", text.getvalue())
 
 
+class _Characters(Reader):
+    """Text copied from a web page has no-break spaces. They count as spaces, and inside a value stay what they are."""
+
+    def peek(self, index: int = 0) -> str:
+        character: str = super().peek(index)
+        return " " if character == "\xa0" else character
+
+
+class _Scanner(Scanner):
+    def scan_yaml_directive_value(self, start_mark: Any) -> tuple[int, int]:
+        """Every file is read by the rules of 1.2, whatever its `%YAML` line says."""
+        super().scan_yaml_directive_value(start_mark)
+        self.yaml_version = (1, 2)
+        return self.yaml_version
+
+    def scan_plain(self) -> Any:
+        """In `{rates:[0.3]}` the colon ends the key, and so is handed back."""
+        token, reader = super().scan_plain(), self.reader
+        is_tight = token.end_mark.index == reader.index and reader.peek() in "[{"
+        if is_tight and self.flow_context[-1:] == ["{"] and re.fullmatch(r"\w+:", token.value):
+            token.value = token.value[:-1]
+            reader.pointer, reader.index, reader.column = reader.pointer - 1, reader.index - 1, reader.column - 1
+        return token
+
+
 class _Reader:
     def __init__(self, document: Document, numbered: bool) -> None:
         self.document = document
         self.numbered = numbered
         self.values_left = MAX_VALUES
         self.yaml = YAML(typ="safe", pure=True)
+        self.yaml.Reader, self.yaml.Scanner = _Characters, _Scanner
         self.yaml.max_depth = MAX_DEPTH + 1
 
     def read(self, text: str) -> Any:
         try:
-            # A `%YAML` line becomes a comment, so that every file is read by the rules of 1.2.
-            root = self.yaml.compose(_TIGHT_KEY.sub(r"\1 ", re.sub("(?m)^%YAML", "#", text)))
+            root = self.yaml.compose(text)
         except MaxDepthExceededError as error:
             raise self._too_deep(error.problem_mark) from None
         except MarkedYAMLError as error:

@@ -110,6 +110,7 @@ def replay(
     trials: int = 20,
     repeats: int = 60,
     overrides: Overrides = None,
+    encoding: str | None = None,
     progress: Progress = no_progress,
     force: bool = False,
 ) -> Replay:
@@ -127,7 +128,7 @@ def replay(
     defaults = {f"search.{key}": getattr(Search(), key) for key in ("sampler", "pruner")}
     if {f"search.{key}" for key in HALVING_KEYS} & set(overrides or {}):
         defaults["search.sampler"] = "tpe"  # the default sampler would ignore what is being tried out
-    measured = read_table(Path(table), space, defaults | dict(overrides or {}))
+    measured = read_table(Path(table), space, defaults | dict(overrides or {}), encoding)
     if not measured.cpu_seconds.all():
         raise InputError(f"{table} has epochs of 0 `cpu_seconds`, so compute cannot be measured.")
     ours: Strategies = {"nas-altcalc": own_search, "nas-altcalc, no pruning": partial(own_search, pruner="none")}

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.files.text import read_text
 from nas_altcalc.notes import note
 from nas_altcalc.routing import model_key
 from nas_altcalc.runs import Candidate, Candidates, Params, Proposal, Run, SpaceCandidates, open_run
@@ -82,11 +81,11 @@ class Table:
         ]
 
 
-def read_table(path: Path, space: SpaceSource | None, overrides: Overrides) -> Table:
+def read_table(path: Path, space: SpaceSource | None, overrides: Overrides, encoding: str | None = None) -> Table:
     """From a CSV or a run folder. Without a space, a CSV's choices are its columns, and the rest is at its defaults."""
     if space and path.is_dir():
         note("--space is not read, since a run folder holds its own.")
-    loaded, trained, sign = _of_run(open_run(path)) if path.is_dir() else _of_csv(path, space)
+    loaded, trained, sign = _of_run(open_run(path)) if path.is_dir() else _of_csv(path, space, encoding)
     _require_two(trained, path)
     seeds, epochs = (sorted({key[axis] for curves in trained.values() for key in curves}) for axis in (0, 1))
     if len(seeds) < 2:
@@ -125,9 +124,9 @@ def _identity(space: Space, point: Point) -> str:
     return Proposal(Candidate.of(space.config(point)), {}).identity
 
 
-def _of_csv(path: Path, space: SpaceSource | None) -> _Measured:
+def _of_csv(path: Path, space: SpaceSource | None, encoding: str | None) -> _Measured:
     trained: dict[Cells, _Curves] = defaultdict(dict)
-    rows, sign = scored_rows(read_text(path), path, [name for name in _COLUMNS if name != "score"], _ADVICE)
+    rows, sign = scored_rows(path, encoding, [name for name in _COLUMNS if name != "score"], _ADVICE)
     for place, row in rows:
         if (choices := choices_in(row)) and row.get("state", "COMPLETE").upper() == "COMPLETE":
             seed, epoch, *measures = (number_in(row, name, place) for name in _COLUMNS)

@@ -11,9 +11,9 @@ from nas_altcalc.files.outputs import check_output
 from nas_altcalc.notes import collecting_notes, counted, note
 from nas_altcalc.tasks.data_file import SPLITS
 from nas_altcalc.tasks.lots import draw
+from nas_altcalc.tasks.sequences.formats import Pairs, parallel_files, read_parallel, refuse_two_sides
 from nas_altcalc.tasks.sequences.pairs import Pair, kept_apart
-from nas_altcalc.tasks.sequences.readers import PairColumns, Pairs, read_table
-from nas_altcalc.tasks.sequences.readers.parallel import parallel_files, read_parallel, refuse_two_sides
+from nas_altcalc.tasks.sequences.reading import PairColumns, read_table
 from nas_altcalc.tasks.sequences.store import PairFile, write_pairs
 from nas_altcalc.tasks.sequences.symbols import Alphabet, is_spaced, symbols_of, tokenizer_named
 
@@ -54,6 +54,7 @@ def prepare_pairs(
     test_pairs: Paths | None = None,
     input_column: str | int | Sequence[str | int] | None = None,
     output_column: str | int | None = None,
+    separator: str | None = None,
     source_lang: str | None = None,
     target_lang: str | None = None,
     tokenizer: str | None = None,
@@ -65,14 +66,15 @@ def prepare_pairs(
     """Build the data file of a sequence task from tables of an input and an output.
 
     A split without a table is drawn from `pairs`. A column goes by its name or its number from 1, and several input
-    columns are joined. With `source_lang` and `target_lang`, each path is the prefix of two parallel files.
+    columns are joined. `separator` is a character or "tab", for a file that several would fit.
+    With `source_lang` and `target_lang`, each path is the prefix of two parallel files.
     A tokeniser is "characters" or "words". By default inputs are characters unless the file has cut them into
     symbols, and outputs are words if most have a space.
     """
     tables = {name: as_paths(paths or []) for name, paths in zip(SPLITS, (pairs, val_pairs, test_pairs), strict=True)}
     if not tables["train"]:
         raise InputError("Name a table of training pairs.")
-    choice = PairColumns(_as_option(input_column), _as_option(output_column))
+    choice = PairColumns(_as_option(input_column), _as_option(output_column), separator)
     languages = (source_lang, target_lang) if source_lang and target_lang else None
     if (source_lang or target_lang) and (not languages or source_lang == target_lang or any(choice)):
         raise InputError("Parallel files need both --source-lang and --target-lang, which differ, and have no columns.")

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 from nas_altcalc import InputError, prepare_pairs, score
 from nas_altcalc.cli import app
 from nas_altcalc.tasks import open_task
-from nas_altcalc.tasks.sequences import readers
-from nas_altcalc.tasks.sequences.readers import read_inputs
+from nas_altcalc.tasks.sequences import reading
+from nas_altcalc.tasks.sequences.reading import read_inputs
 from nas_altcalc.tasks.sequences.symbols import Alphabet, normalised
 from tests.tasks.sequences.toy import spelled, table
 
@@ -51,7 +51,7 @@ SAVED = {
 
 
 def read_table(path, encoding):
-    return readers.read_table(path, encoding).rows
+    return reading.read_table(path, encoding).rows
 
 
 @pytest.mark.parametrize("way", SAVED)

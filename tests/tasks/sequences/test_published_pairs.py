@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from nas_altcalc import InputError, prepare_pairs
 from nas_altcalc.cli import app
 from nas_altcalc.tasks import open_task
-from nas_altcalc.tasks.sequences.readers import read_inputs, read_table
+from nas_altcalc.tasks.sequences.reading import PairColumns, read_inputs, read_table
 from tests.tasks.sequences.toy import spelled, table
 
 WORDS = ["mira", "tolu", "sena", "paku", "rino", "dela"]
@@ -66,7 +66,7 @@ def test_tags_are_not_dropped_and_the_advice_joins_them_to_the_input(saved, prep
         prepared("--pairs", path := saved(INFLECTIONS), *options)
     found = prepared("--pairs", path, *advice_in(error, "--input-column")[0])
     assert (len(found), found["mira N;ACC"]) == (12, ["miran"])
-    assert set(read_inputs(path, columns="1,3")) == set(found)
+    assert set(read_inputs(path, choice=PairColumns("1,3"))) == set(found)
 
 
 def test_answers_from_two_sources_are_merged_once_the_columns_are_named(saved, prepared):

@@ -29,6 +29,7 @@ class CaptionedImage:
     file: Path = Path()  # where it was read
     place: int | None = None  # in that file, where other files may go by it: its `imgid`, or a URL's row
     goes_by_place: bool = False  # whether the user has said that they do
+    key_fields: Sequence[str] = ()  # of that file, whose numbers they could go by instead
 
     def choose_numbering(self, column: str) -> None:
         """Follow --image-column on whether a bare number is this image's `imgid`."""

@@ -31,6 +31,11 @@ def by_place(names: Collection[str], images: Sequence[CaptionedImage], label: ob
         return placed
     named = _by_name(names, images)
     if len(placed) > len(named):
+        if keys := images[0].key_fields:
+            raise InputError(
+                f"The numbers in {label} could be the rows of {images[0].file}, or its `{'` or `'.join(keys)}`. "
+                f"Choose with --image-column {keys[0]} or --image-column row."
+            )
         meaning = f"rows of {images[0].file}, counted from {first}" if are_rows else "`imgid`, not as file names"
         note(f"The numbers in {label} were taken as {meaning}.")
         return placed

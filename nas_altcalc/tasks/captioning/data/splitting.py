@@ -11,7 +11,7 @@ from nas_altcalc.tasks.captioning.data.copies import Originals, Splits
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage, index_images, split_named
 from nas_altcalc.tasks.captioning.data.names import image_key
 from nas_altcalc.tasks.captioning.data.numbering import by_place
-from nas_altcalc.tasks.captioning.data.readers.captions.columns import is_image_column
+from nas_altcalc.tasks.captioning.data.readers.caption_fields import is_image_column
 from nas_altcalc.tasks.data_file import SPLITS
 from nas_altcalc.tasks.lots import draw
 

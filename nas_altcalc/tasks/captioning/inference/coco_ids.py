@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.json_text import parse_json, validated
-from nas_altcalc.files.text import read_text
+from nas_altcalc.files.text import UTF8_ONLY, read_text
 from nas_altcalc.notes import counted, examples, note
 from nas_altcalc.tasks.captioning.data.names import NameIndex, number_in
 
@@ -33,7 +33,7 @@ def ids_in_names(names: Sequence[str]) -> dict[str, int]:
 def ids_listed(names: Sequence[str], path: Path) -> dict[str, int]:
     """Of those of `names` that an image_info file lists. COCO's test-dev is a part of a larger folder."""
     expected = "COCO's image_info_*.json, whose `images` each have `id` and `file_name`"
-    images = validated(_ImageInfo, parse_json(read_text(path), path), str(path), expected)["images"]
+    images = validated(_ImageInfo, parse_json(read_text(path, UTF8_ONLY), path), str(path), expected)["images"]
     files = NameIndex((image["file_name"], image["id"]) for image in images)
     numbers = {str(image["id"]): image["id"] for image in images}  # features may go by these
     ids = {name: id_ for name in names if (id_ := numbers.get(name, files.find(name))) is not None}

@@ -9,12 +9,14 @@ from typing import Any
 from nas_altcalc.display.containers import ScoreSheet
 from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.files import PathLike, Paths, as_paths
+from nas_altcalc.files.reading import load
+from nas_altcalc.files.text import aligned_lines
 from nas_altcalc.notes import counted, examples, note
 from nas_altcalc.tasks.captioning.data.dataset import Dataset
 from nas_altcalc.tasks.captioning.data.images import Caption, CaptionedImage, index_images
 from nas_altcalc.tasks.captioning.data.numbering import by_place
-from nas_altcalc.tasks.captioning.data.readers.captions import ColumnChoice, read_caption_file, read_captions
-from nas_altcalc.tasks.captioning.data.readers.captions.json_files import read_content
+from nas_altcalc.tasks.captioning.data.readers.caption_formats import is_plain_lines
+from nas_altcalc.tasks.captioning.data.readers.captions import ColumnChoice, images_in, read_captions
 from nas_altcalc.tasks.captioning.data.store import read_dataset
 from nas_altcalc.tasks.captioning.data.tokenizing import as_scored
 from nas_altcalc.tasks.captioning.metrics.objects import held_out_scores
@@ -38,16 +40,19 @@ def score(
 ) -> ScoreSheet:
     """Score COCO-format results against caption files or a data file. Either may be given as parsed JSON instead.
 
+    Plain text files, which name no images, are matched line by line.
     Every image of the references, or of their `split`, needs a prediction, unless `subset` is set.
     The two columns are those of the references. `tokenizer` is by default the data file's, or else "builtin".
     `encoding` is that of the files, by default UTF-8.
     """
     scorer = Scorer(metrics, tokenizer)
-    if isinstance(predictions, str | os.PathLike):
-        label, predicted = os.fspath(predictions), read_caption_file(Path(predictions), _PREDICTED, encoding)
-    else:
-        label, predicted = "`predictions`", read_content(predictions, "`predictions`", _PREDICTED)
     paths = [] if isinstance(references, Mapping) else as_paths(references)
+    content, label = predictions, "`predictions`"
+    if isinstance(predictions, str | os.PathLike):
+        content, label = load(Path(predictions), encoding, lone_return=" "), os.fspath(predictions)
+    if is_plain_lines(content) and paths and not (image_column or caption_column or split or is_data_file(paths[0])):
+        return _score_lines(scorer, str(content), Path(label), paths, encoding)
+    predicted = images_in(content, label, _PREDICTED)
     dataset = read_dataset(paths[0]) if len(paths) == 1 and is_data_file(paths[0], if_damaged=True) else None
     if dataset:
         scorer.default_to(dataset.vocabulary)
@@ -71,13 +76,32 @@ def score(
     return ScoreSheet(with_more(scorer(candidates, texts), more))
 
 
+def _score_lines(scorer: Scorer, outputs: str, path: Path, references: list[Path], encoding: str | None) -> ScoreSheet:
+    """Each file of references has one for every line of the outputs, or a blank line."""
+    texts = [load(reference, encoding, lone_return=" ") for reference in references]
+    for reference, text in zip(references, texts, strict=True):
+        if not is_plain_lines(text):
+            raise InputError(
+                f"{path} names no images, and {reference} does, so their order may differ. Give the predictions the "
+                "columns `image_id` and `caption`, or give references that match them line by line."
+            )
+    candidates, *columns = aligned_lines([outputs, *texts], [path, *references])
+    rows = [[text for text in row if text.strip()] for row in zip(*columns, strict=True)]
+    if bare := [number for number, row in enumerate(rows, start=1) if not row]:
+        if len(bare) == len(rows):
+            raise InputError("The references hold no captions. Check that it is the right file.")
+        note(f"Lines left out because they have no reference: {counted(bare)}.")
+    kept = [index for index, row in enumerate(rows) if row]
+    return ScoreSheet(scorer([candidates[index] for index in kept], [rows[index] for index in kept]))
+
+
 def _read_references(
     references: Dataset | Paths | Mapping[Any, Any], choice: ColumnChoice, encoding: str | None
 ) -> list[CaptionedImage]:
     if isinstance(references, Dataset):
-        images = _images_in(references, choice)
+        images = _of_dataset(references, choice)
     elif isinstance(references, Mapping):
-        images = read_content(references, "`references`", choice)
+        images = images_in(references, "`references`", choice)
     else:
         images = read_captions(as_paths(references), choice, encoding)
     if not any(caption.text for image in images for caption in image.captions):
@@ -93,7 +117,7 @@ def _without_blanks(images: list[CaptionedImage]) -> list[CaptionedImage]:
     return images
 
 
-def _images_in(dataset: Dataset, choice: ColumnChoice) -> list[CaptionedImage]:
+def _of_dataset(dataset: Dataset, choice: ColumnChoice) -> list[CaptionedImage]:
     if choice.caption:
         note(f"{dataset.name} holds the captions that it was prepared with, so --caption-column does not apply to it.")
     splits = {name: dataset.split(name) for name in SPLITS if dataset.sizes[name]}

@@ -63,23 +63,22 @@ def test_untidy_files_are_read_rightly(tmp_path, content, captions):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("image,caption\na.jpg,A dog, wet\n", "line 2 has 3 cells"),
+        ("image,caption\na.jpg,A dog, wet\n", "line 2 has a cell too many, `wet`"),
         ('image,caption\na.jpg,"A dog\nb.jpg,A cat\n', "line 2: a quoted cell"),
         ('image,caption\na.jpg,"A dog\nb.jpg,A cat"\n', "line 2: .* runs on"),
         ("image,caption\na.jpg,A dog\nin two lines\n", "line 3: .* not a row"),
         ("image,caption\n,A dog\n", "line 2: `image` is ''"),
         ("image,caption,text\na.jpg,A,B\n", "`caption` or `text`. Choose with --caption-column"),
         ("image,caption,Caption\na.jpg,A,B\n", "two columns named"),
-        ("image,label\na.jpg,3\n", "line 1 has the keys or columns .* none for the caption"),
+        ("image,label\na.jpg,3\n", "(?s)no column .* captions.*--caption-column.*label: '3'"),
         ("image,caption,split\na.jpg,A,train\na.jpg,B,dev\n", "line 3: a.jpg is in both `train` and `val`"),
         ("image,caption,split\na.jpg,A,extra\n", "`extra` is not a split"),
         ("image,image_id,caption\na.jpg,1,A\na.jpg,2,B\n", "has the ids 1 and 2"),
         ("a.jpg#0\tA dog\tchecked\na.jpg#1\tA cat\tchecked\n", "further column"),
         ("a.jpg\tA dog\na.jpg#1\tA cat\n", "line 1: expected"),
         ('{"id": 1, "text": "A"}\n{"id": 2, "te', "line 2: invalid JSON"),
-        ('{"id": 1, "text": "A"}\n{"id": 2}\n', "line 2 has the keys"),
         ('[{"id": 1, "text": 3}]', "entry 1: `text` is 3"),
-        ('{"annotations": [{"image_id": 1, "bbox": []}]}', "caption 1 has the keys .* These are boxes"),
+        ('{"annotations": [{"image_id": 1, "bbox": []}]}', "These are boxes"),
     ],
 )
 def test_an_ambiguous_or_broken_file_is_refused_with_its_cause(tmp_path, content, message):

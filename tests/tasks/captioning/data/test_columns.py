@@ -112,10 +112,11 @@ def test_lists_under_the_names_of_splits(read):
     [
         ("image,caption,caption_de,fold,width\na.jpg,A dog,Ein Hund,3,640\n", "unread: `caption_de`, `fold`."),
         ("image,caption,set\na.jpg,A dog,0\n", "A column of splits is read if all its values"),
-        (coco({"caption": "A dog", "tokenized_caption": "a dog", "id": 3}), "unread: `tokenized_caption`."),
-        (karpathy({"raw": "A dog", "german": "Ein Hund", "sentid": 3}), "unread: `german`."),
-        ({"data": TWO[:1], "held_out": TWO[1:]}, "unread: `held_out`."),
-        ("abc\tA cat\na.jpg\tA dog\n", "unread above the first caption: 1 (abc\tA cat)"),
+        (coco({"caption": "A dog", "tokenized_caption": "a dog", "id": 3}), "unread: `annotations.tokenized_caption`."),
+        (karpathy({"raw": "A dog", "german": "Ein Hund", "sentid": 3}), "unread: `sentences.german`."),
+        ({"data": TWO[:1], "held_out": TWO[1:]}, "unread: 1 (`held_out`)."),
+        ("abc\tA cat\na.jpg\tA dog\n", "above the table that were left unread: 1 (abc\tA cat)"),
+        ('{"id": "a.jpg", "text": "A dog"}\n{"id": "a.jpg"}\n', "taken as empty: 1 (of a.jpg)"),
         ("image,title\na.jpg,A dog\n", "the captions were taken from `title`"),
     ],
 )
@@ -136,7 +137,7 @@ def test_what_is_left_unread_or_guessed_is_named(read, caplog, content, named):
 )
 def test_a_named_caption_key_holds_in_every_layout(read, content):
     assert texts(read(content, caption="cut")) == {"a.jpg": ["a cat"]}
-    with pytest.raises(InputError, match="none for `other`"):
+    with pytest.raises(InputError, match="no column `other`"):
         read(content, caption="other")
 
 
@@ -158,7 +159,7 @@ def test_several_caption_columns_may_be_named(read):
 )
 def test_flagged_captions_are_left_out_and_counted(read, caplog, content):
     assert texts(read(content)) == {"a.jpg": ["A"]}
-    assert "flagged `is_precanned` or `is_rejected`: 2" in caplog.text
+    assert "is_precanned`: 1 (of a.jpg)" in caplog.text and "is_rejected`: 1 (of a.jpg)" in caplog.text
 
 
 @pytest.mark.parametrize("mark", ["NaN", "nan", "#N/A", "N/A", "NULL", "None", "<NA>", "#VALUE!", "#NAME?", "#Н/Д"])

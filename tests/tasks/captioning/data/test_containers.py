@@ -39,7 +39,7 @@ def test_a_workbook_as_people_lay_it_out(tmp_path, caplog):
     sheet.merge_cells("B4:B5")
     book.create_sheet("Later").append(["image", "caption"])
     book.save(path := tmp_path / "captions.xlsx")
-    assert texts_in(path) == {"7": ["A dog", "Two\nlines"], "8": [""]}
+    assert texts_in(path) == {"7": ["A dog", "Two\nlines"], "8": []}
     assert "the sheet `Photos` is read. Left unread: `Later`, `Sheet`" in caplog.text
 
 
@@ -53,7 +53,7 @@ def test_parquet_as_hugging_face_writes_it(tmp_path):
     ("members", "message"),
     [
         ({"train.csv": "a", "val.csv": "b"}, r"archive of 2 files \(train.csv, val.csv\)"),
-        ({"mimetype": "a", "content.xml": "b"}, "OpenDocument file. Save it as .xlsx"),
+        ({"mimetype": "a", "content.xml": "b"}, "OpenDocument file, which is not read. Save it as .xlsx"),
     ],
 )
 def test_an_archive_that_is_no_one_table_is_explained(tmp_path, members, message):

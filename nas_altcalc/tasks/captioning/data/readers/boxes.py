@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.json_text import parse_json, validated
+from nas_altcalc.files.reading import load
 from nas_altcalc.files.text import read_text
 from nas_altcalc.notes import examples
 from nas_altcalc.tasks.captioning.data.names import NameIndex, image_key, plain_id
@@ -106,8 +107,8 @@ class BoxFiles:
 
     def _take_sizes(self, caption_file: Path) -> None:
         """COCO's caption files have the sizes that a detector's results lack."""
-        text = read_text(caption_file, self._encoding)
-        records = parse_json(text, caption_file) if text.lstrip().startswith(("{", "[")) else []
+        content = load(caption_file, self._encoding)
+        records = content if isinstance(content, list | Mapping) else []
         if isinstance(records, Mapping):
             records = records.get("images", [records])
         for record in records:

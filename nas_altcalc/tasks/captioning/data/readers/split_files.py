@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.json_text import parse_json, validated
-from nas_altcalc.files.text import read_text
+from nas_altcalc.files.text import UTF8_ONLY, read_text
 
 SplitKind = Literal["robust", "novel"]
 _ROBUST_KEYS = {"train": "train_id", "val": "val_id", "test": "test_id"}
@@ -26,7 +26,7 @@ class _Entry(TypedDict):
 
 
 def read_split_file(path: Path) -> PublishedSplit:
-    content = parse_json(read_text(path), path)
+    content = parse_json(read_text(path, UTF8_ONLY), path)
     keys = content.keys() if isinstance(content, Mapping) else set()
     if keys >= set(_ROBUST_KEYS.values()):
         lists = {key: content[key] for key in _ROBUST_KEYS.values()}

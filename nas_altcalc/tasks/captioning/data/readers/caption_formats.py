@@ -1,0 +1,166 @@
+"""The published layouts of captions, each turned into plain records."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from nas_altcalc.errors import InputError
+from nas_altcalc.files.delimited import MOST_TITLE_LINES, SAMPLE, SEPARATORS, cells_of, find_table, note_titles
+from nas_altcalc.files.reading import is_list_of_objects
+from nas_altcalc.files.records import Records, Row
+from nas_altcalc.files.text import numbered_lines
+from nas_altcalc.notes import note
+from nas_altcalc.tasks.captioning.data.names import is_file_name, is_url, plain_id
+from nas_altcalc.tasks.captioning.data.readers.caption_fields import ColumnChoice, is_image_column, usual_captions
+
+CAPTION_NUMBER = re.compile(r"(#[A-Za-z_-]{1,8})?#\d+$")  # of `photo.jpg#0`, or with a language, `photo.jpg#enc#0`
+_TOKEN_START = re.compile(r'[^\t"]+#\d+\t(?!https?://)|[^\s,;|"]+#\d+(\s|$)')  # unlike `a.jpg,Player #8 runs`
+_TOKEN_LINE = re.compile(r"([^\t]+?#\d+)(?:\s+(.*))?")
+_SPACED_LINE = re.compile(r'((?=[^\s\d]*\d)[\w./#-]+|https?://[^\s,;|"]+|[^\s,;|"]+\.\w{3,4}):?(?:\s+(.*))?')
+_TWO_CELLS = re.compile(r'.*\t|(?a:"?[\w./#-]+"?[,;|]\S)|.*[,;|]\d+$')
+_ID = re.compile(r"(?=\D*\d)[\w./#-]+")
+_LETTER = re.compile(r"[^\W\d]")
+
+
+def listed_images(content: Mapping[str, Any], label: str, choice: ColumnChoice) -> tuple[Records, str] | None:
+    """Karpathy's, COCO's or MSR-VTT's JSON as a record for each image, with the name of the field that holds its id.
+
+    All have a `filename`, and their captions in a list.
+    """
+    images = content.get("images")
+    first = images[0] if images and is_list_of_objects(images) else {}
+    if "videos" in content and "sentences" in content:
+        return _joined(content, "videos", "video_id", "sentences", "video_id", label), "video_id"
+    if first and content.get("annotations") and not isinstance(content["annotations"], Mapping):
+        return _joined(content, "images", "id", "annotations", "image_id", label), "id"
+    if "sentences" in first and "filename" in first:
+        entries = _objects(content, "images", "filename", label)
+        return Records.of_objects(entries, label, [entry["filename"] for entry in entries], "at"), "cocoid"
+    if first and not (choice.caption or usual_captions(first, choice.predicted)):
+        raise InputError(
+            f"{label} lists images but has no captions, like the image_info files of COCO's test sets. To caption "
+            "those images for the test server, give it to `caption` as --image-info."
+        )
+    return None
+
+
+def _joined(content: Mapping[str, Any], listed: str, key: str, captions: str, foreign_key: str, label: str) -> Records:
+    """An image that has captions and is not listed is added, and is reported later if need be."""
+
+    def record(entry: Mapping[str, Any]) -> dict[str, Any]:
+        others = {name: value for name, value in entry.items() if name != "file_name"}
+        return others | {"filename": entry.get("file_name") or entry[key], captions: []}
+
+    entries = list(map(record, _objects(content, listed, key, label)))
+    by_id = {plain_id(entry[key]): entry for entry in entries}
+    for caption in _objects(content, captions, foreign_key, label):
+        id_ = caption[foreign_key] if caption[foreign_key] in by_id else plain_id(caption[foreign_key])
+        if id_ not in by_id:
+            entries.append(by_id.setdefault(id_, record({key: id_})))
+        by_id[id_][captions].append(caption)
+    return Records.of_objects(entries, label, [entry[key] for entry in entries], "at")
+
+
+def _objects(content: Mapping[str, Any], name: str, key: str, label: str) -> list[Mapping[str, Any]]:
+    entries = content[name] if isinstance(content[name], list) else [content[name]]
+    for number, entry in enumerate(entries, start=1):
+        if not (isinstance(entry, dict) and isinstance(entry.get(key), int | float | str)):
+            raise InputError(f"{label}, `{name}`, entry {number} is {entry!r:.60}. Write an object with `{key}` there.")
+    return entries
+
+
+def without_header(text: str, label: str, choice: ColumnChoice) -> Records | None:
+    """Lines that each hold an image and a caption: Flickr's token files, Conceptual Captions, Oscar's TSV and so on."""
+    opening = list(islice(numbered_lines(text), MOST_TITLE_LINES))
+    if any(_TOKEN_START.match(line) for _, line in opening):
+        rows = _lines(text, label, _TOKEN_LINE)
+        if len(rows) > 1 and all("\t" in row.cells[1] for row in rows):
+            raise InputError(f"{label} has a further column after the captions. Remove it.")
+        if choice.image or choice.caption:
+            note(f"{label} has no columns, so --image-column and --caption-column do not apply to it.")
+        return _named(rows, ["image", "caption"], label)
+    if choice.image not in (None, "row") or choice.caption:
+        return None
+    for _, line in opening:  # up to the first that mentions an image
+        cells = re.split(r"[\t,;|]", line.replace('"', ""))
+        if any(_header_for(cells_of(line, separator)) for separator in SEPARATORS):
+            rows = find_table(text, label, lambda cells: bool(_header_for(cells)), is_row)
+            header = _header_for(rows[0].cells) if rows else []
+            return _named(rows, header, label) if header else None
+        if _SPACED_LINE.fullmatch(line):
+            has_columns = all(re.match(r"\S+\s+(\d+\s|.*\t|[,;|])|\S+$", line) for _, line in opening[1:] or opening)
+            return None if has_columns else _named(_lines(text, label, _SPACED_LINE), ["image", "caption"], label)
+        if _mentions_image(line) or (len(cells) > 1 and any(map(is_image_column, cells))):
+            break
+    return None
+
+
+def is_plain_lines(content: Any) -> bool:
+    """Whether it is text with a caption on each line, and nothing that could name an image."""
+    if not isinstance(content, str):
+        return False
+    lines = [line for _, line in islice(numbered_lines(content), SAMPLE)]
+    named = [line for line in lines if _TWO_CELLS.match(line) or _SPACED_LINE.fullmatch(line) or _mentions_image(line)]
+    return 2 * len(named) <= len(lines)
+
+
+def is_row(line: str, separator: str) -> bool:
+    return separator in line and (_mentions_image(line) or line.partition(separator)[0].isdigit())
+
+
+def _mentions_image(line: str) -> bool:
+    return any(is_file_name(word) or is_url(word) for word in re.split(r'[\s,;|"#]', line))
+
+
+def _is_name(cell: str) -> bool:
+    return is_url(cell) or is_file_name(CAPTION_NUMBER.sub("", cell))
+
+
+def _header_for(cells: list[str]) -> list[str]:
+    """The header that a first row would have, if any."""
+    if len(cells) < 2:
+        return []
+    first, second, *others = cells
+    if _is_name(first) and second.isdigit() and len(others) == 1:
+        return ["image", "caption number", "caption"]
+    if _is_name(first) or (_ID.fullmatch(first) and _LETTER.search(second) and not _is_name(second)):
+        return [] if others else ["image", "caption"]
+    is_caption = _LETTER.search(first) and not _ID.fullmatch(first)
+    if is_caption and (is_url(second) or (_is_name(second) and " " not in second and not others)):
+        return ["caption", "image", *(f"column {number}" for number in range(3, len(cells) + 1))]
+    return []
+
+
+def _lines(text: str, label: str, pattern: re.Pattern[str]) -> list[Row]:
+    rows, titles = [], []
+    for number, line in numbered_lines(text):
+        if match := pattern.fullmatch(line):
+            rows.append(Row(number, [match[1], match[2] or ""]))
+        elif rows or _mentions_image(line):
+            raise InputError(
+                f"{label}, line {number}: expected an image and a caption as in the other lines, "
+                f"but found {line[:60]!r}. Fix or remove the line."
+            )
+        else:
+            titles.append(line)
+    note_titles(label, titles)
+    return rows
+
+
+def _named(rows: list[Row], header: list[str], label: str) -> Records:
+    records = Records.of_rows([Row(0, header), *rows], label).under_header()
+    names = records["image"]
+    if not _is_name(names[0]) and not CAPTION_NUMBER.search(names[0]):
+        for index in (index for index, name in enumerate(names) if " " in name):
+            raise InputError(f"{records.where(index)}: `{names[index][:40]}` is no id. Fix or remove the line.")
+    numbers = [CAPTION_NUMBER.search(name) if "#" in name else None for name in names]
+    languages = {number[1] or "no tag" for number in numbers if number}
+    if len(languages) > 1:
+        raise InputError(
+            f"{label} mixes captions tagged {' and '.join(sorted(languages))}, which a model would learn as one "
+            "language. Keep the lines of one tag, or give all the same tag."
+        )
+    names = [name[: number.start()] if number else name for name, number in zip(names, numbers, strict=True)]
+    return replace(records, fields=records.fields | {"image": names})

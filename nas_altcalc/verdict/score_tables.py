@@ -1,0 +1,264 @@
+"""Reading scores from elsewhere, as people have them, into arrays [seeds, examples]."""
+
+import math
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nas_altcalc.errors import InputError
+from nas_altcalc.files.reading import Sheet, is_list_of_objects, load, records_in
+from nas_altcalc.files.records import ROW, Records, field_named, flattened, is_missing, number_of, text_of, words_of
+from nas_altcalc.notes import counted, in_series, note
+
+_SEEDS = ("seed", "random_seed", "seed_id", "run", "run_id", "repeat", "replicate")
+_EXAMPLES = (
+    *("example", "example_id", "doc_id", "image_id", "sample_id", "item_id", "question_id", "instance_id", "task_id"),
+    *("qid", "id", "idx", "sample", "item", "image", "file_name", "file", "input", "question"),
+)
+_INDEX = re.compile(r"index|unnamed \d+|index level \d+")  # as pandas writes it
+_METRIC = re.compile(
+    r"\b(score|acc|accuracy|correct|f 1|em|match|bleu|chrf|cider|rouge|meteor|spice|comet|loss|error|wer|cer|reward|"
+    r"precision|recall|auc|perplexity|ppl)\b"
+)
+_SEED_IN_NAME = re.compile(r"(?:(.+) )?(?:seed|run) (\d+)(?: (.+))?")
+_SAMPLE = 100  # records, by which a field is judged to hold numbers
+
+
+class ScoreTable(NamedTuple):
+    label: str  # names it in messages
+    metric: str | None  # None if the table does not name it
+    scores: np.ndarray  # [seeds, examples], finite. An axis that is absent has the length 1.
+    seeds: list[str] | None
+    examples: list[str] | None
+    by_position: bool = False  # whether its examples have no ids, and so are numbered from 0
+
+
+class _Roles(NamedTuple):
+    seed: str | None
+    example: str | None
+    scores: list[str]  # several are seeds side by side
+
+
+def read_scores(
+    source: Any,
+    label: str | None = None,
+    *,
+    seed_column: str | None = None,
+    example_column: str | None = None,
+    score_column: str | None = None,
+    encoding: str | None = None,
+) -> ScoreTable:
+    """From a path, a DataFrame, a Series, parsed JSON, or an array [seeds, examples] or [examples]."""
+    is_path = isinstance(source, str | os.PathLike)
+    label = label or (os.fspath(source) if is_path else "the table")
+    if is_path and Path(source).suffix == ".npy":
+        return _of_array(source, label, np.load)
+    if hasattr(source, "reset_index"):
+        source = _of_frame(source, label)
+    elif is_path:
+        source = load(Path(source), encoding)
+    if not (isinstance(source, str | Mapping | Records | Sheet) or is_list_of_objects(source)):
+        return _of_array(source, label, np.asarray)
+    options = [seed_column, example_column, score_column]
+    known = [*_SEEDS, *_EXAMPLES, "score", *(part for text in options if text for part in text.split(","))]
+    known = [name for name in known if not name.isdecimal()]
+
+    def is_header(cells: list[str]) -> int:
+        return sum(field_named([cell], *known) is not None for cell in cells[:50]) if len(cells) > 1 else 0
+
+    if isinstance(source, str) and re.fullmatch(r"(\s*-?\d+,\d+)+\s*", source):
+        source = source.replace("\n", "\t\n")  # one number a line, with a decimal comma
+    records = records_in(source, label, is_header, ("example", "score"))
+    if records and not records.has_names and all(_is_name(cell) for cell in records.first_row() if cell):
+        records = records.under_header()
+    if not records:
+        raise InputError(f"{label} holds no scores.")
+    return _of_records(records, _roles(records, *options))
+
+
+def aligned(tables: Sequence[ScoreTable]) -> list[ScoreTable]:
+    """The same tables, once they are known to hold one metric on the same examples, which are then in one order."""
+    named = [table for table in tables if table.metric]
+    for other in named[1:]:
+        if words_of(str(other.metric)) != words_of(str(named[0].metric)):
+            raise InputError(
+                f"{named[0].label} holds `{named[0].metric}`, and {other.label} `{other.metric}`. Give them one name."
+            )
+    first = tables[0]
+    for other in tables[1:]:
+        for table, partner in ((other, first), (first, other)):
+            if table.examples is None and partner.examples is not None:
+                raise InputError(
+                    f"{partner.label} has a score for each example, and {table.label} has not. Give both in one form."
+                )
+            if table.by_position and not partner.by_position and table.examples != partner.examples:
+                raise InputError(f"{partner.label} names its examples, and {table.label} does not. Name them in both.")
+        if first.by_position and first.scores.shape[1] != other.scores.shape[1]:
+            raise InputError(
+                f"{first.label} has {first.scores.shape[1]:,} examples, and {other.label} has "
+                f"{other.scores.shape[1]:,}. They must pair up."
+            )
+        for table, partner in ((other, first), (first, other)):
+            if lacking := sorted(set(partner.examples or ()) - set(table.examples or ())):
+                raise InputError(f"Examples that {partner.label} has and {table.label} lacks: {counted(lacking)}.")
+    return [table._replace(metric=named[0].metric if named else None) for table in tables]
+
+
+def _is_name(cell: object) -> bool:
+    return math.isnan(number_of(cell)) and not is_missing(cell)
+
+
+def _of_array(source: Any, label: str, convert: Callable[[Any], np.ndarray]) -> ScoreTable:
+    try:
+        scores = np.atleast_2d(convert(source)).astype(float)
+    except (OSError, EOFError, TypeError, ValueError) as error:
+        raise InputError(f"{label} is no array of numbers ({error!s:.200}).") from None
+    if scores.ndim > 2 or not scores.size:
+        raise InputError(f"{label} has the shape {scores.shape}. Give an array [seeds, examples].")
+    for seed, example in np.argwhere(~np.isfinite(scores))[:1]:
+        raise InputError(f"{label} holds {scores[seed, example]} at [{seed}, {example}]. Scores must be finite.")
+    seeds, examples = ([str(index) for index in range(size)] if size > 1 else None for size in scores.shape)
+    return ScoreTable(label, None, scores, seeds, examples, by_position=examples is not None)
+
+
+def _of_frame(frame: Any, label: str) -> Records:
+    if frame.ndim == 1:
+        frame = frame.to_frame(frame.name or "score")
+    frame = frame.reset_index(drop=any(name in frame.columns for name in frame.index.names))
+    fields = {str(name): cells.tolist() for name, cells in frame.items()}
+    if len(fields) < frame.shape[1]:
+        raise InputError(f"{label} has two columns of one name. Rename or remove one.")
+    return Records(label, flattened(fields), range(len(frame)), "row")
+
+
+def _roles(records: Records, seed_column: str | None, example_column: str | None, score_column: str | None) -> _Roles:
+    def one(text: str | None, option: str) -> str | None:
+        names = records.named(text, option) if text else [None]
+        if len(names) > 1:
+            raise InputError(f"{option} takes one column.")
+        return names[0]
+
+    def is_unique(name: str | None) -> bool:
+        return name is not None and len(set(map(text_of, records[name]))) == len(records) > 1
+
+    scores = records.named(score_column, "--score-column") if score_column else []
+    named_seed, named_example = one(seed_column, "--seed-column"), one(example_column, "--example-column")
+    free = [name for name in records.fields if name not in (named_seed, named_example, *scores)]
+    seed, example = named_seed or field_named(free, *_SEEDS), named_example or field_named(free, *_EXAMPLES)
+    if seed and example and is_unique(seed) and not (named_seed and named_example):
+        if not (named_seed or named_example):
+            raise records.question(
+                f"{records.label}: each row has its own `{seed}` and `{example}`. Give --seed-column {seed} if a row "
+                f"is a run, or --example-column {example} if it is an example."
+            )
+        seed, example = named_seed, named_example
+    free = [name for name in free if name not in (seed, example)]
+    scores = scores or _score_fields(records, [name for name in free if not _INDEX.fullmatch(words_of(name))], example)
+    if seed and len(scores) > 1:
+        raise records.question(f"{records.label} has seeds in `{seed}`. Name one column with --score-column.")
+    if example or is_unique(seed):
+        return _Roles(seed, example, scores)
+    # Rows go by their position only if no field could name them.
+    counting = [str(index) for index in range(len(records))]
+    keys = [name for name in free if name not in scores and list(map(text_of, records[name])) != counting]
+    if seed or any(is_unique(name) and not _holds_fractions(records[name]) for name in keys):
+        otherwise = "" if seed else f", or with --seed-column if each row is a run. `{ROW}` stands for a row's position"
+        raise records.question(
+            f"{records.label}: which column names the examples? Name it with --example-column{otherwise}."
+        )
+    if len(scores) == 1:
+        note(f"{records.label}: each row was taken for one example of one run. If it is a run, give --seed-column row.")
+    return _Roles(None, ROW, scores)
+
+
+def _holds_fractions(cells: list[Any]) -> bool:
+    return any(number % 1 > 0 for number in map(number_of, cells[:_SAMPLE]))
+
+
+def _score_fields(records: Records, free: list[str], example: str | None) -> list[str]:
+    def holds_numbers(name: str) -> bool:
+        cells = [cell for cell in records.fields[name][:_SAMPLE] if cell != "" and not is_missing(cell)]
+        return 2 * sum(map(_is_name, cells)) < len(cells)
+
+    numeric = [name for name in free if holds_numbers(name)]
+    listed = records.fields.get("metrics", [None])[0]  # lm-evaluation-harness says which fields are scores
+    if isinstance(listed, list) and any(name in listed for name in numeric):
+        numeric = [name for name in numeric if name in listed]
+    series = [name for name in numeric if _SEED_IN_NAME.fullmatch(words_of(name))]
+    if example and records.has_names:  # otherwise numbered columns could be the examples
+        series = series or [name for name in numeric if name.isdecimal()]
+    if len(series) > 1 and len({re.sub(r"(seed|run|^) ?\d+", "", words_of(name)) for name in series}) == 1:
+        return series
+    usual = [name for name in numeric if _METRIC.search(words_of(name))]
+    if len(numeric) > 1 and len(usual) == 1:
+        note(f"{records.label}: the scores were taken from `{usual[0]}`. --score-column names another column.")
+        return usual
+    if len(numeric) == 1:
+        return numeric
+    if not numeric:
+        raise records.question(f"{records.label} is not a table of scores: none of its columns holds plain numbers.")
+    raise records.question(
+        f"{records.label}: the scores could be in {counted(usual or numeric)} columns. Choose one, as in "
+        f"--score-column {(usual or numeric)[0]!r}. Several between commas are taken for seeds side by side."
+    )
+
+
+def _of_records(records: Records, roles: _Roles) -> ScoreTable:
+    values = np.array([records.numbers(name) for name in roles.scores])  # [columns, records]
+    for column, index in np.argwhere(~np.isfinite(values))[:1]:
+        cell = records[roles.scores[column]][index]
+        raise InputError(f"{records.where(index)}: `{cell!s:.40}` is not a score. Write a finite number, such as 0.75.")
+    (seeds, seed_of), (examples, example_of) = (_ids(records, name) for name in (roles.seed, roles.example))
+    shape = len(seeds or [0]), len(examples or [0])
+    cells = seed_of * shape[1] + example_of
+    order = np.argsort(cells, kind="stable")
+    for at in np.flatnonzero(np.diff(cells[order]) == 0)[:1]:
+        raise _repeated(records, roles, order[at], order[at + 1])
+    if seeds and examples and len(records) < math.prod(shape):
+        lone = np.flatnonzero(np.bincount(example_of)[example_of] == 1)
+        if len(lone) and len(seeds) > 2:
+            shown = counted(f"{examples[example_of[i]]!r} in {records.unit} {records.positions[i]}" for i in lone)
+            raise InputError(f"{records.label}: examples that only one seed has: {shown}. All need the same ones.")
+        short = np.bincount(seed_of).argmin()
+        lacking = counted(examples[index] for index in np.setdiff1d(np.arange(shape[1]), example_of[seed_of == short]))
+        raise InputError(f"{records.label}: examples that seed {seeds[short]} lacks and others have: {lacking}.")
+    metric = roles.scores[0] if records.has_names and not roles.scores[0].isdecimal() else None
+    if len(roles.scores) > 1:
+        matches = [_SEED_IN_NAME.fullmatch(words_of(name)) for name in roles.scores]
+        seeds = [match[2] if match else name for match, name in zip(matches, roles.scores, strict=True)]
+        seeds = seeds if len(set(seeds)) == len(seeds) else roles.scores
+        metric = matches[0] and (matches[0][1] or matches[0][3])
+    scores = values[:, order].reshape(-1, shape[1])
+    return ScoreTable(records.label, metric, scores, seeds, examples, roles.example == ROW)
+
+
+def _ids(records: Records, name: str | None) -> tuple[list[str] | None, np.ndarray]:
+    """The distinct ids, with numbers in their order, and the index among them of each record's."""
+    if name is None:
+        return None, np.zeros(len(records), dtype=np.int64)
+    texts = list(map(text_of, records[name]))
+    plain = {text: unicodedata.normalize("NFC", re.sub(r"^(\d+)\.0$", r"\1", text)) for text in set(texts)}
+    if "" in plain:
+        raise InputError(f"{records.where(texts.index(''))}: `{name}` is empty. Fix or remove the row.")
+    ids = sorted(set(plain.values()), key=lambda text: (len(text), text))
+    index_of = {text: index for index, text in enumerate(ids)}
+    return ids, np.array([index_of[plain[text]] for text in texts])
+
+
+def _repeated(records: Records, roles: _Roles, first: int, second: int) -> InputError:
+    keys = in_series(f"{name} {records[name][second]}" for name in (roles.seed, roles.example) if name)
+    differing = [
+        f"`{name}`"
+        for name, cells in records.fields.items()
+        if name not in roles.scores and text_of(cells[first]) != text_of(cells[second])
+    ]
+    advice = "Keep one."
+    if differing:
+        as_seeds = "" if roles.seed or len(roles.scores) > 1 else " A column of seeds is named with --seed-column."
+        advice = f"The two rows differ in {in_series(differing[:5])}. Keep the rows of one kind.{as_seeds}"
+    return InputError(f"{records.where(second)}: there is a second score for {keys}. {advice}")
