@@ -220,8 +220,8 @@ def _of_records(records: Records, roles: _Roles) -> ScoreTable:
     for at in np.flatnonzero(np.diff(cells[order]) == 0)[:1]:
         raise _repeated(records, roles, order[at], order[at + 1])
     if seeds and examples and len(records) < math.prod(shape):
-        lone = np.flatnonzero(np.bincount(example_of)[example_of] == 1)
-        if len(lone) and len(seeds) > 2:
+        lone = np.flatnonzero(np.bincount(example_of)[example_of] == 1).tolist()
+        if lone and len(seeds) > 2:
             shown = counted(f"{examples[example_of[i]]!r} in {records.unit} {records.positions[i]}" for i in lone)
             raise InputError(f"{records.label}: examples that only one seed has: {shown}. All need the same ones.")
         short = np.bincount(seed_of).argmin()

@@ -72,8 +72,8 @@ def rows_in(text: str, path: Path, separator: str | None) -> list[Row]:
         return sum(part in line for line in sample) / max(len(sample), 1)
 
     if sum(_MARKED.match(line) is not None for line in sample) > _HALF * len(sample):
-        matches = ((number, line, _MARKED.match(line)) for number, line in lines)
-        return [Row(number, list(match.groups()) if match else [line]) for number, line, match in matches]
+        marked = ((number, line, _MARKED.match(line)) for number, line in lines)
+        return [Row(number, list(match.groups()) if match else [line]) for number, line, match in marked]
     if share(" ||| ") >= _HALF:  # as word aligners write it
         return [Row(number, line.split("|||")) for number, line in lines]
     separators = separators_of(sample)

@@ -144,13 +144,13 @@ def test_without_lists_a_seeded_split_is_made_and_reported(inputs):
 
 MISTAKES = {
     "Cannot read .*captions.txt": lambda i: i.captions.unlink(),
-    "no known caption format": lambda i: i.captions.write_text(""),
-    "not plain text": lambda i: i.captions.write_bytes(i.values.tobytes() + bytes(4)),
+    "captions.txt holds no captions": lambda i: i.captions.write_text(""),
+    "not a text file": lambda i: i.captions.write_bytes(i.values.tobytes() + bytes(4)),
     "an archive of 2 files": lambda i: i.captions.write_bytes(i.features.read_bytes()),
     "line 6: expected": lambda i: i.add_captions("a stray line"),
     "holds no captions": lambda i: i.captions.write_text("a.jpg#0\t."),
     "invalid JSON": lambda i: i.captions.write_text('{"images": [{"sentences": ['),
-    "at images.0.filename": lambda i: i.captions.write_text('{"images": [{"sentences": []}]}'),
+    "no column that is known to name the image": lambda i: i.captions.write_text('{"images": [{"sentences": []}]}'),
     "repeats images": lambda i: i.add_captions("a.png#0\tA dog"),
     "Cannot read .*features.npz": lambda i: i.features.unlink(),
     "cut off or not an .npz": lambda i: i.features.write_bytes(i.features.read_bytes()[:-40]),

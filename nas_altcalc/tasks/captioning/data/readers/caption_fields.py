@@ -127,7 +127,7 @@ def _inside(records: Records, fields: list[str], choice: ColumnChoice) -> tuple[
     # `caption` is meant, whatever `text` or `description` stands beside it.
     usual = usual_captions(inner, choice.predicted)
     usual = [name for name in usual if name.startswith("caption")] if "caption" in usual else usual
-    usual = usual or [name for name in ("value", "content", "tokens") if name in inner][:1]
+    usual = usual or [name for name in inner if name in ("value", "content")] or [n for n in inner if n == "tokens"]
     plain = [outer] if outer in records.fields else []  # texts among the objects
     records, found = _inside(records, _one_series(records, [f"{outer}.{name}" for name in usual], choice), choice)
     return records, plain + found
