@@ -16,9 +16,9 @@ from nas_altcalc.seq2seq.refiner import BidirectionalRefiner, refiner_call
 
 
 class Module(NamedTuple):
-    call: str  # that builds it
+    kind: str | type  # a name that `model.py` knows, or a class to copy
+    arguments: tuple[Any, ...]
     weights: Mapping[str, Tensor]
-    copied: type | None = None  # the class, if torch has none like it
 
 
 def modules_of(model: Seq2Seq) -> dict[str, Module]:
@@ -35,7 +35,7 @@ def modules_of(model: Seq2Seq) -> dict[str, Module]:
     if sizes.routed:
         modules |= dict(_routed(model))
     else:
-        arguments = sizes.hidden_size, sizes.layers, sizes.attention_heads, 0.0
+        arguments = sizes.hidden_size, sizes.layers, sizes.attention_heads, model.config.training.dropout
         modules["W_e"] = _stock(model.core.word)
         modules["Decoder"] = _copy(model.core.decoder, type(model.core.decoder), *arguments)
     return modules | {"W_q": _linear(model.head.weight, model.head.bias)}
@@ -73,7 +73,7 @@ def _routed(model: Seq2Seq) -> Iterator[tuple[str, Module]]:
         yield "W_value", _stock(attention.memory.value)
         yield "W_h", _linear(attention.query.weight[0], attention.query.bias)
         if isinstance(norm := attention.norm, nn.LayerNorm):
-            yield "LN", Module(f"nn.LayerNorm({size}, {norm.eps})", norm.state_dict())
+            yield "LN", Module("nn.LayerNorm", (size, norm.eps), norm.state_dict())
 
 
 def _lstm(layer: LSTMLayer, channel: int) -> Module:
@@ -84,19 +84,19 @@ def _lstm(layer: LSTMLayer, channel: int) -> Module:
     own["bias_hh"] = layer.biases[channel, 1]
     # torch has the output gate last, where the package keeps the three sigmoids together.
     weights = {name: tensor.unflatten(0, (4, size))[[0, 1, 3, 2]].flatten(0, 1) for name, tensor in own.items()}
-    return Module(f"LSTM({len(inputs)}, {size})", weights)
+    return Module("LSTM", (len(inputs), size), weights)
 
 
 def _linear(weight: Tensor, bias: Tensor) -> Module:
     """From weights [inputs, outputs]."""
-    return Module(f"nn.Linear{tuple(weight.shape)}", {"weight": weight.T, "bias": bias})
+    return Module("nn.Linear", tuple(weight.shape), {"weight": weight.T, "bias": bias})
 
 
 def _stock(module: nn.Linear | nn.Embedding) -> Module:
     if isinstance(module, nn.Linear):
         return _linear(module.weight.T, module.bias)
-    return Module(f"nn.Embedding{tuple(module.weight.shape)}", module.state_dict())
+    return Module("nn.Embedding", tuple(module.weight.shape), module.state_dict())
 
 
 def _copy(module: nn.Module, cls: type, *arguments: Any) -> Module:
-    return Module(f"{cls.__name__}({', '.join(map(repr, arguments))})", module.state_dict(), cls)
+    return Module(cls, arguments, module.state_dict())

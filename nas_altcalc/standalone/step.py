@@ -1,86 +1,132 @@
-"""The printed equations as Python assignments. So the model that leaves is the one that `describe` prints."""
+"""One step of a routed decoder as Python assignments, from its wiring. The names are those that `describe` prints."""
 
-import ast
-import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Sequence
 
-import torch
-
-from nas_altcalc.routing.equations import equations
+from nas_altcalc.nn.core import RoutedCore
+from nas_altcalc.routing.equations import lstm_name
 from nas_altcalc.routing.rules import is_learned
-from nas_altcalc.seq2seq.model import Seq2Seq
-
-_FORMS = {  # order matters
-    r"Drop(_[\d.e-]+)?\(": "(",
-    r"\[(.*)\]": lambda match: f"cat({match[1].replace(';', ',')})",
-    r"\bW_e Embed\(w\)": "W_e(Embed(w))",
-    r"\b(W(?:_\w+)?) (\w+)": r"\1(\2)",
-    r"\b(W_\w+) \(": r"\1(",
-    r"(?<![\w.])(\d[\d.]*(?:e[-+]\d+)?) (?=[A-Za-z])": r"\1 * ",
-    r"(?<![\w.])0(?![\w.])": "zeros",
-    r"\b(s[AL]\d+|sJ)\b": r"*\1",
-    r"\b(\w+)'": r"previous.\1",
-    r"\b(LSTM_\w+|Cell_\w+|W|W_\w+|Embed|M|LN)\(": r"self.\1(",
-    r"\b(Att|MHA)\(": r"self.\1(V, ",
-    r"\bAoA\(": "self.AoA(",
-    r"ReLU\(": "torch.relu(",
-    r"σ\(": "torch.sigmoid(",
-    r"sqrt\(mean\(o²\)": "torch.sqrt(o.square().mean()",
-    r"softmax\((.*)\)": r"torch.softmax(\1, -1)",
-    "⊙": "*",
-}
+from nas_altcalc.routing.sources import MERGED, Layer, State
+from nas_altcalc.routing.wiring import StateKind
 
 
-class StepSource(NamedTuple):
-    lines: list[str]
-    states: list[str]  # those that the next step reads
-    further_states: int  # of each cell, beyond the hidden state and the cell
+class StepSource:
+    """The lines read the mean feature `v`, the positions `V`, the embedded word `x` and the states in `previous`."""
+
+    def __init__(self, core: RoutedCore) -> None:
+        self._core, self._structure = core, core.wiring.structure
+        self.lines: list[str] = []
+        self.carried: dict[str, str] = {}  # each state that the next step reads, with its value before the first
+        structure, parts = self._structure, self._structure.parts
+        channels = [str(k) for k in range(1, structure.channels + 1)]
+        queries = [f"hA{k}" for k in channels]
+        outputs = [f"ctx{k}" if parts.single else f"hL{k}" for k in channels]
+
+        self._assign("u", self._first_input(["hJ"] if structure.joint else outputs))
+        for index, k in enumerate(channels):
+            self._run_cell("attention", index, "u")
+            self._attend(k)
+            if structure.gates != "none":
+                self._gate(k, below=channels[:index], read=[f"{kind[0]}A{k}" for kind in structure.kinds])
+        if not parts.single:
+            for index, k in enumerate(channels):
+                self._run_cell("language", index, f"z{k}")
+        if structure.joint:
+            if structure.gates != "none":
+                read = [self._merged([f"{kind[0]}L{k}" for k in channels]) for kind in structure.kinds]
+                self._gate("J", below=channels, read=read)
+            if structure.layout.linear:
+                joint_input = self._merged([f"z{k}" for k in channels])
+            else:  # a module merges each half for itself
+                joint_input = f"cat({self._merged([f'a{k}' for k in channels])}, {self._merged(queries)})"
+            self._run_cell("joint", 0, joint_input)
+            outputs.append("hJ")
+            queries.append(self._merged(queries))
+        if structure.residual:
+            outputs = [f"{output} + {query}" for output, query in zip(outputs, queries, strict=True)]
+        self.output = " + ".join(outputs)  # from which the next word is scored
+
+    def _first_input(self, top: list[str]) -> str:
+        if not self._structure.feedback:
+            return "cat(v, x)"
+        feedback = self._merged([self._previous(name) for name in top])
+        return f"cat(v + {feedback}, x)" if self._structure.parts.single else f"cat({feedback}, v, x)"
+
+    def _run_cell(self, layer: Layer, channel: int, inputs: str) -> None:
+        structure, name = self._structure, lstm_name(layer, channel)
+        *entering, memory = [self._routed(layer, channel, kind) for kind in structure.kinds]
+        if terms := structure.gate_terms(layer, channel):
+            gate = "GJ" if layer == "joint" else f"G{channel + 1}"
+            if structure.gates == "scaled" and terms > 1:
+                gate = f"{gate} / {terms}"
+            memory = f"{gate} * ({memory})" if " " in memory else f"{gate} * {memory}"
+        entering.append(memory if structure.cell_clamp is None else f"clip({memory})")
+        new = [kind[0] + name for kind in structure.kinds]
+        if further := self._core.zero_states(1)[layer][2:]:
+            zeros = ", ".join(f"self.zeros({', '.join(map(str, state.shape[1:]))})" for state in further)
+            entering.append("*" + self._previous(f"s{name}", f"[{zeros}]"))
+            new.append(f"*s{name}")
+        call = f"self.{'LSTM' if structure.cell == 'lstm' else 'Cell'}_{name}({', '.join([inputs, *entering])})"
+        self._assign(", ".join(new), call if len(new) > 1 else f"only({call})")
+
+    def _routed(self, layer: Layer, channel: int, kind: StateKind) -> str:
+        """The state that an LSTM starts from: one row of the wiring."""
+        row = self._core.wiring.rows(kind, layer)[channel]
+        weights = dict(row)
+        if is_learned(row):
+            trained = self._core.routing_matrix(layer, kind)[channel].tolist()
+            weights = dict(zip(self._structure.layout.columns(layer), trained, strict=True))
+        states = [self._state(state, kind) for state, _ in row]
+        return _weighted_sum(states, [float(weights[state] or 0) for state, _ in row])
+
+    def _state(self, state: State, kind: StateKind) -> str:
+        if state.channel == MERGED:
+            every = self._structure.layout.states(state.layer, state.current)
+            return self._merged([self._state(one, kind) for one in every])
+        name = kind[0] + lstm_name(state.layer, state.channel)
+        return name if state.current else self._previous(name)
+
+    def _attend(self, k: str) -> None:
+        parts, query = self._structure.parts, f"hA{k}"
+        attended = f"self.Att(V, {query})"
+        if parts.attention_kind == "multi_head":
+            attended = f"self.MHA(V, self.LN({query}))" if parts.norm == "pre" else f"self.MHA(V, {query})"
+        if parts.aoa_gate:
+            attended = f"self.AoA({query}, {attended})"
+        self._assign(f"a{k}", attended)
+        self._assign(f"z{k}", f"cat(a{k}, {query})")
+        if "lstm" in parts.context_stages:
+            hidden, cell = self._previous(f"hC{k}"), self._previous(f"cC{k}")
+            self._assign(f"hC{k}, cC{k}", f"self.LSTM_C(z{k}, {hidden}, {cell})")
+        contexts = {
+            "linear": f"torch.relu(self.W(z{k}))",
+            "lstm": f"hC{k}",
+            "aoa": f"self.AoA({query}, a{k})",
+            "lstm+aoa": f"self.AoA({query}, hC{k})",
+        }
+        if parts.context:
+            self._assign(f"ctx{k}", contexts[parts.context])
+
+    def _gate(self, name: str, below: list[str], read: list[str]) -> None:
+        sigmoid = f"torch.sigmoid(self.W_A{name}({' + '.join(read)}))"
+        self._assign(f"G{name}", f"G{below[-1]} + {sigmoid}" if below else sigmoid)
+
+    def _merged(self, states: list[str]) -> str:
+        if len(states) == 1:
+            return states[0]
+        if not self._structure.layout.linear:
+            return f"self.M(torch.stack([{', '.join(states)}]))"
+        return _weighted_sum(states, self._structure.merge_matrix()[0])
+
+    def _previous(self, name: str, start: str = "self.zeros(1, SIZE)") -> str:
+        self.carried[name] = start
+        return f"previous.{name}"
+
+    def _assign(self, names: str, value: str) -> None:
+        self.lines.append(f"{names} = {value}")
 
 
-def step_of(model: Seq2Seq) -> StepSource:
-    if not model.config.architecture.routed:
-        return StepSource(
-            [_python(line) for line in equations(model.config) if not line.startswith(("V ", "y "))], [], 0
-        )
-    structure, weights = model.core.wiring.structure, _learned_weights(model)
-
-    def merged(match: re.Match[str]) -> str:
-        return f"M(torch.stack(({''.join(f'{match[1]}{k}{match[2]}, ' for k in range(1, structure.channels + 1))})))"
-
-    def learned(match: re.Match[str]) -> str:
-        terms = zip(next(weights), match[1].split(", "), strict=True)
-        return "(" + " + ".join(f"{weight:.9g} * {name}" for weight, name in terms) + ")"
-
-    lines = []
-    for line in equations(model.config):
-        line = re.sub(r"learned\((.*?)\)", learned, re.sub(r"\bM\((\w+)('?)\)", merged, line))
-        if structure.states == 1 and "Cell_" in line and _gives_a_tuple(model):
-            line += "[0]"
-        lines += [] if line.startswith("V ") else [_python(line)]
-    states = list(dict.fromkeys(re.findall(r"previous\.(\w+)", " ".join(lines))))
-    return StepSource(lines, states, max(structure.states - 2, 0))
-
-
-def _python(equation: str) -> str:
-    for form, replacement in _FORMS.items():
-        equation = re.sub(form, replacement, equation)  # type: ignore[call-overload]
-    return ast.unparse(ast.parse(equation))  # which drops the brackets that dropout has left
-
-
-def _learned_weights(model: Seq2Seq) -> Iterator[list[float]]:
-    """In the order of the equations."""
-    wiring = model.core.wiring
-    rows = {learned.matrix: iter(learned.logits.softmax(1).tolist()) for learned in model.core.learned}
-    for layer, channel in wiring.structure.lstms:
-        for kind in wiring.structure.kinds:
-            if is_learned(row := wiring.rows(kind, layer)[channel]):
-                weights = dict(zip(wiring.structure.layout.readable(layer), next(rows[f"{layer}_{kind}"]), strict=True))
-                yield [weights[state] for state, _ in row]
-
-
-def _gives_a_tuple(model: Seq2Seq) -> bool:
-    """A cell with one state may return it bare."""
-    size, cell = model.core.size, type(model.core.layer("attention")[0])
-    with torch.random.fork_rng(devices=[]):
-        return not isinstance(cell(size, size)(torch.zeros(1, size), torch.zeros(1, size)), torch.Tensor)
+def _weighted_sum(states: Sequence[str], weights: Sequence[float]) -> str:
+    if len(states) > 1 and set(weights) == {1 / len(states)}:
+        return f"({' + '.join(states)}) / {len(states)}"
+    terms = [state if weight == 1 else f"{weight:.9g} * {state}" for state, weight in zip(states, weights, strict=True)]
+    return " + ".join(terms).replace("+ -", "- ") or "self.zeros(1, SIZE)"

@@ -141,7 +141,8 @@ def _load_into(model: Model, path: Path, tensors: dict[str, Tensor], record: dic
 
 
 def _write(path: Path, tensors: dict[str, Tensor], record: dict[str, Any]) -> None:
-    contiguous = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
+    # Copies, since the format refuses tensors that share memory, as tied weights do. Loading fills each name in turn.
+    contiguous = {key: tensor.to("cpu", copy=True).contiguous() for key, tensor in tensors.items()}
     record = record | {"checksum": _checksum(contiguous)}
     content = save(contiguous, {HEADER_KEY: json.dumps(record)})
     with replacing(path) as temporary:  # `save_file` ignores the umask, and a kill leaves its own temporary file

@@ -1,5 +1,6 @@
-"""A model that has left gives the same outputs. Its step is the printed equations, so this evaluates those too."""
+"""A model that has left gives the same outputs."""
 
+import re
 import runpy
 import subprocess
 import sys
@@ -8,9 +9,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from nas_altcalc import InputError, build_model, export_standalone, load_model, predict, prepare_pairs, train
+from nas_altcalc import InputError, build_model, describe, export_standalone, load_model, predict, prepare_pairs, train
 from nas_altcalc.seq2seq.model import Inputs
 from nas_altcalc.space.overlay import overlay
+from nas_altcalc.standalone.step import StepSource
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.checkpoints import save_weights
 from tests.nn.own_code import DECODER, EXAMPLE, OWN, run_source  # noqa: F401
@@ -72,7 +74,7 @@ def trained(folder, data, settings):
 def test_every_step_gives_the_packages_probabilities(name, task, pairs, tmp_path, run_source, monkeypatch):  # noqa: F811
     run_source(EXAMPLE), run_source(DECODER)
     model = trained(tmp_path / "model", "demo" if task == "captioning" else pairs, MODELS[name])
-    source, _ = export_standalone(tmp_path / "model", tmp_path / "out")
+    source, *_ = export_standalone(tmp_path / "model", tmp_path / "out")
     example = torch.randn(4, 32) if task == "captioning" else spelled(1)[0][0]
     inputs = (
         Inputs(example[None]) if task == "captioning" else open_task(pairs).coding.shown([example], torch.device("cpu"))
@@ -81,12 +83,23 @@ def test_every_step_gives_the_packages_probabilities(name, task, pairs, tmp_path
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "nas_altcalc", None)
         alone = runpy.run_path(str(source))["Model"]()
-    states = alone.start()
+    states = alone.start(*alone.encode(example))
     for word in torch.tensor([[1], [5], [4], [7], [6]]):
         probabilities, states = alone.step(word, *alone.encode(example), states)
         torch.testing.assert_close(
             probabilities.log(), generation.advance(word)[0].log_softmax(1), rtol=1e-3, atol=1e-3
         )
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if "own " not in name and name != "transformer"])
+def test_each_cell_reads_the_states_that_describe_prints(name):
+    def cells(lines):
+        calls = [line.partition(" = ")[2] for line in lines if re.search(r"(LSTM|Cell)_[AL]", line)]
+        return [re.findall(r"clip|G\d|\b[hcs](?:[AL]\d|J)'?", re.sub(r"M\(.*?\)", "", call)) for call in calls]
+
+    config = overlay({"architecture": {"hidden_size": 8}}, MODELS[name])
+    lines = [re.sub(r"previous\.(\w+)", r"\1'", line) for line in StepSource(build_model(config, 5, 1).core).lines]
+    assert cells(lines) == cells(describe(config, vocab_size=5, feature_size=1).equations) != []
 
 
 def test_both_kinds_run_where_the_package_cannot_be_imported(pairs, tmp_path):
