@@ -51,7 +51,10 @@ def former_training(began_with: Stored, training: Stored) -> Stored:
 
 
 def looks(stored: Stored) -> Stored:
-    """Format 1 called every score `cider`, and its first verdicts named no metric."""
+    """Format 1 called every score `cider`, and its first verdicts named no metric.
+
+    Up to format 2, only a look's plan said what its verdict was asked.
+    """
 
     def renamed(node: Any) -> Any:
         if isinstance(node, list):
@@ -62,4 +65,13 @@ def looks(stored: Stored) -> Stored:
         fields = {names.get(key, key): value if key == "config" else renamed(value) for key, value in node.items()}
         return {"metric": _FIRST_METRIC} | fields if "test_images" in fields else fields
 
-    return renamed(stored) if stored["format_version"] == 1 else stored
+    def with_question(look: Any) -> Any:
+        if not (isinstance(look, dict) and all(isinstance(look.get(part), dict) for part in ("plan", "verdict"))):
+            return look  # it was interrupted, or is damaged
+        asked = {key: look["plan"][key] for key in ("command", "against") if key in look["plan"]}
+        return look | {"verdict": asked | look["verdict"]}
+
+    stored = renamed(stored) if stored["format_version"] == 1 else stored
+    if isinstance(stored.get("looks"), list):
+        return stored | {"looks": [with_question(look) for look in stored["looks"]]}
+    return stored

@@ -52,12 +52,24 @@ def test_the_model_folder_scores_the_same_and_trains_on(stored):
     assert len(epochs) == 3
 
 
+def has_the_stored_findings(run):
+    """The words are made anew from these."""
+    (then,) = (look["verdict"] for look in json.loads((run / "confirm/looks.json").read_text())["looks"])
+    now = nas_altcalc.confirm(run)
+    assert nas_altcalc.export(run).lines[0] == now.lines[0]
+    assert nas_altcalc.export(run).name == now.recommended.name
+    return (now.verdict, [(row.name, row.verdict, list(row.interval), row.scores) for row in now.comparisons]) == (
+        then["verdict"],
+        [(row["name"], row["verdict"], row["interval"], row["scores"]) for row in then["comparisons"]],
+    )
+
+
 def test_the_run_folder_is_read_with_its_verdict(stored):
     rows = nas_altcalc.results(stored / "run")
     assert [{key: row[key] for key in then} for row, then in zip(rows, THEN["results"], strict=True)] == THEN["results"]
     exported = nas_altcalc.export(stored / "run")
     assert (exported.confirmed, exported.trial.number) == (True, THEN["winner"])
-    assert nas_altcalc.confirm(stored / "run").sentences == THEN["sentences"]
+    assert has_the_stored_findings(stored / "run")
     assert exported.trial.routing in nas_altcalc.report(stored / "run", stored / "report.html").read_text()
 
 
@@ -178,7 +190,7 @@ def test_a_run_folder_of_format_2_with_hidden_trials_a_source_and_a_baseline_of_
         row = rows[was["number"]]
         assert all(row[key] == was[key] for key in was.keys() - Estimate._fields)
         assert was["low"] < row["estimate"] < was["high"]
-    assert nas_altcalc.confirm(run).sentences == then["sentences"]
+    assert has_the_stored_findings(run)
     assert nas_altcalc.export(run).trial.number == then["winner"]
     nas_altcalc.search(folder / "space.yaml", run, overrides={"architecture.channels": [1, 2, 3]})
     assert (len(nas_altcalc.results(run)), trained) == (7, [])
@@ -189,8 +201,8 @@ def test_a_fair_run_of_format_3_with_its_verdict_and_a_transformer(tmp_path, tra
     run, then = folder / "run", json.loads((folder / "expected.json").read_text())
     rows = sorted(nas_altcalc.results(run), key=lambda row: row["number"])
     assert [{key: row[key] for key in was} for row, was in zip(rows, then["results"], strict=True)] == then["results"]
-    assert nas_altcalc.confirm(run).sentences == then["sentences"]
-    assert nas_altcalc.describe(nas_altcalc.export(run).config).fingerprint == then["exported"]
+    assert has_the_stored_findings(run)
+    assert nas_altcalc.describe(nas_altcalc.export(run, trial=3).config).fingerprint == then["exported"]
     nas_altcalc.search(run / "searched.yaml", run)
     assert trained == []
     assert nas_altcalc.evaluate(folder / "model", metrics="cider")["CIDEr"] == pytest.approx(then["cider"])

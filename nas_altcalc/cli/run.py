@@ -95,6 +95,7 @@ def export(
         front = nas_altcalc.export_front(run, pareto, overrides=overrides(assignments), force=force)
         for path, exported in front.items():
             own = exported.trial
+            assert own
             say(f"Wrote {path}: {own.metric.name} {own.score:.3f}, {own.parameters:,} parameters.")
         return
     exported = nas_altcalc.export(run, out, trial=trial, overrides=overrides(assignments), force=force)

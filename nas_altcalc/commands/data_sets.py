@@ -12,8 +12,8 @@ from nas_altcalc.routing.registry import TASK_PREFIX
 from nas_altcalc.runs import Run
 from nas_altcalc.runs.folder import RECORD
 from nas_altcalc.tasks import open_task
-from nas_altcalc.verdict.across import across
 from nas_altcalc.verdict.cost import Cost
+from nas_altcalc.verdict.judge import across
 from nas_altcalc.verdict.result import Verdict
 
 

@@ -1,9 +1,8 @@
 """A run's best routing as a training config."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from nas_altcalc.display.notebook import Block, Displayed, Heading, Verbatim
 from nas_altcalc.errors import InputError
@@ -17,9 +16,8 @@ from nas_altcalc.space.overlay import writes
 from nas_altcalc.space.recipes import RATE, has_built_in_rates, rate_factor
 from nas_altcalc.verdict.finalists import best_trials, chosen_trial, confirmed_winner, settled_config, stale_note
 from nas_altcalc.verdict.looks import Looks
-from nas_altcalc.verdict.models import changed
-from nas_altcalc.verdict.result import Verdict
-from nas_altcalc.verdict.words import failures
+from nas_altcalc.verdict.models import changed, reference_config
+from nas_altcalc.verdict.result import ModelResult, Verdict
 from nas_altcalc.views.pareto import pareto_front
 from nas_altcalc.views.pick import chance_text, estimate_text
 
@@ -27,19 +25,26 @@ from nas_altcalc.views.pick import chance_text, estimate_text
 @dataclass(frozen=True)
 class Exported(Displayed):
     config: Config
-    name: str  # such as `trial 3`, or that of a control which is clearly ahead of it
-    trial: Trial  # that was chosen, even where the config is a control's
-    yaml: str
-    confirmed: bool  # whether `confirm` chose it, whatever its verdict was
-    evidence: str  # what is known of it, in a sentence
+    name: str  # such as `up_down` or `trial 3`
+    trial: Trial | None  # that was asked for, tested or picked, even where the config is a control's
+    confirmed: bool  # whether a verdict has tested it, whatever that found
+    lines: list[str]  # what is known of it
 
     @property
     def routing(self) -> str:
         return routing_summary(self.config)
 
+    @property
+    def evidence(self) -> str:
+        return "\n".join(self.lines)
+
+    @property
+    def yaml(self) -> str:
+        header = [*self.lines, f"This is {self.name}: {self.routing}"]
+        return "".join(f"# {' '.join(line.split())}\n" for line in header) + config_yaml(self.config)
+
     def blocks(self) -> Iterable[Block | None]:
-        heading = Heading(f"{self.name.replace('trial ', 'Trial ', 1)}: {self.routing}")
-        return [heading, self.evidence, Verbatim(config_yaml(self.config))]
+        return [*self.lines, Heading(f"{self.name}: {self.routing}"), Verbatim(config_yaml(self.config))]
 
 
 def export(
@@ -50,40 +55,53 @@ def export(
     overrides: Overrides = None,
     force: bool = False,
 ) -> Exported:
-    """The config of `trial`, else of the model that the verdict favours, else of the pick, at the `final` settings."""
+    """The config of `trial`, else of the model that the verdict recommends, else of the pick, at the `final` settings.
+
+    A folder that holds comparisons alone gives the model that the last one recommends.
+    """
     opened = open_run(run)
     opened.space.require_same_code(opened.path)
     looks, ranking = Looks.of(opened.path), Ranking(opened)
-    chosen = chosen_trial(opened, ranking, looks, trial)
-    verdict = looks.verdict if confirmed_winner(ranking, looks) else None
-    confirmed = verdict is not None and verdict.winner.number == chosen.number
-    name, config, evidence = ranking.name(chosen), settled_config(chosen), _evidence(ranking, chosen, verdict)
-    final = opened.space.final
-    if verdict and confirmed:
-        tested = verdict.favoured if trial is None else verdict.winner
-        name = verdict.winner.name
-        if tested.config:  # which a verdict of format 1 does not hold
-            name, config = tested.name, Config.model_validate(config.model_dump(mode="json") | tested.config)
-            final = {} if verdict.final else final
-        if name != verdict.winner.name:
-            favoured = f"The verdict favours it: it is clearly ahead of the search's winner, {verdict.winner.name}."
-            evidence = " ".join([favoured, *failures(verdict)])
-        evidence = f"{evidence} {stale_note(opened, ranking, looks)}".strip()
-    config = load_config(_at_final(config, final, opened), overrides)
-    score = "" if chosen.score is None else f", validation {opened.metric.name} {chosen.score:.3f}"
-    is_control = confirmed and verdict and name != verdict.winner.name
-    title = name if is_control else f"Trial {chosen.number} ({chosen.state}{score})"
-    header = (f"{title}: {routing_summary(config)}", evidence)
-    text = "".join(f"# {' '.join(line.split())}\n" for line in header) + config_yaml(config)
+    last = looks.looks[-1].verdict if looks.looks else None
+    if last and trial is None and not ranking.trials:
+        exported = Exported(_tested_config(opened, last, last.favoured), last.favoured.name, None, True, last.lines)
+    else:
+        exported = _of_search(opened, ranking, looks, trial)
+    exported = replace(exported, config=load_config(exported.config, overrides))
     if out is not None:
-        opened.output(out, "export", force, content=text).write(text)
-    return Exported(config, name, chosen, text, confirmed, evidence)
+        opened.output(out, "export", force, content=exported.yaml).write(exported.yaml)
+    return exported
 
 
-def _at_final(config: Config, final: dict[str, Any], run: Run) -> Config:
+def _of_search(run: Run, ranking: Ranking, looks: Looks, number: int | None) -> Exported:
+    trial = chosen_trial(run, ranking, looks, number)
+    verdict = looks.verdict if confirmed_winner(ranking, looks) else None
+    if verdict is None or verdict.winner.number != trial.number:
+        lines = _untested(ranking, trial) + ([f"The verdict: {verdict.lines[0]}"] if verdict else [])
+        return Exported(_at_final(settled_config(trial), run), ranking.name(trial), trial, False, lines)
+    model = verdict.favoured if number is None else verdict.winner
+    is_the_trial = model.is_same_as(verdict.winner) and not model.config
+    config = settled_config(trial) if is_the_trial else _tested_config(run, verdict, model)
+    lines = verdict.lines
+    if not (model.config or is_the_trial):
+        lines.append(f"This verdict kept no configs, so {model.name} is written at the space's own sizes.")
+    if not verdict.final and _at_final(config, run) != config:
+        config = _at_final(config, run)
+        lines.append("This config has the space's `final` settings, at which `confirm --final` would test it.")
+    return Exported(config, model.name, trial, True, [*lines, *filter(None, [stale_note(run, ranking, looks)])])
+
+
+def _tested_config(run: Run, verdict: Verdict, model: ModelResult) -> Config:
+    if model.config:
+        return Config.model_validate(model.config | {"name": run.space.settings.name, "data": run.space.settings.data})
+    wiring = reference_config(run.space, model.name if model.role == "baseline" else verdict.against)  # of format 1
+    return load_config(changed(wiring, model.settings), verdict.final)
+
+
+def _at_final(config: Config, run: Run) -> Config:
     """A learning rate from the built-in range suits one width, and moves with it."""
-    scaled = load_config(config, final)
-    if writes(final, RATE) or not has_built_in_rates(run.space.choices, run.space.settings.architecture):
+    scaled = load_config(config, run.space.final)
+    if writes(run.space.final, RATE) or not has_built_in_rates(run.space.choices, run.space.settings.architecture):
         return scaled
     return changed(scaled, {RATE: rate_factor(config, scaled) * config.training.learning_rate})
 
@@ -108,21 +126,13 @@ def export_front(
     return front
 
 
-def _evidence(ranking: Ranking, trial: Trial, verdict: Verdict | None) -> str:
-    if verdict is None:
-        estimate = ranking.estimate(trial)
-        estimated = (
-            f" It is estimated at {estimate_text(estimate)}, with a chance of {chance_text(estimate.chance_best)} "
-            "of being the best of those tried."
+def _untested(ranking: Ranking, trial: Trial) -> list[str]:
+    estimate = ranking.estimate(trial)
+    command = "confirm" if trial is ranking.pick else f"confirm --trial {trial.number}"
+    lines = [f"Not confirmed: its score may be luck. `{command}` puts it to the test."]
+    if estimate.low is not None:
+        lines.append(
+            f"Its validation {trial.metric.name} is estimated at {estimate_text(estimate)}, with a chance of "
+            f"{chance_text(estimate.chance_best)} of being the best of those tried."
         )
-        return (
-            f"Not confirmed: its score may be luck.{'' if estimate.low is None else estimated} "
-            "`confirm` retrains the finalists and tests the winner."
-        )
-    if verdict.winner.number != trial.number:
-        return f"Not confirmed: the confirmed winner is trial {verdict.winner.number}."
-    reference = verdict.comparisons[0]
-    outcome = f"against {reference.name}, at {verdict.scale}: {verdict.in_brief}"
-    if reference.fingerprint == verdict.winner.fingerprint:
-        outcome = f"is that the search found nothing better than {reference.name}"
-    return f"The confirmed winner. The verdict {outcome}."
+    return lines

@@ -61,8 +61,11 @@ class Judging:
                 self._say("This verdict's models were not matched and tuned alike. --tuning N takes a look that is.")
             verdict = looks.verdict_on(plan) or self._take_look(trained, trainings, looks)
             verdict = verdict.model_copy(update={"finalists": plan.finalists})
-            looks.recording(plan, verdict).save(run.path)
-            return verdict
+            looks = looks.recording(plan, verdict)
+            looks.save(run.path)
+            if plan.command == "ablate":
+                return verdict.model_copy(update={"follows": looks.verdict})
+            return looks.verdict if plan.command == "confirm" and looks.verdict else verdict
 
     def _design(self, ask: Ask, trainings: Trainings, looks: Looks) -> Design:
         question = ask(trainings, looks)
@@ -72,8 +75,8 @@ class Judging:
         planned = self._design(ask, trainings, looks)
         if planned.rows:
             self.compute.task.check(row.config for row in planned.rows)
-        place = looks.place_of(planned.question.plan)
-        return cost_of(self.run, planned.stages(), lambda: self.compute.examples, place + 1, place == len(looks.looks))
+        index = looks.index_of(planned.question.plan)
+        return cost_of(self.run, planned.stages(), lambda: self.compute.examples, index + 1, index == len(looks.looks))
 
     def _take_look(self, trained: Design, trainings: Trainings, looks: Looks) -> Verdict:
         question = trained.question
@@ -82,9 +85,9 @@ class Judging:
         self._say("Reading the test split.")
         shown = shown_examples(self.compute.task, "test")
         rungs = read_test_split(trained, trainings, self.compute, shown)
-        look = looks.place_of(question.plan) + 1
-        verdict = judge(question.plan, rungs, look, self.run.metric, question.plain_routing, shown.samples)
-        return verdict.model_copy(update={"data": self.run.data_name})
+        look = looks.index_of(question.plan) + 1
+        verdict = judge(question.plan, rungs, look, self.run.metric, question.plain_routing)
+        return verdict.model_copy(update={"data": self.run.data_name, "samples": shown.samples})
 
     def _say(self, text: str) -> None:
         if self.progress:

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import shlex
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.routing import Config
@@ -32,7 +34,8 @@ def best_trials(run: Run, ranking: Ranking) -> list[Trial]:
 def confirmed_winner(ranking: Ranking, looks: Looks) -> Trial | None:
     """None without a verdict, and once the space no longer holds its winner."""
     number = looks.verdict and looks.verdict.winner.number
-    return next((trial for trial in ranking.trials if trial.number == number and trial.in_space), None)
+    was_named = looks.current is not None and not looks.looks[looks.current].plan.most_finalists
+    return next((trial for trial in ranking.trials if trial.number == number and (trial.in_space or was_named)), None)
 
 
 def chosen_trial(run: Run, ranking: Ranking, looks: Looks, number: int | None) -> Trial:
@@ -62,6 +65,16 @@ def stale_note(run: Run, ranking: Ranking, looks: Looks) -> str:
     plan = looks.looks[looks.current].plan
     if plan.space not in (None, space_digest(run.space)):
         return "The space has changed since: run `confirm` again."
-    if [trial.number for trial in ranking.best_models[: plan.most_finalists]] != plan.numbers:
+    if plan.most_finalists and [trial.number for trial in ranking.best_models[: plan.most_finalists]] != plan.numbers:
         return "The search has found other finalists since: run `confirm` again."
     return ""
+
+
+def opening(run: Run, ranking: Ranking, looks: Looks) -> list[str]:
+    """The lines that every view of a run opens with. There are none without a verdict."""
+    if not looks.verdict:
+        return []
+    if stale := stale_note(run, ranking, looks):
+        return [*looks.verdict.lines, stale]
+    export = shlex.join(["nas-altcalc", "export", os.path.relpath(run.path), "-o", "best.yaml"])
+    return [*looks.verdict.lines, f"Next: `{export}`"]

@@ -1,133 +1,165 @@
-"""From test scores to a verdict. Each look has a share of the false alarms, which its comparisons divide."""
+"""From test scores to a verdict, on one data set or over several.
 
+Each look has a share of the false alarms, which its comparisons divide.
+"""
+
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
+from nas_altcalc.errors import InputError
 from nas_altcalc.training.task import Metric
 from nas_altcalc.verdict.looks import Plan
 from nas_altcalc.verdict.result import (
     PRIMARY,
     Comparison,
+    Family,
+    Improvement,
     ModelResult,
     Outcome,
     Role,
     Rung,
-    Sample,
     Trend,
     Verdict,
     Winner,
 )
-from nas_altcalc.verdict.statistics import MIN_SEEDS, Difference, holm_levels, look_level
-from nas_altcalc.verdict.words import in_words, prospect
+from nas_altcalc.verdict.statistics import (
+    MIN_SEEDS,
+    Difference,
+    holm_levels,
+    look_level,
+    next_level,
+    probability_of_improvement,
+)
 
 TOP_SHARE, TREND_SHARE, LOWER_SHARE = 0.4, 0.4, 0.2  # of a ladder's look
+_RESAMPLES = 4000
 
 
 class Scored(NamedTuple):
     result: ModelResult
     scores: np.ndarray  # [seeds, examples]
     recipe: Mapping[str, object] = {}  # what tuning chose
+    failures: Sequence[int] = ()  # the rows of `scores` that stand for trainings which failed
 
 
 def judge(
-    plan: Plan,
-    rungs: Sequence[Sequence[Scored]],
-    look: int,
-    metric: Metric,
-    plain_routing: str | None = None,
-    samples: Sequence[Sample] = (),
+    plan: Plan, rungs: Sequence[Sequence[Scored]], look: int, metric: Metric, plain_routing: str | None = None
 ) -> Verdict:
     """On each rung stand the winner, the reference, then the other controls. The verdict is the last rung's."""
     *lower, top = rungs
-    winner, level = top[0], look_level(look)
-    comparisons = _comparisons(top, level * (TOP_SHARE if lower else 1), metric, plain_routing)
-    ladder = [(rung, _comparisons(rung, level * LOWER_SHARE / len(lower), metric, plain_routing)) for rung in lower]
-    reference = comparisons[0]
-    is_open = plan.command != "ablate" and reference.verdict == "no_clear_difference" and not _is_same(top[1], winner)
-    open_case = _difference(winner, top[1]) if is_open else None
-    next_level = look_level(look + 1) * (1 - reference.confidence) / level
-
-    def survives(role: Role, by_design: bool) -> bool | None:
-        outcomes = (control.verdict == "better" for control in comparisons if control.role == role)
-        return next(outcomes, by_design or None) if reference.verdict == "better" else None
-
+    shares = [LOWER_SHARE / len(lower) for _ in lower] + [TOP_SHARE if lower else 1]
+    ladder = [
+        Rung(winner=rung[0].result, comparisons=_comparisons(rung, look, share, metric, plain_routing))
+        for rung, share in zip(rungs, shares, strict=True)
+    ]
     verdict = Verdict(
-        verdict=outcome_of(comparisons),
-        routing_verdict=next((control.verdict for control in comparisons if control.name == plain_routing), None),
+        command=plan.command,
+        against=plan.against,
+        verdict=outcome_of(ladder[-1].comparisons),
         plain_routing=plain_routing,
-        winner=Winner(number=plan.winner, **dict(winner.result)),
-        comparisons=comparisons,
-        sentences=[],
-        survives_size_match=survives("size_matched", by_design=True),
-        survives_tuning=survives("tuned", by_design=reference.tuning > 0),
-        survives_equal_time=survives("equal_time", by_design=plan.command != "ablate"),
-        seeds_to_settle=open_case.seeds_to_settle(next_level) if open_case else None,
+        winner=Winner(number=plan.winner, **dict(top[0].result)),
+        comparisons=ladder[-1].comparisons,
         look=look,
-        test_images=winner.scores.shape[1],
+        test_images=top[0].scores.shape[1],
         finalists=plan.finalists,
-        samples=list(samples),
         metric=metric,
         final=plan.final,
-        ladder=[Rung(winner=rung[0].result, comparisons=rows) for rung, rows in [*ladder, (top, comparisons)] if lower],
-        trends=list(_trends(lower[0], top, comparisons, level * TREND_SHARE, metric, plain_routing)) if lower else [],
     )
-    outlook = prospect(open_case, next_level, metric) if open_case else None
-    return verdict.model_copy(update={"sentences": in_words(plan, verdict, outlook)})
+    if lower:
+        verdict = verdict.model_copy(update={"ladder": ladder, "trends": list(_trends(verdict, lower[0], top))})
+    return _concluded(verdict)
 
 
-def outcome_of(comparisons: Sequence[Comparison]) -> Outcome:
-    """Never `better` while any control is clearly ahead."""
-    asked_for = {control.verdict for control in comparisons if control.role in PRIMARY}
-    if "worse" in asked_for:
-        return "worse"
-    is_beaten = any(control.verdict == "worse" for control in comparisons)
-    return "better" if asked_for == {"better"} and not is_beaten else "no_clear_difference"
+def judge_systems(systems: Mapping[str, tuple[Sequence[int], np.ndarray]], metric: Metric) -> Verdict:
+    """The first against the others, from the seeds and the scores [seeds, examples] of each, by its name."""
+    models = []
+    for index, (name, (seeds, scores)) in enumerate(systems.items()):
+        # Scores that vary by example and repeat another seed's exactly are a copy. A single score may well repeat.
+        distinct = {row.tobytes() if np.ptp(row) else number: number for number, row in enumerate(scores + 0.0)}
+        kept = sorted(distinct.values())
+        if scores.shape[1] < 2 and len(kept) < MIN_SEEDS:
+            raise InputError(
+                f"{name} has too little for an interval, which needs {MIN_SEEDS} seeds, or a score for each example."
+            )
+        role: Role = "winner" if index == 0 else "reference" if index == 1 else "rival"
+        result = ModelResult(
+            name=name,
+            role=role,
+            candidate=name,
+            score=float(scores[kept].mean()),
+            scores=scores[kept].mean(1).tolist(),
+            seeds=[seeds[number] for number in kept],
+            copies=len(scores) - len(kept),
+        )
+        models.append(Scored(result, scores[kept]))
+    plan = Plan(command="compare", against=", ".join(list(systems)[1:]), seeds=len(models[0].scores))
+    return judge(plan, [models], 1, metric)
 
 
-def _is_same(control: Scored, winner: Scored) -> bool:
-    return control.result.is_same_as(winner.result)
+def difference_between(winner: Scored, control: Scored, metric: Metric) -> Difference:
+    tuned_apart = winner.recipe != control.recipe
+    if control.result.is_same_as(winner.result):
+        return Difference(0.0, (0.0, 0.0), (len(winner.scores),) * 2, 0.0, winner.scores.shape[1], score_range=0.0)
+    difference = Difference.between(winner.scores, control.scores, tuned_apart)
+    if len(winner.failures) == len(control.failures):
+        return difference
+    scores = [winner.scores, control.scores]
+    unsteady = int(len(control.failures) > len(winner.failures))
+    scores[unsteady] = np.delete(scores[unsteady], list((winner, control)[unsteady].failures), axis=0)
+    survivors = Difference.between(scores[0], scores[1], tuned_apart) if len(scores[unsteady]) else None
+    return replace(difference, against_failures=metric.sign if unsteady else -metric.sign, survivors=survivors)
 
 
-def _difference(winner: Scored, control: Scored) -> Difference:
-    return Difference.between(winner.scores, control.scores, tuned_apart=winner.recipe != control.recipe)
+def _estimate(difference: Difference, level: float, metric: Metric) -> dict[str, Any]:
+    """All that a comparison says of its difference."""
+    low, high = difference.interval(level)
+    outcome: Outcome = "better" if metric.sign * difference.mean > 0 else "worse"
+    return {
+        "statistics": difference,
+        "difference": difference.mean,
+        "interval": (low, high),
+        "confidence": 1 - level,
+        "p_value": difference.p_value,
+        "verdict": "no_clear_difference" if low <= 0 <= high else outcome,
+    }
 
 
-def _comparisons(rung: Sequence[Scored], level: float, metric: Metric, plain_routing: str | None) -> list[Comparison]:
+def _holm(family: Sequence[Difference], level: float, metric: Metric) -> list[dict[str, Any]]:
+    levels = holm_levels([difference.p_value for difference in family], level)
+    return [_estimate(difference, its_level, metric) for difference, its_level in zip(family, levels, strict=True)]
+
+
+def _comparisons(
+    rung: Sequence[Scored], look: int, share: float, metric: Metric, plain_routing: str | None
+) -> list[Comparison]:
     """Each question is a family for Holm's method: those asked for, that of the routing, and the further controls."""
     winner, *controls = rung
-    families: dict[str, list[Scored]] = {}
+    families: dict[Family, list[Scored]] = defaultdict(list)
     for control in controls:
-        is_routing = control.result.name == plain_routing
-        family = "primary" if control.result.role in PRIMARY else "routing" if is_routing else "further"
-        families.setdefault(family, []).append(control)
+        otherwise: Family = "routing" if control.result.name == plain_routing else "further"
+        families["primary" if control.result.role in PRIMARY else otherwise].append(control)
     found = {}
-    for members in families.values():
-        differences = [_difference(winner, control) for control in members]
-        for control, (outcome, estimate) in zip(members, _tests(differences, level, metric), strict=True):
-            if _is_same(control, winner):
-                estimate |= {"difference": 0, "interval": (0, 0), "p_value": 1}
-            outcome = despite_failures(outcome, winner.result, control.result)
-            found[control.result.name] = Comparison(**dict(control.result), **estimate, verdict=outcome)
+    for family, members in families.items():
+        differences = [difference_between(winner, control, metric) for control in members]
+        for control, estimate in zip(members, _holm(differences, share * look_level(look), metric), strict=True):
+            comparison = Comparison(**dict(control.result), **estimate, family=family, look=look)
+            if 0 < len(control.failures) < len(control.scores):
+                survivors = np.delete(control.scores, list(control.failures), axis=0)
+                difference = Difference.between(winner.scores, survivors, winner.recipe != control.recipe)
+                outcome = _estimate(difference, 1 - comparison.confidence, metric)["verdict"]
+                comparison.ahead_unless_failed = outcome == "worse"
+            found[control.result.name] = comparison
     return [found[control.result.name] for control in controls]
 
 
-def despite_failures(outcome: Outcome, winner: ModelResult, control: ModelResult) -> Outcome:
-    """Nothing is clearly ahead of a model that failed less, nor of one that hardly ran."""
-    ahead, behind = (winner, control) if outcome == "better" else (control, winner)
-    is_sound = ahead.failed <= behind.failed and len(behind.scores) - behind.failed >= MIN_SEEDS
-    return outcome if is_sound else "no_clear_difference"
-
-
-def _trends(
-    bottom: Sequence[Scored],
-    top: Sequence[Scored],
-    comparisons: Sequence[Comparison],
-    level: float,
-    metric: Metric,
-    plain_routing: str | None,
-) -> Iterator[Trend]:
+def _trends(verdict: Verdict, bottom: Sequence[Scored], top: Sequence[Scored]) -> Iterator[Trend]:
     """Whether the winner gains more from scale than a control does. A lead holds if it is still clear on top."""
     below = {model.result.name: model for model in bottom}
 
@@ -137,21 +169,114 @@ def _trends(
         return Scored(model.result, model.scores - lower.scores, {"top": model.recipe, "bottom": lower.recipe})
 
     followed = [
-        (control, _difference(gain(top[0]), gain(model)))
-        for control, model in zip(comparisons, top[1:], strict=True)
-        if (control.role == "reference" or control.name == plain_routing) and not _is_same(model, top[0])
+        (control, difference_between(gain(top[0]), gain(model), verdict.metric))
+        for control, model in zip(verdict.comparisons, top[1:], strict=True)
+        if control.family != "further" and not control.is_same_as(verdict.winner)
     ]
-    tests = _tests([difference for _, difference in followed], level, metric)
-    for (control, _), (change, estimate) in zip(followed, tests, strict=True):
+    level = look_level(verdict.look) * TREND_SHARE
+    estimates = _holm([difference for _, difference in followed], level, verdict.metric)
+    for (control, _), estimate in zip(followed, estimates, strict=True):
         steady = "holds" if control.verdict == "better" else "open"
-        lead = {"better": "grows", "worse": "fades"}.get(change, steady)
+        lead = {"better": "grows", "worse": "fades"}.get(estimate.pop("verdict"), steady)
         yield Trend(name=control.name, role=control.role, lead=lead, **estimate)
 
 
-def _tests(family: Sequence[Difference], level: float, metric: Metric) -> Iterator[tuple[Outcome, dict[str, Any]]]:
-    for difference, its_level in zip(family, holm_levels([one.p_value for one in family], level), strict=True):
-        mean, margin, p_value = difference.mean, difference.margin(its_level), difference.p_value
-        clear: Outcome = "better" if metric.sign * mean > 0 else "worse"
-        estimate = {"difference": mean, "interval": (mean - margin, mean + margin), "p_value": p_value}
-        estimate["freedom"] = difference.freedom
-        yield clear if p_value < its_level else "no_clear_difference", estimate | {"confidence": 1 - its_level}
+def outcome_of(comparisons: Sequence[Comparison]) -> Outcome:
+    """Never `better` while any control is clearly ahead."""
+    asked_for = {control.verdict for control in comparisons if control.is_primary}
+    if "worse" in asked_for:
+        return "worse"
+    is_vetoed = any(control.vetoes for control in comparisons)
+    return "better" if asked_for == {"better"} and not is_vetoed else "no_clear_difference"
+
+
+def _concluded(verdict: Verdict) -> Verdict:
+    """With all that follows from its comparisons."""
+    comparisons = verdict.comparisons
+    primary = [control for control in comparisons if control.is_primary]
+    is_gain = bool(verdict.winner.parameters) and all(control.verdict == "better" for control in primary)
+
+    def survives(role: Role, by_design: bool) -> bool | None:
+        outcomes = [control.verdict == "better" for control in comparisons if control.role == role]
+        return all(outcomes) if is_gain and (outcomes or by_design) else None
+
+    needed = [
+        control.statistics.seeds_to_settle(next_level(1 - control.confidence, verdict.look, verdict.look))
+        for control in primary
+        if control.verdict == "no_clear_difference" and control.statistics
+    ]
+    can_settle = verdict.command != "ablate" and "seeds" in verdict.covers and None not in needed
+    conclusions = {
+        "verdict": outcome_of(comparisons),
+        "survives_size_match": survives("size_matched", by_design=True),
+        "survives_tuning": survives("tuned", by_design=all(control.tuning for control in primary)),
+        "survives_equal_time": survives("equal_time", by_design=verdict.command != "ablate"),
+        "seeds_to_settle": max(filter(None, needed), default=None) if can_settle else None,
+    }
+    return verdict.model_copy(update=conclusions)
+
+
+def across(verdicts: Sequence[Verdict], look: int = 1, groups: Sequence[Sequence[int]] | None = None) -> Verdict:
+    """One verdict over several data sets, whose scores differ in scale and perhaps in kind, so none is averaged.
+
+    Each has the same rivals. `groups` has the indices of the data sets, with those that share examples together.
+    Half of the false alarms go to the verdict over all, and the data sets share the other half.
+    """
+    groups = groups or [[index] for index in range(len(verdicts))]
+    rivals = [control.name for control in verdicts[0].comparisons if control.is_primary]
+    look = max(look, *(verdict.look for verdict in verdicts))
+    level = look_level(look) / 2 / len(rivals)
+    widened = [_at_level(verdict, level / len(verdicts), look) for verdict in verdicts]
+    improvements = [_improvement(widened, rival, groups, level) for rival in rivals]
+    outcomes = {improvement.verdict for improvement in improvements}
+    is_vetoed = any(control.vetoes for verdict in widened for control in verdict.comparisons)
+    steady = "better" if outcomes == {"better"} and not is_vetoed else "no_clear_difference"
+    overall = {
+        "verdict": "worse" if "worse" in outcomes else steady,
+        "data_sets": widened,
+        "groups": [[verdicts[index].data or "" for index in group] for group in groups if len(group) > 1],
+        "improvements": improvements,
+        "seeds_to_settle": None,
+    }
+    return widened[0].model_copy(update=overall)
+
+
+def _at_level(verdict: Verdict, level: float, look: int) -> Verdict:
+    def widened(control: Comparison) -> Comparison:
+        if not control.is_primary:
+            return control
+        assert control.statistics
+        return control.model_copy(update=_estimate(control.statistics, level, verdict.metric) | {"look": look})
+
+    comparisons = [widened(control) for control in verdict.comparisons]
+    return _concluded(verdict.model_copy(update={"comparisons": comparisons, "look": look}))
+
+
+def _improvement(verdicts: Sequence[Verdict], rival: str, groups: Sequence[Sequence[int]], level: float) -> Improvement:
+    """Stouffer's method sums the groups' signed evidence. Seeds are resampled within each data set."""
+    controls = [next(control for control in verdict.comparisons if control.name == rival) for verdict in verdicts]
+    evidence, chances, resampled = {}, {}, {}
+    rng = np.random.default_rng(0)
+    for index in sorted(range(len(controls)), key=lambda index: controls[index].p_value):  # in whatever order given
+        verdict, control = verdicts[index], controls[index]
+        sign = verdict.metric.sign
+        evidence[index] = -np.sign(sign * control.difference) * ndtri(max(control.p_value, 1e-15) / 2)
+        first, second = (sign * np.array(model.scores) for model in (verdict.winner, control))
+        chances[index], resampled[index] = probability_of_improvement(first, second, rng, _RESAMPLES)
+
+    def over_groups(values: Mapping[int, Any]) -> Any:
+        return np.mean([np.mean([values[index] for index in group], axis=0) for group in groups], axis=0)
+
+    z = float(over_groups(evidence)) * math.sqrt(len(groups))
+    p_value = float(2 * ndtr(-abs(z)))
+    clear: Outcome = "better" if z > 0 else "worse"
+    is_clear = p_value < level and all(control.verdict in (clear, "no_clear_difference") for control in controls)
+    low, high = np.quantile(over_groups(resampled), [0.025, 0.975])
+    return Improvement(
+        name=rival,
+        verdict=clear if is_clear else "no_clear_difference",
+        p_value=p_value,
+        probability=fmean(fmean(chances[index] for index in group) for group in groups),
+        interval=(low, high),
+        by_data_set=[chances[index] for index in range(len(controls))],
+    )

@@ -1,21 +1,20 @@
 """The record of every look at a run's test split."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from nas_altcalc import migrations
 from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import read_json, write_json
-from nas_altcalc.verdict.result import Finalist, Verdict
+from nas_altcalc.verdict.result import Command, Finalist, Verdict, renamed
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FILE = Path("confirm", "looks.json")
-
-Command = Literal["confirm", "compare", "ablate"]
 
 
 class Plan(BaseModel):
@@ -26,7 +25,7 @@ class Plan(BaseModel):
     command: Command = "confirm"
     against: str
     seeds: int
-    most_finalists: int = 0
+    most_finalists: int = 0  # 0 where the winner was named, and not chosen
     finalists: list[Finalist] = []  # in the search's order
     higher_is_better: bool = True
     candidates: list[str] = []  # the keys of the models that were asked about, before any tuning
@@ -72,7 +71,9 @@ class Look(BaseModel):
 class Looks(BaseModel):
     format_version: int = FORMAT_VERSION
     looks: list[Look] = []
-    current: int | None = None  # the place of the look whose verdict stands
+    current: int | None = None  # the index of the look that `confirm` gave last
+    over_data_sets: list[Look] = []  # the questions that were asked of several data sets together
+    current_over_data_sets: int | None = None  # the index of the one that `confirm` gave last, if its last was one
 
     @classmethod
     def of(cls, run: Path) -> Self:
@@ -95,26 +96,39 @@ class Looks(BaseModel):
     def save(self, run: Path) -> None:
         write_json(run / _FILE, self.model_dump(mode="json"))
 
-    def place_of(self, plan: Plan) -> int:
+    def index_of(self, plan: Plan) -> int:
         """Of the look that `plan` repeats, or else of the next."""
-        same = (look.plan.question == plan.question and look.plan.tuning == plan.tuning for look in self.looks)
-        return next((place for place, is_same in enumerate(same) if is_same), len(self.looks))
+        return _index_in(self.looks, plan)
 
     def verdict_on(self, plan: Plan) -> Verdict | None:
-        return self.looks[place].verdict if (place := self.place_of(plan)) < len(self.looks) else None
+        index = self.index_of(plan)
+        return self.looks[index].verdict if index < len(self.looks) else None
 
     def recording(self, plan: Plan, verdict: Verdict | None) -> Self:
         """Without a verdict, the look is about to be taken."""
-        place = self.place_of(plan)
-        times = {"time": self.looks[place].time} if place < len(self.looks) else {}
-        looks = [*self.looks[:place], Look(plan=plan, verdict=verdict, **times), *self.looks[place + 1 :]]
-        current = place if verdict and plan.command == "confirm" else self.current
-        return self.model_copy(update={"looks": looks, "current": current})
+        changes: dict[str, Any] = {"looks": _with_look(self.looks, plan, verdict)}
+        if verdict and plan.command == "confirm":
+            changes |= {"current": self.index_of(plan), "current_over_data_sets": None}
+        return self.model_copy(update=changes)
+
+    def number_over_data_sets(self, plan: Plan) -> int:
+        """Another choice of data sets is another look, although each of them has been read before."""
+        return _index_in(self.over_data_sets, plan) + 1
+
+    def recording_over_data_sets(self, plan: Plan, verdict: Verdict) -> Self:
+        current = _index_in(self.over_data_sets, plan) if plan.command == "confirm" else None
+        looks = _with_look(self.over_data_sets, plan, verdict)
+        return self.model_copy(update={"over_data_sets": looks, "current_over_data_sets": current})
 
     @property
     def verdict(self) -> Verdict | None:
-        """The one that `confirm` gave last."""
-        return None if self.current is None else self.looks[self.current].verdict
+        """The one that stands: that which `confirm` gave last, with all that other looks found of its trainings."""
+        if self.current_over_data_sets is not None:
+            return self.over_data_sets[self.current_over_data_sets].verdict
+        if self.current is None or not (verdict := self.looks[self.current].verdict):
+            return None
+        confirmed = [look.verdict for look in self.looks if look.verdict and look.plan.command == "confirm"]
+        return _joined(verdict, [other for other in confirmed if other.winner.is_same_as(verdict.winner)])
 
     def verdicts(self, data: str) -> dict[str, Verdict]:
         """Those worth showing: the one that stands, the latest ladder, the latest ablation, and every comparison.
@@ -125,9 +139,58 @@ class Looks(BaseModel):
         for number, look in enumerate(self.looks, start=1):
             name = {"confirm": "ladder", "ablate": "ablation", "compare": f"comparison-{number}"}[look.plan.command]
             if look.verdict and (look.verdict.ladder or name != "ladder"):
-                named[name] = look.verdict
+                follows = named.get("verdict") if name == "ablation" else None
+                named[name] = look.verdict.model_copy(update={"follows": follows})
         return {name: one.model_copy(update={"data": one.data or data}) for name, one in named.items()}
 
     def plans(self, command: Command) -> list[Plan]:
         """The latest first."""
         return [look.plan for look in reversed(self.looks) if look.plan.command == command]
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """With the models' new names, by their old ones. It is for showing, and not to be saved."""
+
+        def visit(look: Look) -> Look:
+            finalists = [one.model_copy(update={"name": renamed(one.title, names)}) for one in look.plan.finalists]
+            plan = look.plan.model_copy(update={"against": renamed(look.plan.against, names), "finalists": finalists})
+            return Look(plan=plan, time=look.time, verdict=look.verdict.renamed(names) if look.verdict else None)
+
+        looks = {"looks": [*map(visit, self.looks)], "over_data_sets": [*map(visit, self.over_data_sets)]}
+        return self.model_copy(update=looks)
+
+
+def _index_in(looks: list[Look], plan: Plan) -> int:
+    questions = [(look.plan.question, look.plan.tuning) for look in looks]
+    return [*questions, (plan.question, plan.tuning)].index((plan.question, plan.tuning))
+
+
+def _with_look(looks: list[Look], plan: Plan, verdict: Verdict | None) -> list[Look]:
+    index = _index_in(looks, plan)
+    times = {"time": looks[index].time} if index < len(looks) else {}
+    return [*looks[:index], Look(plan=plan, verdict=verdict, **times), *looks[index + 1 :]]
+
+
+def _joined(verdict: Verdict, alike: list[Verdict]) -> Verdict:
+    """`alike` tested the same trainings of the winner, and are in the order of their looks, with `verdict` among them.
+
+    Each control keeps the result of the first look that tested its trainings, since a later one has no new evidence.
+    Whatever was once the reference stays a rival.
+    """
+    if len(alike) == 1 or not verdict.winner.candidate:
+        return verdict
+    tested = [control.model_copy(update={"look": one.look}) for one in alike for control in one.comparisons]
+    controls = list(verdict.comparisons)
+    for control in reversed(tested):
+        if not any(control.is_same_as(other) or control.name == other.name for other in controls):
+            controls.append(control)
+    comparisons = []
+    for control in controls:
+        same = [other for other in tested if other.is_same_as(control)]
+        was_asked_for = control is not controls[0] and any(other.is_primary for other in same)
+        role = "rival" if was_asked_for else control.role
+        comparisons.append(same[0].model_copy(update={"name": control.name, "role": role}))
+    # The outcome is about this call's reference. An earlier one has a veto, like any control.
+    outcome = comparisons[0].verdict
+    if outcome == "better" and any(control.vetoes for control in comparisons):
+        outcome = "no_clear_difference"
+    return verdict.model_copy(update={"comparisons": comparisons, "verdict": outcome})

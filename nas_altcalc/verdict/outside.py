@@ -13,9 +13,8 @@ from nas_altcalc.files.tabular import find_table
 from nas_altcalc.files.text import read_text
 from nas_altcalc.notes import counted, in_series
 from nas_altcalc.training.task import Metric
-from nas_altcalc.verdict.judge import Scored, judge
-from nas_altcalc.verdict.looks import Plan
-from nas_altcalc.verdict.result import ModelResult, Role, Verdict
+from nas_altcalc.verdict.judge import judge_systems
+from nas_altcalc.verdict.result import Verdict
 from nas_altcalc.verdict.statistics import MIN_SEEDS
 
 _KEYS = ("seed", "example")
@@ -46,12 +45,9 @@ def judge_tables(paths: Sequence[Path], higher_is_better: bool, encoding: str | 
     names = [path.stem for path in paths] if len({path.stem for path in paths}) == len(paths) else [*map(str, paths)]
     if len(set(names)) < len(names):
         raise InputError("A table is given twice. Give each once.")
-    roles: list[Role] = ["winner", "reference"]
-    roles += ["rival" for _ in others[1:]]
-    models = [_scored(*described, examples) for described in zip(tables, names, roles, strict=True)]
-    plan = Plan(command="compare", against=", ".join(names[1:]), seeds=len(first.scores))
-    verdict = judge(plan, [models], 1, Metric(first.metric, higher_is_better, "examples"))
-    return verdict.model_copy(update=dict.fromkeys(["survives_size_match", "survives_equal_time"]))
+    arrays = [np.array([[own[one] for one in examples] for _, own in sorted(table.scores.items())]) for table in tables]
+    systems = {name: (range(len(scores)), scores) for name, scores in zip(names, arrays, strict=True)}
+    return judge_systems(systems, Metric(first.metric, higher_is_better, "examples"))
 
 
 def read_scores(path: Path, encoding: str | None) -> ScoreTable:
@@ -96,21 +92,3 @@ def _number(cell: str, place: str) -> float:
     if not math.isfinite(number):
         raise InputError(f"{place}: `{cell[:40]}` is not a score. Write a finite number, such as 1234.5.")
     return number
-
-
-def _scored(table: ScoreTable, name: str, role: Role, examples: list[str]) -> Scored:
-    seeds = sorted(table.scores, key=lambda seed: (len(seed), seed))
-    scores = np.array([[table.scores[seed][example] for example in examples] for seed in seeds])
-    numbers = [*map(int, seeds)] if all(map(str.isdecimal, seeds)) else list(range(len(seeds)))
-    result = ModelResult(
-        name=name,
-        role=role,
-        candidate=name,
-        score=float(scores.mean()),
-        scores=scores.mean(1).tolist(),
-        validation=[],
-        seeds=numbers,
-        failed=0,
-        captions=[],
-    )
-    return Scored(result, scores)

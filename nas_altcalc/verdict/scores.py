@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,7 @@ def shown_examples(task: Task, split: str) -> Shown:
 
 
 def require_enough_seeds(design: Design, trainings: Trainings) -> None:
-    """Before a look is spent: so many failures more often come from the machine than from the model."""
+    """Before a look is spent on a comparison that can show nothing."""
     for row in design.rows:
         failed = sum(request.training in trainings.failures for request in row.requests)
         if row.model.role in ("winner", *PRIMARY) and len(row.requests) - failed < MIN_SEEDS:
@@ -83,6 +83,11 @@ def _result(run: Run, row: TunedModel, compute: Compute, failure: np.ndarray) ->
     tests, model, config, scored = run.ledger.tests, row.model, row.config, _scored(run, row.requests)
     scores = np.array([tests[r.training].scores if r in scored else failure for r in row.requests])  # [seeds, examples]
     tuning, recipe = sum(map(len, row.tuning)), values_at(config, model.ranges)
+    swept = [request for asked in row.tuning for request in asked]
+    ended = [request for request in swept if len(run.ledger.epochs(request.training)) >= request.until]
+    recipes = [values_at(request.config, model.ranges) for request in ended]
+    tried = {key: _distinct(one[key] for one in recipes) for key in model.ranges if recipes}
+    varied = {key: Options(model.ranges[key]) for key, values in tried.items() if len(values) > 1}
     seconds = _epoch_seconds(run, scored)
     result = ModelResult(
         name=model.name,
@@ -96,7 +101,8 @@ def _result(run: Run, row: TunedModel, compute: Compute, failure: np.ndarray) ->
         output_dropout=list(output_rates(config)),
         settings=values_at(config, model.shown) | recipe,
         tuning=tuning,
-        at_the_edge=at_the_edge(recipe, {key: Options(model.ranges[key]) for key in recipe}) if tuning else [],
+        tried=tried,
+        at_the_edge=at_the_edge(recipe, varied),
         operations=compute.operations(config),
         seconds=seconds and seconds * config.training.all_epochs,
         score=float(scores.mean()),
@@ -107,7 +113,14 @@ def _result(run: Run, row: TunedModel, compute: Compute, failure: np.ndarray) ->
         captions=tests[scored[0].training].samples if scored else [],
         config=config.model_dump(mode="json", exclude={"name", "data"}),
     )
-    return Scored(result, scores, recipe if tuning else {})
+    failures = [index for index, request in enumerate(row.requests) if request not in scored]
+    return Scored(result, scores, recipe if tuning else {}, failures)
+
+
+def _distinct(values: Iterable[Any]) -> list[Any]:
+    """Numbers come in ascending order."""
+    distinct = list({repr(value): value for value in values}.values())
+    return sorted(distinct) if all(isinstance(value, int | float) for value in distinct) else distinct
 
 
 def _epoch_seconds(run: Run, requests: Sequence[Request]) -> float | None:

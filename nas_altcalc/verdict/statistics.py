@@ -1,6 +1,7 @@
 """Whether two models differ, when both their seeds and the test examples are samples.
 
 Scores are given for each training and example, [seeds, examples]. Two models share the examples and no seed.
+An axis of length 1 adds no variance, which leaves the paired t test for single runs, and Welch's for single scores.
 """
 
 import math
@@ -16,6 +17,7 @@ POWER = 0.8
 MIN_SEEDS = 3  # with two, the spread is too poorly known to keep to `FALSE_ALARMS`
 MAX_SEEDS = 1000
 _FIRST_LOOK = 0.04
+_ROUNDING = 1e-12  # of the largest score
 # Tuning on noisy scores picks a recipe short of the best, by an amount that no test seed averages out. Its variance is
 # up to the first share of one training's. Now and then it is a whole step, so the variance of a mean is never
 # taken to be below the second. experiments/verdict_simulation/tuning.py shows that these keep to `FALSE_ALARMS`.
@@ -27,52 +29,84 @@ def look_level(look: int) -> float:
     return _FIRST_LOOK if look == 1 else (FALSE_ALARMS - _FIRST_LOOK) / (look * (look - 1))
 
 
+def next_level(level: float, look: int, looks_taken: int) -> float:
+    """That of a test which had `level` at `look`, if it is repeated at the next look."""
+    return level * look_level(looks_taken + 1) / look_level(look)
+
+
 @dataclass(frozen=True)
 class Difference:
+    """The first model's mean score minus the second's. It is clear at a level exactly if its interval leaves out 0."""
+
     mean: float
     seed_variances: tuple[float, float]  # of one training's score, for each model
     seeds: tuple[int, int]
     example_variance: float  # what the choice of examples adds to the variance of `mean`; no seed lessens it
     examples: int
-    tuned_apart: bool = False
+    tuned_apart: bool = False  # whether tuning gave the two different recipes
+    score_range: float = 1.0
+    dominant_examples: int | None = None  # the few that hold most of the variance, if a few do
+    # If one model failed more often: the sign of a difference that goes against it, and the difference from its
+    # other trainings alone. Its failures add variance, which must not save it from being found behind.
+    against_failures: int = 0
+    survivors: "Difference | None" = None
 
     @classmethod
     def between(cls, first: np.ndarray, second: np.ndarray, tuned_apart: bool = False) -> "Difference":
-        """`tuned_apart` says that tuning gave the two different recipes."""
         examples = first.shape[1]
+        rounding = _ROUNDING * max(np.abs(first).max(), np.abs(second).max())
+
+        def exact(variance: float) -> float:
+            return float(variance) if variance > rounding**2 else 0.0
+
         by_example = first.mean(0) - second.mean(0)
-        residual = _residual_variance(first), _residual_variance(second)
+        mean = float(by_example.mean())
+        residuals = _residual_variance(first), _residual_variance(second)
         # The residual is part of the spread over seeds, so it is that spread's floor, and must not count again.
-        spread = [
-            max(scores.mean(1).var(ddof=1), floor / examples)
-            for scores, floor in zip((first, second), residual, strict=True)
-        ]
-        between_examples = by_example.var(ddof=1) - residual[0] / len(first) - residual[1] / len(second)
+        seed_variances = (
+            exact(max(_variance(first.mean(1)), residuals[0] / examples)),
+            exact(max(_variance(second.mean(1)), residuals[1] / examples)),
+        )
+        example_variance = exact(_variance(by_example) - residuals[0] / len(first) - residuals[1] / len(second))
+        example_variance /= examples
+        is_mostly_examples = example_variance > seed_variances[0] / len(first) + seed_variances[1] / len(second)
         return cls(
-            mean=float(by_example.mean()),
-            seed_variances=(float(spread[0]), float(spread[1])),
+            mean=mean if abs(mean) > rounding else 0.0,
+            seed_variances=seed_variances,
             seeds=(len(first), len(second)),
-            example_variance=max(float(between_examples), 0) / examples,
+            example_variance=example_variance,
             examples=examples,
             tuned_apart=tuned_apart,
+            score_range=float(max(first.max(), second.max()) - min(first.min(), second.min())) or 1.0,
+            dominant_examples=_dominant(by_example) if is_mostly_examples else None,
         )
 
     @property
     def p_value(self) -> float:
-        if self._has_no_spread:
-            return 0.5 ** (self.examples - 1) if self.mean else 1.0  # the sign test
+        if self.mean == 0 or self.mean * self.against_failures < 0:  # no model is clearly ahead of one that failed less
+            return 1.0
         error, freedom = self._error(self.seeds)
-        return float(2 * stdtr(freedom, -abs(self.mean) / error))
+        # Where every seed and example gave one difference, a t test would be certain. The sign test takes its place.
+        p_value = float(2 * stdtr(freedom, -abs(self.mean) / error)) if error else 0.5 ** (self.examples - 1)
+        if self.survivors and self.survivors.mean * self.against_failures > 0:
+            return min(p_value, self.survivors.p_value)
+        return p_value
 
-    @property
-    def freedom(self) -> float:
-        return self._error(self.seeds)[1]
+    def interval(self, level: float) -> tuple[float, float]:
+        """It misses the true difference with probability `level`."""
+        low, high = self.mean - self.margin(level), self.mean + self.margin(level)
+        other_low, other_high = self.survivors.interval(level) if self.survivors else (low, high)
+        if self.against_failures > 0:
+            return max(low, other_low), max(high, 0.0)
+        if self.against_failures < 0:
+            return min(low, 0.0), min(high, other_high)
+        return low, high
 
     def margin(self, level: float) -> float:
-        """Half the width of the interval that misses the true difference with probability `level`."""
-        if self._has_no_spread:  # a share of unseen examples may yet go the other way, or differ by a unit
-            return (2 * abs(self.mean) or 1) * (1 - math.pow(level / 2, 1 / self.examples))
+        """Half the width of the interval, before failures are allowed for."""
         error, freedom = self._error(self.seeds)
+        if not error:  # a share of unseen examples may yet go the other way, or differ by the whole range
+            return (2 * abs(self.mean) or self.score_range) * (1 - math.pow(level / 2, 1 / self.examples))
         return float(error * stdtrit(freedom, 1 - level / 2))
 
     def detectable(self, level: float, seeds: float) -> float:
@@ -82,47 +116,67 @@ class Difference:
 
     def seeds_to_settle(self, level: float) -> int | None:
         """How many seeds would find a true difference as large as this one. None if `MAX_SEEDS` would not."""
+        if not any(self.seed_variances):
+            return None
         more = range(max(self.seeds) + 1, MAX_SEEDS + 1)
-        place = bisect_left(more, True, key=lambda seeds: self.detectable(level, seeds) < abs(self.mean))
-        return more[place] if place < len(more) else None
-
-    def is_beyond_seeds(self, level: float) -> bool:
-        """Whether even endless seeds would leave a difference as large as this one open."""
-        return self.detectable(level, math.inf) >= abs(self.mean)
-
-    @property
-    def _has_no_spread(self) -> bool:
-        """Every seed and example gave one difference, up to rounding. A t test would take that for certainty."""
-        return self._error(self.seeds)[0] <= 1e-9 * abs(self.mean)
+        index = bisect_left(more, True, key=lambda seeds: self.detectable(level, seeds) < abs(self.mean))
+        return more[index] if index < len(more) else None
 
     def _error(self, seeds: tuple[float, float]) -> tuple[float, float]:
         """The standard error, and Satterthwaite's degrees of freedom."""
-        parts = [
+        parts = [(self.example_variance, self.examples - 1.0)]
+        for variance, count, trained in zip(self.seed_variances, seeds, self.seeds, strict=True):
+            share = max(1 / count + TUNING_LUCK, LEAST_WHEN_TUNED) if self.tuned_apart else 1 / count
             # With endless seeds, those that were trained are still all that tells their variance.
-            (
-                variance * (max(1 / n + TUNING_LUCK, LEAST_WHEN_TUNED) if self.tuned_apart else 1 / n),
-                (trained if math.isinf(n) else n) - 1,
-            )
-            for variance, n, trained in zip(self.seed_variances, seeds, self.seeds, strict=True)
-        ]
-        parts.append((self.example_variance, self.examples - 1))
+            parts.append((variance * share, (trained if math.isinf(count) else count) - 1))
         total = sum(part for part, _ in parts)
         if total == 0:
             return 0.0, 1.0
-        return math.sqrt(total), 1 / sum((part / total) ** 2 / freedom for part, freedom in parts)
+        return math.sqrt(total), 1 / sum((part / total) ** 2 / freedom for part, freedom in parts if part)
 
 
 def holm_levels(p_values: Sequence[float], level: float) -> list[float]:
     """The level that Holm's method sets for each test. After the first that fails, the level rises no more."""
-    levels, left = [0.0] * len(p_values), len(p_values)
-    for index in np.argsort(p_values):
-        levels[index] = level / left
-        left -= p_values[index] < levels[index]
-    return levels
+    rejected: list[float] = []
+    for p_value in sorted(p_values):
+        if p_value < level / (len(p_values) - len(rejected)):
+            rejected.append(p_value)
+    return [level / (len(p_values) - bisect_left(rejected, p_value)) for p_value in p_values]
+
+
+def probability_of_improvement(
+    first: np.ndarray, second: np.ndarray, rng: np.random.Generator, resamples: int
+) -> tuple[float, np.ndarray]:
+    """That a training of the first beats one of the second, from [seeds] each, and the same for resampled seeds.
+
+    A tie counts a half. A resample is a weight for each seed, so that memory is linear in the seeds.
+    """
+    first, second = np.sort(first), np.sort(second)
+
+    def weights(seeds: int) -> np.ndarray:
+        """[1 + resamples, seeds], beginning with the seeds as they are."""
+        equal = np.full(seeds, 1 / seeds)
+        return np.vstack([equal, rng.multinomial(seeds, equal, resamples) / seeds])
+
+    lowest = np.pad(weights(len(second)).cumsum(1), ((0, 0), (1, 0)))  # the weight of the lowest 0, 1, 2, ... scores
+    beaten = (lowest[:, second.searchsorted(first, "left")] + lowest[:, second.searchsorted(first, "right")]) / 2
+    chances = (weights(len(first)) * beaten).sum(1).round(12)
+    return float(chances[0]), chances[1:]
+
+
+def _variance(values: np.ndarray) -> float:
+    return float(values.var(ddof=1)) if len(values) > 1 else 0.0
 
 
 def _residual_variance(scores: np.ndarray) -> float:
     """The variance of one training on one example, once each seed's and each example's mean is taken out."""
     seeds, examples = scores.shape
     residuals = scores - scores.mean(0) - scores.mean(1, keepdims=True) + scores.mean()
-    return float((residuals**2).sum()) / ((seeds - 1) * (examples - 1))
+    return float((residuals**2).sum()) / max((seeds - 1) * (examples - 1), 1)
+
+
+def _dominant(by_example: np.ndarray) -> int | None:
+    """How many examples hold over half of the variance, if they are at most 5, and at most one in 50."""
+    squares = np.sort((by_example - by_example.mean()) ** 2)[::-1]
+    count = int(np.searchsorted(squares.cumsum(), squares.sum() / 2, "right")) + 1
+    return count if count <= min(5, len(squares) / 50) else None

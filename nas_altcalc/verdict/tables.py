@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from nas_altcalc.display.tables import COUNT, INTERVAL, LEAD, SCORE, TEXT, PrintedTable, Row
 from nas_altcalc.notes import in_series, with_noun
+from nas_altcalc.verdict.words import scale_text
 
 if TYPE_CHECKING:
     from nas_altcalc.verdict.result import Comparison, ModelResult, Verdict
@@ -20,8 +21,8 @@ def main_table(verdict: Verdict) -> PrintedTable:
 
 def data_set_table(verdict: Verdict) -> PrintedTable:
     rows = []
-    for place, own in enumerate(verdict.data_sets):
-        chances = {improvement.name: improvement.by_data_set[place] for improvement in verdict.improvements}
+    for index, own in enumerate(verdict.data_sets):
+        chances = {improvement.name: improvement.by_data_set[index] for improvement in verdict.improvements}
         for row in _rows(own, own.winner, [control for control in own.comparisons if control.name in chances]):
             shared = {"data set": own.data, "metric": own.metric.title, "score": row[f"test {own.metric.title}"]}
             rows.append(row | shared | {"P(improvement)": chances.get(row["model"]) if "difference" in row else None})
@@ -51,7 +52,7 @@ def finalist_table(verdict: Verdict) -> PrintedTable:
     columns = {"finalist": TEXT, "in the search": SCORE, "on fresh seeds": SCORE, "failed": COUNT, "routing": TEXT}
     rows = [
         (
-            one.name or f"trial {one.number}",
+            one.title,
             one.search_score,
             fmean(one.scores) if one.scores else None,
             one.failed,
@@ -77,7 +78,8 @@ def _columns(verdict: Verdict, rows: list[Row]) -> dict[str, str]:
 
 def _rows(verdict: Verdict, winner: ModelResult, controls: list[Comparison]) -> list[Row]:
     def measures(model: ModelResult) -> Row:
-        row = {"model": model.name, f"test {verdict.metric.title}": model.score, "sd": stdev(model.scores)}
+        row = {"model": model.name, f"test {verdict.metric.title}": model.score, "sd": None}
+        row |= {"sd": stdev(model.scores)} if len(model.scores) > 1 else {}
         row |= {"GFLOP": model.operations and model.operations / 1e9}
         return row | model.model_dump(include={"parameters", "epochs", "failed"})
 
@@ -99,15 +101,21 @@ def on_test(verdict: Verdict) -> str:
             f"{winner.name}'s score minus the other model's. Its {reference.confidence_text} interval covers "
             "both the seeds and the examples, and is corrected for all data sets, comparisons and looks."
         )
-    failed = [model for model in (winner, *verdict.comparisons) if model.failed]
-    failures = "".join(
-        f" {model.failed} failed for {model.name}, and each {model.fate_of_a_failure}." for model in failed
-    )
+    failed = [model for model in (winner, *verdict.controls) if model.failed]
+    failures = "".join(f" {model.failed} failed for {model.name}." for model in failed)
+    examples = f"{verdict.test_images:,} test {metric.examples}" if "examples" in verdict.covers else "test split"
+    seeds = sorted({model.trainings for model in (winner, *verdict.comparisons)})
+    runs = "in one run each" if seeds == [1] else f"over {' or '.join(map(str, seeds))} seeds"
+    scale = ""
+    if winner.parameters:
+        size = f"{winner.parameters:,} parameters and trained for {with_noun(winner.epochs or 0, 'epoch')}"
+        scale = f" At {scale_text(verdict)}, {winner.name} had {size}."
+    covered = in_series(f"the {metric.examples if axis == 'examples' else axis}" for axis in verdict.covers)
     return (
-        f"{metric.title} on the {verdict.test_images:,} test {metric.examples} of {verdict.data or 'the data'}, over "
-        f"{winner.trainings} seeds.{failures} A difference is {winner.name}'s score minus the other model's. Its "
-        f"confidence interval covers both the seeds and the {metric.examples}, at a level that is corrected for the "
-        f"other comparisons and looks ({reference.confidence_text} against {reference.name})."
+        f"{metric.title} on the {examples} of {verdict.data or 'the data'}, {runs}.{failures}{scale} A difference is "
+        f"{winner.name}'s score minus the other model's. Its confidence interval covers the luck of {covered}"
+        f"{'' if len(verdict.covers) > 1 else ' alone'}, at a level that is corrected for the other comparisons and "
+        f"looks ({reference.confidence_text} against {reference.name})."
     )
 
 

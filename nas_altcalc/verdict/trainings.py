@@ -8,9 +8,12 @@ from itertools import count
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
+
 from nas_altcalc.routing import Config
 from nas_altcalc.runs import Candidate, Request, Run
 from nas_altcalc.searching.ranking import Ranking
+from nas_altcalc.verdict.result import ModelResult, Verdict
 
 
 class Branch(NamedTuple):
@@ -65,3 +68,10 @@ class Trainings:
     def reasons(self, requests: Iterable[Request]) -> str:
         failed = (request.training for request in requests if request.training in self.failures)
         return " ".join(dict.fromkeys(self.failures[training] for training in failed))
+
+
+def test_scores(run: Run, verdict: Verdict, model: ModelResult) -> np.ndarray:
+    """[seeds, examples], from the ledger. A training that failed has the score that the verdict gave it."""
+    tests = [run.ledger.tests.get(f"{model.candidate}-{seed}") for seed in model.seeds]
+    rows = zip(tests, model.scores, strict=False)
+    return np.array([test.scores if test else [mean] * verdict.test_images for test, mean in rows])

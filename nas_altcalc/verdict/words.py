@@ -1,73 +1,252 @@
-"""A verdict in words. The first sentence stands alone, and together they stand without the table."""
+"""A verdict in words: a few short lines that every view opens with, and notes on the further findings."""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
+from typing import TYPE_CHECKING
 
+from nas_altcalc.display.numbers import decimals_for, number_text
 from nas_altcalc.display.tables import value_text
 from nas_altcalc.notes import in_series, with_noun
-from nas_altcalc.space.recipes import is_recipe
-from nas_altcalc.training.task import Metric
-from nas_altcalc.verdict.looks import Plan
-from nas_altcalc.verdict.result import Comparison, EstimatedDifference, ModelResult, Trend, Verdict
-from nas_altcalc.verdict.statistics import MAX_SEEDS, POWER, Difference
+from nas_altcalc.space.recipes import TUNABLE, is_recipe
+from nas_altcalc.verdict.statistics import MAX_SEEDS, POWER, next_level
 
-RELATIONS = {
-    "better": "is better than",
-    "worse": "is worse than",
-    "no_clear_difference": "does not clearly differ from",
-}
+if TYPE_CHECKING:
+    from nas_altcalc.verdict.result import Comparison, ModelResult, Trend, Verdict
+
 _SAME_SIZE = 0.03  # as near as a whole hidden size brings two small models
 
 
-def in_words(plan: Plan, verdict: Verdict, outlook: str | None) -> list[str]:
-    """`outlook` says what would settle an open case."""
-    models = [verdict.winner, *verdict.comparisons]
-    sentences = list(_ablation(plan, verdict) if plan.command == "ablate" else _contest(verdict, outlook))
-    sentences += (_trend(trend, verdict) for trend in verdict.trends)
-    sentences += _recipes(models)
-    sentences += failures(verdict)
-    if plan.command == "confirm" and not plan.final:
-        sentences.append("This holds at the search's size and epochs. `confirm --ladder N` says whether it lasts.")
-    if verdict.look > 1:
-        sentences.append(f"This is look {verdict.look} at the test split, so its intervals are wider than the first's.")
-    return sentences
+def reason(verdict: Verdict) -> str:
+    """Why the recommended model is."""
+    winner, favoured = verdict.winner, verdict.favoured
+    if verdict.command == "ablate":
+        return reason(verdict.follows) if verdict.follows else f"It is yet to be tested against {verdict.against}."
+    outcomes = {rival.name: rival.verdict for rival in verdict.improvements or verdict.comparisons}
+    where = f" over the {len(verdict.data_sets)} data sets" if verdict.data_sets else ""
+    if favoured.role == "winner":
+        return f"It beat {in_series(control.name for control in verdict.controls if control.is_primary)}{where}."
+    if favoured.is_same_as(winner):
+        return "The search found nothing better."
+    if outcomes.get(favoured.name) == "worse":
+        return f"It beat {winner.name}{where}."
+    if won := [own.data or "" for own in verdict.data_sets if favoured.name in (one.name for one in own.ahead)]:
+        return f"It beat {winner.name} on {in_series(won)}."
+    return _sentence(f"{winner.name} did not clearly beat it{where}")
 
 
-def prospect(difference: Difference, level: float, metric: Metric) -> str:
-    if difference.mean == 0:
-        return "Their scores are equal, so no number of seeds is expected to tell them apart."
-    if seeds := difference.seeds_to_settle(level):
-        return f"If the true difference is that large, {seeds} seeds would settle it {POWER:.0%} of the time."
-    if difference.is_beyond_seeds(level):
-        luck = " and the luck of tuning" if difference.tuned_apart else ""
-        return (
-            f"No number of seeds would settle it: with {difference.examples:,} test {metric.examples}{luck}, "
-            f"a difference below {difference.detectable(level, math.inf):.3f} cannot be shown reliably."
-        )
-    return f"It would take more than {MAX_SEEDS:,} seeds to settle so small a difference."
+def lines(verdict: Verdict) -> Iterator[str]:
+    yield f"Use {verdict.favoured.name}. {reason(verdict)}"
+    if verdict.data_sets:
+        yield from _over_data_sets(verdict)
+        return
+    shown = _decisive(verdict)
+    models = [verdict.winner, *shown]
+    if verdict.command == "ablate":
+        yield _scores(verdict, [verdict.winner])
+        yield from (_choice(verdict, variant) for variant in shown)
+    else:
+        yield _scores(verdict, sorted(models, key=lambda model: model is not verdict.favoured))
+        yield from (_sentence(_lead(verdict, control, names_both=len(shown) > 1)) for control in shown)
+    yield _conditions(models)
+    yield from _caveats(verdict)
+    if recipe := _recipe_of(verdict.favoured):
+        yield _sentence(f"{verdict.favoured.name} was tested with {_settings(recipe)}")
 
 
-def _contest(verdict: Verdict, outlook: str | None) -> Iterator[str]:
-    winner, metric, (reference, *others) = verdict.winner, verdict.metric, verdict.comparisons
-    is_itself = reference.is_same_as(winner)
-    yield _nothing_found(verdict) if is_itself else _headline(verdict)
-    yield from [outlook] if outlook else []
-    if plain := next((control for control in verdict.comparisons if control.name == verdict.plain_routing), None):
-        yield _routing(plain, plain is reference, metric)
-    elif winner.number is not None and not is_itself:
-        yield "The winner is itself plainly routed, so no part of any difference is a routing's doing."
-    for control in others:
-        if control is not plain and control.role != "runner_up":
-            made = {
-                "size_matched": f"at {control.parameters:,} parameters",
-                "equal_time": f"trained for {_epochs(control)}",
-            }.get(control.role, control.routing)
+def notes(verdict: Verdict) -> Iterator[str]:
+    if verdict.data_sets:
+        for own in verdict.data_sets:
+            yield from (f"{own.data}: {line}" for line in (_conditions([own.winner, *_decisive(own)]), *_caveats(own)))
+    elif verdict.command == "ablate":
+        yield "Choices that stand in for each other may each seem idle here, although one of them is needed."
+    else:
+        yield from _outlook(verdict)
+        yield from _further_controls(verdict)
+        yield from _output_dropout(verdict.winner, verdict.comparisons[0])
+    if not verdict.data_sets:
+        yield from (_trend(verdict, trend) for trend in verdict.trends)
+        yield from _tuning([verdict.winner, *verdict.controls])
+    if verdict.command == "confirm" and not verdict.final:
+        yield "This holds at the search's size and epochs. `confirm --ladder N` says whether it lasts."
+    if (look := max(control.look or verdict.look for control in verdict.comparisons)) > 1:
+        yield f"The test split has had {look} looks, and each has wider intervals than the one before."
+
+
+def scale_text(verdict: Verdict) -> str:
+    if verdict.final:
+        settings = {f"{section}.{key}": value for section, own in verdict.final.items() for key, value in own.items()}
+        return f"the final settings ({_settings(settings)})"
+    return "the configs' settings" if verdict.command == "compare" else "the search's settings"
+
+
+def key_text(key: str) -> str:
+    """`training.learning_rate` is `learning rate`."""
+    return key.partition(".")[2].replace("_", " ").replace(".", " ")
+
+
+def confidence_text(confidence: float) -> str:
+    decimals = max(1 - math.floor(math.log10(100 * (1 - confidence))), 2)
+    return f"{100 * confidence:.{decimals}f}".rstrip("0").rstrip(".") + "%"
+
+
+def _decisive(verdict: Verdict) -> list[Comparison]:
+    """The controls on which the decision rests."""
+    controls = [control for control in verdict.controls if not control.is_same_as(verdict.winner)]
+    return [control for control in controls if control.is_primary or control.vetoes or control.role == "runner_up"]
+
+
+def _number(verdict: Verdict, value: float, signed: bool = False) -> str:
+    return number_text(value, decimals_for(model.score for model in (verdict.winner, *verdict.comparisons)), signed)
+
+
+def _interval(verdict: Verdict, estimate: Comparison | Trend, sign: int) -> str:
+    low, high = (_number(verdict, end, signed=True) for end in sorted(sign * end for end in estimate.interval))
+    return f"{estimate.confidence_text} interval {low} to {high}"
+
+
+def _scores(verdict: Verdict, models: Sequence[ModelResult]) -> str:
+    metric = verdict.metric
+    separator = "; " if any("," in model.name for model in models) else ", "
+    scores = separator.join(f"{model.name} {_number(verdict, model.score)}" for model in models)
+    return _sentence(f"{scores} (test {metric.name}, {'higher' if metric.higher_is_better else 'lower'} is better)")
+
+
+def _lead(verdict: Verdict, control: Comparison, names_both: bool = True) -> str:
+    """The amount and its interval are those of the leader's lead, whichever way the metric is better."""
+    winner, sign = verdict.winner, verdict.metric.sign
+    if control.difference == 0:
+        return f"{winner.name} and {control.name} score the same ({_interval(verdict, control, sign)})"
+    leader, other = (winner, control) if sign * control.difference > 0 else (control, winner)
+    lead = f"{leader.name} leads {other.name}" if names_both else f"{leader.name} leads"
+    doubt = ", which may be luck" if control.verdict == "no_clear_difference" else ""
+    interval = _interval(verdict, control, 1 if control.difference > 0 else -1)
+    return f"{lead} by {_number(verdict, abs(control.difference))}{doubt} ({interval})"
+
+
+def _conditions(models: Sequence[ModelResult]) -> str:
+    """What all models had in common, and then what each had for itself."""
+    sizes = [model.parameters for model in models if model.parameters]
+    is_one_size = bool(sizes) and max(sizes) <= (1 + 2 * _SAME_SIZE) * min(sizes)
+    is_equally_tuned = len(models) > 1 and len({model.tuning for model in models}) == 1
+
+    def facts(model: ModelResult) -> list[str]:
+        seeds = with_noun(model.trainings, "seed") if model.trainings > 1 else "one run"
+        if not model.parameters:
+            return [seeds]
+        size = round(float(f"{fmean(sizes):.2g}")) if is_one_size else model.parameters
+        tuning = "equal tuning" if is_equally_tuned else f"{with_noun(model.tuning, 'training')} of tuning"
+        return [f"{size:,} parameters", _epochs(model), tuning if model.tuning else "no tuning", seeds]
+
+    common = [fact for fact in facts(models[0]) if all(fact in facts(model) for model in models)]
+    groups = {{1: models[0].name, 2: "Both"}.get(len(models), "All"): common}
+    for model in models:
+        groups.setdefault(model.name, [fact for fact in facts(model) if fact not in common])
+    return " ".join(_sentence(f"{name}: {', '.join(own)}") for name, own in groups.items() if own)
+
+
+def failures(verdict: Verdict) -> Iterator[str]:
+    rungs = [[rung.winner, *rung.comparisons] for rung in verdict.ladder[:-1]] + [[verdict.winner, *verdict.controls]]
+    for number, models in enumerate(rungs, start=1):
+        for model in models:
+            if model.failed:
+                rung = f" on rung {number}" if verdict.ladder else ""
+                fate = "counts as the worst score" if len(model.scores) == model.trainings else "is left out"
+                count = f"{model.failed} of the {model.trainings} trainings of {model.name}"
+                yield f"{count}{rung} failed, and a failure {fate}."
+
+
+def _caveats(verdict: Verdict) -> Iterator[str]:
+    """What the intervals rest on, or leave out."""
+    examples = verdict.metric.examples
+    yield from failures(verdict)
+    for model in (verdict.winner, *verdict.controls):
+        if model.copies and len(model.scores) == 1:
+            yield f"The {model.copies + 1} seeds of {model.name} have identical scores, and count as one run."
+        elif model.copies:
+            yield f"{model.copies} of the seeds of {model.name} repeat the scores of another, and count once."
+    for control in verdict.controls:
+        if control.ahead_unless_failed and control.verdict != "worse":
+            yield f"Where it did not fail, {control.name} is clearly ahead of {verdict.winner.name}."
+        if control.is_primary and control.statistics and (count := control.statistics.dominant_examples):
             yield (
-                f"{_subject(verdict)} {RELATIONS[control.verdict]} {control.name}{f' ({made})' if made else ''}, "
-                f"which {_scores(control, metric)}."
+                f"Most of the variance against {control.name} comes from {count} of the {verdict.test_images:,} "
+                f"{examples}. Check the scores there, since the interval is then unreliable."
             )
-    if winner.parameters is None:  # its scores came from elsewhere
+    if "seeds" not in verdict.covers:
+        yield (
+            f"The luck of the {examples} is covered, but not that of the seeds: this compares these runs, and not "
+            "the methods. That takes 3 seeds of each."
+        )
+    if "examples" not in verdict.covers:
+        yield f"The luck of the seeds is covered, but not that of the {examples}: this holds for this test set alone."
+    survives = {"size": verdict.survives_size_match, "tuning": verdict.survives_tuning}
+    survives["compute"] = verdict.survives_equal_time
+    if causes := [cause for cause, survived in survives.items() if survived is False]:
+        yield f"The lead of {verdict.winner.name} is no longer clear at equal {' or '.join(causes)}."
+
+
+def _over_data_sets(verdict: Verdict) -> Iterator[str]:
+    for own in verdict.data_sets:
+        yield f"{own.data}: {_scores(own, [own.winner, *_decisive(own)])}"
+    for rival in verdict.improvements:
+        low, high = rival.interval
+        finding = {"better": "is ahead of", "worse": "is behind"}.get(rival.verdict, "does not clearly differ from")
+        yield f"Over all, {verdict.winner.name} {finding} {rival.name} (p = {rival.p_value:.2g})."
+        yield (
+            f"One training of it beats one of {rival.name} with a probability of {rival.probability:.2f} "
+            f"(95% interval over seeds {low:.2f} to {high:.2f})."
+        )
+    for group in verdict.groups:
+        yield _sentence(f"{in_series(group)} share examples, and so count as one data set")
+
+
+def _choice(verdict: Verdict, variant: Comparison) -> str:
+    key = next(key for key in variant.settings if not is_recipe(key))
+    choice = f"`{key.partition('.')[2]}: {value_text(verdict.winner.settings[key])}`"
+    merit = {"better": "earns its place", "worse": "does harm"}.get(variant.verdict, "makes no clear difference")
+    gain = _number(verdict, verdict.metric.sign * variant.difference, signed=True)
+    return f"Its {choice} {merit}: it gains {gain} ({_interval(verdict, variant, verdict.metric.sign)})."
+
+
+def _outlook(verdict: Verdict) -> Iterator[str]:
+    """What would settle each open case."""
+    for control in _decisive(verdict):
+        difference = control.statistics
+        if not (difference and control.is_primary and control.verdict == "no_clear_difference"):
+            continue
+        if not difference.mean or difference.against_failures or "seeds" not in verdict.covers:
+            continue
+        level = next_level(1 - control.confidence, control.look or verdict.look, verdict.look)
+        if seeds := difference.seeds_to_settle(level):
+            yield f"If the difference from {control.name} is real, {seeds} seeds would show it {POWER:.0%} of the time."
+        elif (least := difference.detectable(level, math.inf)) >= abs(difference.mean):
+            luck = " and the luck of tuning" if difference.tuned_apart else ""
+            yield (
+                f"No number of seeds would settle the difference from {control.name}: with {difference.examples:,} "
+                f"test {verdict.metric.examples}{luck}, one below {_number(verdict, least)} cannot be shown reliably."
+            )
+        elif any(difference.seed_variances):
+            yield f"It would take more than {MAX_SEEDS:,} seeds to settle the difference from {control.name}."
+
+
+def _further_controls(verdict: Verdict) -> Iterator[str]:
+    winner, decisive = verdict.winner, [control.name for control in _decisive(verdict)]
+    if verdict.routing_verdict:
+        finding = {"better": "helps", "worse": "does harm"}.get(verdict.routing_verdict, "makes no clear difference")
+        yield f"The routing of {winner.name} {finding}, against the same architecture under plain routing."
+    elif winner.number is not None and winner.tried is not None and not verdict.comparisons[0].is_same_as(winner):
+        yield _sentence(f"{winner.name} is itself plainly routed, so no part of any difference is a routing's doing")
+    for control in verdict.controls:
+        if control.name not in decisive and not control.is_same_as(winner):
+            yield _sentence(_lead(verdict, control))
+
+
+def _output_dropout(winner: ModelResult, reference: ModelResult) -> Iterator[str]:
+    if not (winner.output_dropout and reference.output_dropout):
         return
     light, heavy = sorted((winner, reference), key=lambda model: fmean(model.output_dropout))
     if not math.isclose(fmean(light.output_dropout), fmean(heavy.output_dropout)):
@@ -78,149 +257,57 @@ def _contest(verdict: Verdict, outlook: str | None) -> Iterator[str]:
         )
 
 
-def _subject(verdict: Verdict) -> str:
-    return verdict.winner.name if verdict.winner.number is None else "The winner"
-
-
-def _headline(verdict: Verdict) -> str:
-    winner, reference, metric = verdict.winner, verdict.comparisons[0], verdict.metric
-    ending = f", which rules out {_lead_ruled_out(reference, metric.sign)}" * (
-        reference.verdict == "no_clear_difference"
-    )
-    if reference.verdict != "worse" and verdict.ahead:
-        ending += f"; but it is worse than {in_series(control.name for control in verdict.ahead)}"
-    subject = f"{_scale(winner, reference)}, {winner.name} ({winner.routing})" if winner.parameters else winner.name
-    return (
-        f"{subject} {RELATIONS[reference.verdict]} "
-        f"{reference.name}: test {metric.title} {winner.score:.3f} against {reference.score:.3f} over "
-        f"{len(winner.seeds)} seeds{_failed(winner, reference)}, a difference of {_with_interval(reference)}{ending}."
-    )
-
-
-def _nothing_found(verdict: Verdict) -> str:
-    winner, reference, metric = verdict.winner, verdict.comparisons[0], verdict.metric
-    opening = f"The search found nothing better than {reference.name} on validation"
-    second = next((control for control in verdict.comparisons if control.role == "runner_up"), None)
-    if second is None:
-        return (
-            f"{opening}: at {winner.parameters:,} parameters and after {_epochs(winner)} it is itself the winner "
-            f"(trial {winner.number}), with a test {metric.title} of {winner.score:.3f}{_failed(winner)}."
-        )
-    ruled_out = f", which rules out that the latter has {_lead_ruled_out(second, -metric.sign)}"
-    return (
-        f"{opening}; {_scale(winner, second).replace('At', 'at', 1)}, it {RELATIONS[second.verdict]} the best other "
-        f"model, {second.name} ({second.routing}): test {metric.title} {winner.score:.3f} against {second.score:.3f} "
-        f"over {len(winner.seeds)} seeds{_failed(winner, second)}, a difference of {_with_interval(second)}"
-        f"{ruled_out * (second.verdict == 'no_clear_difference')}."
-    )
-
-
-def _scale(winner: ModelResult, control: ModelResult) -> str:
-    assert winner.parameters and control.parameters
-    size = f"{winner.parameters:,} parameters against {control.parameters:,}"
-    if math.isclose(winner.parameters, control.parameters, rel_tol=_SAME_SIZE):
-        size = f"about {float(f'{winner.parameters:.2g}'):,.0f} parameters each"
-    epochs = _epochs(winner) + (f" against {_epochs(control)}" if _epochs(control) != _epochs(winner) else "")
-    tuning = "no tuning" if not control.tuning else f"{winner.tuning} trainings of tuning against {control.tuning}"
-    if winner.tuning == control.tuning > 0:
-        tuning = "equal tuning"
-    return f"At {size}, after {epochs} and with {tuning}"
-
-
-def _lead_ruled_out(comparison: Comparison, sign: int) -> str:
-    """`sign` is that of a difference which is a lead."""
-    most = max(sign * end for end in comparison.interval)
-    return f"a lead of more than {math.ceil(1000 * most) / 1000:.3f}" if most > 0 else "any lead"
-
-
-def _routing(plain: Comparison, is_reference: bool, metric: Metric) -> str:
-    finding = {
-        "better": "Its routing helps",
-        "worse": "Its routing does harm",
-        "no_clear_difference": "Its routing makes no clear difference",
-    }[plain.verdict]
-    if is_reference:
-        return f"{finding}, since {plain.name} is the same architecture under plain routing."
-    return f"{finding}: the same architecture under plain routing ({plain.routing}) {_scores(plain, metric)}."
-
-
-def _scores(control: Comparison, metric: Metric) -> str:
-    """A control that is ahead is said to be, even where the test cannot tell it from luck."""
-    margin = round(-metric.sign * control.difference, 3)
-    ahead = f" and so is ahead by {margin:.3f}" if margin > 0 else ""
-    return f"scores {control.score:.3f}{ahead}, a difference of {_with_interval(control)}"
-
-
-def _trend(trend: Trend, verdict: Verdict) -> str:
-    bottom, top = verdict.ladder[0], verdict.ladder[-1]
-    first, last = (next(c.difference for c in rung.comparisons if c.name == trend.name) for rung in (bottom, top))
+def _trend(verdict: Verdict, trend: Trend) -> str:
+    bottom, top, sign = verdict.ladder[0], verdict.ladder[-1], verdict.metric.sign
+    leads = (next(one.difference for one in rung.comparisons if one.name == trend.name) for rung in (bottom, top))
+    first, last, change = (_number(verdict, sign * lead, signed=True) for lead in (*leads, trend.difference))
     opening = f"The lead over {trend.name} {trend.lead} with scale"
     if trend.lead == "open":
         opening = f"It is open whether the lead over {trend.name} grows, holds or fades"
     return (
-        f"{opening}: the difference goes from {first:+z.3f}, at {bottom.winner.parameters:,} parameters and "
-        f"{_epochs(bottom.winner)}, to {last:+z.3f}, a change of {_with_interval(trend)}."
+        f"{opening}: it goes from {first}, at {bottom.winner.parameters:,} parameters and {_epochs(bottom.winner)}, "
+        f"to {last}, a change of {change} ({_interval(verdict, trend, sign)})."
     )
 
 
-def _ablation(plan: Plan, verdict: Verdict) -> Iterator[str]:
-    winner, metric = verdict.winner, verdict.metric
-    yield (
-        f"At {winner.parameters:,} parameters and after {_epochs(winner)}, {winner.name} ({winner.routing}) has a "
-        f"test {metric.title} of {winner.score:.3f}. Each of its choices was put back to {plan.against}'s in turn."
-    )
-    merits = {
-        "better": "earns its place",
-        "worse": "does harm",
-        "no_clear_difference": "does not clearly earn its place",
-    }
-    for variant in verdict.comparisons:
-        keys = [key for key in variant.settings if not is_recipe(key)]
-        yield (
-            f"Its {_settings(winner, keys[:1])} {merits[variant.verdict]}: with {_settings(variant, keys)}, at "
-            f"{variant.parameters:,} parameters, the model {_scores(variant, metric)}."
-        )
-    yield "Choices that stand in for each other may each seem idle here, although one of them is needed."
-
-
-def _recipes(models: list[ModelResult]) -> Iterator[str]:
-    tuned = {model.candidate: model for model in reversed(models) if model.tuning and model.role != "equal_time"}
-    by_recipe: dict[str, list[str]] = {}
-    for model in reversed(tuned.values()):
-        by_recipe.setdefault(_settings(model, filter(is_recipe, model.settings)), []).append(model.name)
-    if tuned:
-        chosen = "; ".join(f"{recipe} for {in_series(names)}" for recipe, names in by_recipe.items())
+def _tuning(models: Sequence[ModelResult]) -> Iterator[str]:
+    """Only a key that was varied was chosen."""
+    names_by_choice = defaultdict(list)
+    for model in models:
+        if model.varied and model.role != "equal_time":
+            names_by_choice[_settings({key: model.settings[key] for key in model.varied})].append(model.name)
+    if names_by_choice:
+        chosen = "; ".join(f"{recipe} for {in_series(names)}" for recipe, names in names_by_choice.items())
         yield f"Tuning, in {with_noun(max(model.tuning for model in models), 'training')} each, chose {chosen}."
-    if edges := [f"{_settings(model, model.at_the_edge)} for {model.name}" for model in models if model.at_the_edge]:
+    tuned = [model for model in models if model.tuning and model.tried]
+    offered = dict.fromkeys(key for model in tuned for key in model.tried or ())
+    if idle := [key_text(key) for key in offered if not any(key in model.varied for model in tuned)]:
+        yield f"The budget of --tuning was too small to vary the {in_series(idle)}."
+    edges = [
+        f"{_settings({key: model.settings[key] for key in model.at_the_edge})} for {model.name}"
+        for model in models
+        if model.at_the_edge
+    ]
+    if edges:
         yield f"A better value may lie beyond the edge of its range: {'; '.join(edges)}."
 
 
-def _failed(*models: ModelResult) -> str:
-    counts = [f"{model.failed} failed for {model.name}" for model in models if model.failed]
-    return f" (of which {in_series(counts)})" if counts else ""
+def _recipe_of(model: ModelResult) -> dict[str, object]:
+    config = model.config or {}
+    keys: Iterable[list[str]] = (key.split(".") for key in TUNABLE)
+    usual = {f"{section}.{name}": config[section][name] for section, name in keys if name in config.get(section, {})}
+    return usual | {key: value for key, value in model.settings.items() if is_recipe(key)}
 
 
-def failures(verdict: Verdict) -> Iterator[str]:
-    rungs = [[rung.winner, *rung.comparisons] for rung in verdict.ladder] or [[verdict.winner, *verdict.comparisons]]
-    for number, models in enumerate(rungs, start=1):
-        for model in models:
-            if model.failed:
-                place = f" on rung {number}" if verdict.ladder else ""
-                yield (
-                    f"{model.failed} of the {model.trainings} trainings of {model.name}{place} failed, "
-                    f"and a failure {model.fate_of_a_failure}."
-                )
-
-
-def _settings(model: ModelResult, keys: Iterable[str]) -> str:
-    return in_series(f"`{key.partition('.')[2]}: {value_text(model.settings[key])}`" for key in keys)
-
-
-def _with_interval(estimate: EstimatedDifference) -> str:
-    low, high = estimate.interval
-    return f"{estimate.difference:+z.3f} ({estimate.confidence_text} interval {low:+z.3f} to {high:+z.3f})"
+def _settings(settings: Mapping[str, object]) -> str:
+    return in_series(f"{key_text(key)} {value_text(value)}" for key, value in settings.items())
 
 
 def _epochs(model: ModelResult) -> str:
-    assert model.epochs is not None
-    return with_noun(model.epochs, "epoch") + (f" of {model.steps_per_epoch:,} steps" if model.steps_per_epoch else "")
+    steps = f" of {model.steps_per_epoch:,} steps" if model.steps_per_epoch else ""
+    return with_noun(model.epochs or 0, "epoch") + steps
+
+
+def _sentence(text: str) -> str:
+    """A name that the user gave keeps its spelling."""
+    return (f"T{text[1:]}" if text.startswith(("trial ", "the demo ")) else text) + "."

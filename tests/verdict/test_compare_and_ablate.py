@@ -56,7 +56,7 @@ def test_every_command_shares_a_runs_trainings_and_its_looks(tmp_path, ray):
     run = searched(tmp_path / "run")
     confirmed = confirm(run, seeds=3, finalists=1, tuning=0)
     ray.jobs, sized = [], {"architecture": confirmed.comparisons[0].config["architecture"]}
-    compared = compare([export(run).config, tiny(**sized)], run, seeds=3, tuning=0)
+    compared = compare([export(run, trial=3).config, tiny(**sized)], run, seeds=3, tuning=0)
     assert (compared.look, compared.winner.scores, ray.jobs) == (2, confirmed.winner.scores, [])
     assert (ablate(run, seeds=3).look, len(ray.jobs)) == (3, 6)
     assert export(run).confirmed

@@ -3,7 +3,6 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import partial
-from math import ceil
 from random import Random
 
 import pytest
@@ -48,7 +47,8 @@ def test_a_real_gain_is_called_better_than_a_reference_of_equal_size(tmp_path, r
     assert reference.parameters == pytest.approx(verdict.winner.parameters, rel=0.08)
     assert 0 < reference.interval[0] < verdict.winner.cider - reference.cider < reference.interval[1]
     assert reference.confidence == 0.96
-    assert all(words in verdict.sentences[0] for words in ("is better than up_down", "2 epochs of 3 steps", "96%"))
+    assert verdict.lines[0] == "Use trial 3. It beat up_down."
+    assert all(words in " ".join(verdict.lines) for words in ("Trial 3 leads by", "2 epochs of 3 steps", "96%"))
     assert not list(tmp_path.glob("checkpoints/*"))
     assert ray.starts == 1
 
@@ -57,17 +57,16 @@ def test_a_gain_that_comes_from_size_is_no_gain(tmp_path, quality):
     quality(lambda config: 0.6 if channels(config) > 1 or config.architecture.hidden_size > 8 else 0.3)
     verdict = confirm(searched(tmp_path))
     assert verdict.verdict == "no_clear_difference"
-    assert (
-        f"rules out a lead of more than {ceil(1000 * verdict.comparisons[0].interval[1]) / 1000:.3f}"
-        in verdict.sentences[0]
-    )
+    assert verdict.lines[0] == "Use up_down. Trial 3 did not clearly beat it."
+    assert (export(tmp_path).name, export(tmp_path).lines) == ("up_down", verdict.lines)
+    assert export(tmp_path).config.model_dump(mode="json", exclude={"name", "data"}) == verdict.recommended.config
 
 
 def test_a_gain_that_comes_from_the_routing_is_called_so(tmp_path, quality):
     quality(lambda config: 0.7 if config.routing.language.hidden == "from_attention" else 0.2)
     verdict = confirm(searched(tmp_path))
     assert (verdict.verdict, verdict.routing_verdict) == ("better", "better")
-    assert verdict.sentences[1].startswith("Its routing helps")
+    assert verdict.notes[0].startswith("The routing of trial 3 helps")
 
 
 def test_a_winner_that_is_plainly_routed_has_no_routing_verdict(tmp_path):
@@ -80,7 +79,7 @@ def test_nothing_is_better_while_a_control_is_ahead_and_export_writes_that_contr
     verdict = confirm(searched(tmp_path, search={"baselines": ["up_down", "nttud_v2"]}))
     assert [control.verdict for control in verdict.comparisons[:2]] == ["better", "worse"]
     assert verdict.verdict == "no_clear_difference"
-    assert verdict.sentences[0].endswith("but it is worse than nttud_v2.")
+    assert verdict.lines[0] == f"Use nttud_v2. It beat {verdict.winner.name}."
     assert (export(tmp_path).name, channels(export(tmp_path).config)) == ("nttud_v2", 3)
     assert channels(export(tmp_path, trial=verdict.winner.number).config) == 2
 
@@ -96,8 +95,9 @@ def test_the_winner_is_chosen_on_validation_and_may_be_worse_on_test(tmp_path, r
     assert (verdict.winner.number, verdict.verdict) == (2, "worse")
     assert (export(run).trial.number, export(run).confirmed) == (2, True)
     assert (export(run).name, fingerprint(export(run).config)) == ("up_down", verdict.comparisons[0].fingerprint)
-    assert export(run, trial=2).evidence.endswith("worse.")
-    assert "the confirmed winner is trial 2" in export(run, trial=3).evidence
+    assert export(run, trial=2).lines[0] == "Use up_down. It beat trial 2."
+    assert all(words in export(run, trial=3).evidence for words in ("Not confirmed", "Use up_down."))
+    assert "winner" not in " ".join(verdict.sentences) + export(run).yaml
 
 
 def test_an_open_case_says_what_would_settle_it(tmp_path, quality):
@@ -106,7 +106,7 @@ def test_an_open_case_says_what_would_settle_it(tmp_path, quality):
     verdict = confirm(searched(tmp_path))
     assert verdict.verdict == "no_clear_difference"
     assert verdict.seeds_to_settle > len(verdict.winner.scores)
-    assert f"{verdict.seeds_to_settle} seeds would settle it" in verdict.sentences[1]
+    assert f"{verdict.seeds_to_settle} seeds would show it" in verdict.notes[0]
 
 
 def test_no_seed_serves_twice(tmp_path, ray):
@@ -154,8 +154,8 @@ def test_the_same_call_is_no_new_look_and_more_seeds_are(tmp_path, ray):
 
     assert confirm(run, against="nttud_v1").look == 3
     assert "nttud_v1" in export(run).evidence
-    assert confirm(run) == second
-    assert "up_down" in export(run).evidence
+    again = confirm(run)
+    assert (again.look, again.comparisons[0], len(looks(run))) == (2, second.comparisons[0], 3)
 
 
 @pytest.mark.parametrize("done", [4, 12])
@@ -202,8 +202,7 @@ def test_a_reference_that_wins_is_not_compared_with_itself(tmp_path, ray):
     verdict = confirm(run)
     assert (verdict.verdict, verdict.comparisons[0].difference) == ("no_clear_difference", 0)
     assert verdict.comparisons[0].seeds == verdict.winner.seeds
-    assert "nothing better than up_down" in verdict.sentences[0]
-    assert "nothing better than up_down" in export(run).evidence
+    assert verdict.lines[0] == export(run).lines[0] == "Use up_down. The search found nothing better."
 
 
 def test_each_control_picks_its_own_training_settings(tmp_path, ray):
@@ -242,7 +241,7 @@ def test_a_winner_is_not_better_by_its_surviving_seeds_and_every_form_says_so(tm
         for path in paper(tmp_path, formats=["tex", "md", "csv"])
         if path.stem.startswith(("verdict", "methods", "figure"))
     ]
-    texts += [verdict.sentences[0], verdict._repr_html_(), export(tmp_path).yaml, report(tmp_path).read_text()]
+    texts += [" ".join(verdict.lines), verdict._repr_html_(), export(tmp_path).yaml, report(tmp_path).read_text()]
     assert len(texts) > 7
     assert all("failed" in text for text in texts)
 

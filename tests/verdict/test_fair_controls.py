@@ -37,7 +37,7 @@ def test_a_gain_that_a_larger_output_also_gives_is_tuned_away(tmp_path, ray, qua
     assert (verdict.winner.routing[:3], verdict.verdict) == ("2ch", "no_clear_difference")
     assert reference.settings["architecture.output_scale"] >= 8
     assert reference.tuning == verdict.winner.tuning > 0
-    assert "with equal tuning" in verdict.sentences[0]
+    assert "equal tuning" in verdict.lines[3]
 
 
 def test_every_model_gets_the_same_tuning_and_a_best_value_at_the_edge_is_told(tmp_path, ray):
@@ -69,7 +69,7 @@ def test_a_winner_of_more_operations_meets_a_reference_that_trains_for_as_many(t
     longer = by_role(verdict)["equal_time"]
     assert longer.operations == pytest.approx(verdict.winner.operations, rel=0.04)
     assert (verdict.verdict, verdict.survives_equal_time) == ("better", False)
-    assert "compute may explain it" in verdict.in_brief
+    assert "The lead of trial 3 is no longer clear at equal compute." in verdict.lines
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -84,11 +84,11 @@ def test_a_control_that_beats_the_winner_is_named_whatever_the_verdict(tmp_path,
     quality(lambda config: 0.5 + sign * 0.45 * is_plain(config))
     verdict = confirm(tmp_path, **BRIEFLY)
     plain = by_role(verdict)["plain_routing"]
-    (sentence,) = [sentence for sentence in verdict.sentences if sentence.startswith("Its routing does harm")]
-    assert f"scores {plain.score:.3f} and so is ahead by {abs(plain.difference):.3f}" in sentence
-    assert verdict.in_brief == "no clear difference, and worse than trial 3, plain routing"
+    assert verdict.lines[0] == "Use trial 3, plain routing. It beat trial 3."
+    assert verdict.lines[3].startswith(f"Trial 3, plain routing leads trial 3 by {abs(plain.difference):.2f}")
+    assert any(note.startswith("The routing of trial 3 does harm") for note in verdict.notes)
     assert "trial 3, plain routing is ahead" in verdict._repr_html_()
-    assert ("lower is better" in verdict.sentences[0]) == (sign < 0)
+    assert ("lower is better" in verdict.lines[1]) == (sign < 0)
 
 
 def test_the_reference_is_labelled_with_its_own_routing(tmp_path):

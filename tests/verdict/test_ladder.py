@@ -31,7 +31,7 @@ def test_the_final_verdict_is_at_the_final_settings_with_sizes_matched_anew(tmp_
     assert verdict.comparisons[0].candidate == candidate_key(export(tmp_path).config)
     exported = export(tmp_path, trial=verdict.winner.number)
     assert verdict.winner.candidate == candidate_key(exported.config)
-    assert "at the final settings: worse" in exported.evidence
+    assert exported.lines == verdict.lines and "8 epochs" in exported.evidence
 
 
 @pytest.mark.parametrize(

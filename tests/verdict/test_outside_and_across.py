@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 from nas_altcalc import InputError, compare, confirm, paper, prepare_pairs
 from nas_altcalc.cli import app
 from nas_altcalc.training.task import Metric
-from nas_altcalc.verdict.across import across, probability_of_improvement
-from nas_altcalc.verdict.judge import Scored, judge
+from nas_altcalc.verdict.judge import Scored, across, judge
 from nas_altcalc.verdict.looks import Plan
 from nas_altcalc.verdict.result import ModelResult
+from nas_altcalc.verdict.statistics import probability_of_improvement
 from tests.pretend_runs import searched
 from tests.support import tiny
 from tests.tasks.sequences.toy import spelled, table
@@ -40,7 +40,7 @@ def test_two_tables_get_a_verdict_in_either_direction_with_its_files(saved, tmp_
     printed = CliRunner().invoke(app, ["compare", *tables, "--higher-is-better", "--json", "-o", str(tmp_path / "out")])
     verdict = json.loads(printed.stdout)
     assert (verdict["verdict"], verdict["winner"]["accuracy"]) == ("better", pytest.approx(0.7, abs=0.02))
-    assert verdict["sentences"][0].startswith("ours is better than theirs: test accuracy 0.7")
+    assert verdict["sentences"][0] == "Use ours. It beat theirs."
     assert verdict["survives_size_match"] is None
     assert {"verdict.tex", "verdict.pdf"} <= {path.name for path in (tmp_path / "out").iterdir()}
     assert compare(tables, higher_is_better=False).verdict == "worse"
@@ -109,7 +109,7 @@ def made_up(rng, lead, scale=1.0, higher_is_better=True):
 
 
 def test_false_alarms_are_counted_across_data_sets(monkeypatch):
-    monkeypatch.setattr("nas_altcalc.verdict.across._RESAMPLES", 2)
+    monkeypatch.setattr("nas_altcalc.verdict.judge._RESAMPLES", 2)
     monkeypatch.setattr("nas_altcalc.verdict.statistics.MAX_SEEDS", 5)
     rng, repeats, alone, together = np.random.default_rng(0), 500, 0, 0
     for _ in range(repeats):
@@ -131,7 +131,9 @@ def test_the_verdict_over_all_heeds_no_scale_and_no_direction_and_hides_no_loss(
 
 def test_the_probability_of_improvement_is_mann_and_whitneys():
     first, second = np.random.default_rng(0).integers(0, 5, (2, 9))
-    assert probability_of_improvement(first, second[:7]) == pytest.approx(stats.mannwhitneyu(first, second[:7])[0] / 63)
+    assert probability_of_improvement(first, second[:7], np.random.default_rng(0), 1)[0] == pytest.approx(
+        stats.mannwhitneyu(first, second[:7])[0] / 63
+    )
 
 
 @pytest.fixture
@@ -166,4 +168,4 @@ def test_a_winner_is_matched_and_tuned_anew_on_other_data(tmp_path, words):
     assert (there.data, there.winner.name, there.comparisons[0].name) == ("words", here.winner.name, "nttud_v2")
     assert there.comparisons[0].parameters == pytest.approx(there.winner.parameters, rel=0.15)
     assert there.winner.tuning == there.comparisons[0].tuning == 2
-    assert verdict.sentences[0].startswith("Over the demo scenes and words, ")
+    assert verdict.lines[0].endswith("over the 2 data sets.")

@@ -46,7 +46,6 @@ def test_the_seeds_that_it_asks_for_find_the_difference_four_times_in_five():
 def test_no_seeds_make_up_for_too_few_images():
     difference = Difference(0.01, (1e-4, 1e-4), (5, 5), example_variance=1e-4, examples=200)
     assert difference.seeds_to_settle(0.005) is None
-    assert difference.is_beyond_seeds(0.005)
     assert difference.detectable(0.005, math.inf) == pytest.approx(0.01 * (2.839 + 0.843), rel=1e-3)
 
 
