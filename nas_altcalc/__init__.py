@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from nas_altcalc.nn.extending import Cell as Cell
     from nas_altcalc.nn.extending import Decoder as Decoder
     from nas_altcalc.nn.extending import Merge as Merge
+    from nas_altcalc.nn.routed_decoder import build_decoder as build_decoder
     from nas_altcalc.routing.registry import register as register
     from nas_altcalc.searching.pooled.sampler import PooledSampler as PooledSampler
     from nas_altcalc.space import load_config as load_config
@@ -58,6 +59,7 @@ _HOMES = {
     "register": "routing.registry",
     "InputError": "errors",
     "PooledSampler": "searching.pooled.sampler",
+    "build_decoder": "nn.routed_decoder",
     "build_model": "commands.models",
     "load_model": "commands.models",
     "Decoder": "nn.extending",

@@ -11,7 +11,7 @@ from torch import Tensor
 CACHED_WEIGHTS = 2**19  # about as many as stay in a CPU's cache from one use to the next
 TILE = 8  # a GPU's fastest products need sizes that are multiples of this
 LINE = 16  # float32 values in a cache line
-_HUGE = 2**22  # bytes from which malloc tends to map new pages for every request
+_HUGE = 2**18  # bytes from which malloc tends to map new pages for every request
 
 _idle: defaultdict[int, list[np.ndarray]] = defaultdict(list)  # blocks that no tensor uses, by size
 
@@ -26,7 +26,7 @@ def large_empty(like: Tensor, *shape: int) -> Tensor:
     try:
         block = idle.pop()
     except IndexError:
-        block = np.empty(capacity, np.uint8)
+        block = torch.empty(capacity, dtype=torch.uint8, device="cpu").numpy()  # torch aligns it to a cache line
     lent = block[:size]  # lives as long as any tensor on it
     weakref.finalize(lent, idle.append, block)
     return torch.from_numpy(lent).view(like.dtype).view(shape)

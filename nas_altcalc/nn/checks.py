@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, stack_module_state, vmap
 
-from nas_altcalc.nn.extending import Cell, Decoder, Merge, require_shapes, run_cell, run_merge
+from nas_altcalc.nn.extending import Cell, Decoder, Merge, extra_states_of, require_shapes, run_cell, run_merge
+from nas_altcalc.nn.routed_decoder import RoutedDecoder
 from nas_altcalc.routing.registry import check_class
 
 _ROWS, _CHANNELS, _INPUTS = 5, 3, 11  # no two are equal, so that a mixed-up axis cannot pass
@@ -27,9 +28,14 @@ def check_cell(cell: type[Cell], *, hidden_size: int = 8, stackable: bool = True
         torch.default_generator.manual_seed(0)
         with _must(cell, f"take `(input_size, hidden_size)`, and run {_STEPS} steps from zero states"):
             module, states = cell(_INPUTS, hidden_size), list(torch.zeros(cell.states, _ROWS, hidden_size))
+            states += extra_states_of(module, torch.zeros(_ROWS, hidden_size))
             for _ in range(_STEPS):
                 states = list(run_cell(module, torch.randn(_ROWS, _INPUTS), *map(torch.clone, states)))
                 _require_finite(states)
+        with _must(cell, "give the same `extra_states` every time, in the type of `hidden`, which `new_zeros` does"):
+            first, hidden = extra_states_of(module, torch.zeros(_ROWS, hidden_size)), torch.zeros(1, hidden_size)
+            doubled = extra_states_of(copy.deepcopy(module).double(), hidden.double())
+            torch.testing.assert_close(list(doubled), [state[1:2].double() for state in first], rtol=1e-4, atol=1e-5)
         inputs = [torch.randn(_ROWS, _INPUTS), *(state.detach() for state in states)]
         _check_module(module, (_INPUTS, hidden_size), run_cell, inputs, stackable)
 
@@ -58,50 +64,68 @@ def check_merge(merge: type[Merge], *, hidden_size: int = 8, stackable: bool = T
                     _require_within(merged, None if merge.gain is None else merge.gain * size)
 
 
-def check_decoder(decoder: type[Decoder], *, size: int = 8, layers: int = 2, heads: int = 2) -> None:
-    """Tries `decoder` as a model will use it: shapes, causality, masks, rows, and decoding step by step."""
-    check_class(decoder, "decoder")
-    steps, same = 6, partial(torch.testing.assert_close, rtol=1e-4, atol=1e-5)
+def check_decoder(decoder: type[Decoder] | RoutedDecoder, *, size: int = 8, layers: int = 2, heads: int = 2) -> None:
+    """Tries `decoder` as a model will use it: shapes, causality, masks, rows, and decoding step by step.
+
+    It is a class, or what `build_decoder` gave, which has its own sizes and is left unchanged.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        x, memory = torch.randn(_ROWS, steps, size), torch.randn(_ROWS, _INPUTS, size)
-        mask = torch.arange(_INPUTS) <= 2 * torch.arange(_ROWS)[:, None]
-        with _must(decoder, "take `(size, layers, heads, dropout)`, and give [rows, steps, size]"):
-            module = decoder(size, layers, heads, 0.1).eval()
-            require_shapes(module, [expected := module(x, memory, mask)], [x.shape])
-            _require_finite([expected])
-        with _must(decoder, "drop nothing outside training, and keep all that it needs in parameters and buffers"):
-            (restored := decoder(size, layers, heads, 0.1).eval()).load_state_dict(module.state_dict())
-            same(restored(x, memory, mask), expected)
-        with _must(decoder, "be causal: a step may not depend on later symbols, nor on their number"):
-            for count in range(1, steps):
-                same(module(x[:, :count], memory, mask), expected[:, :count])
-        with _must(decoder, "ignore the memory where the mask is False"):
-            same(module(x, memory.where(mask[..., None], 9 * torch.randn_like(memory)), mask), expected)
-        with _must(decoder, "treat each row alone"):
-            same(module(x[1:2], memory[1:2], mask[1:2]), expected[1:2])
-        with _must(decoder, "give in `step` what `forward` gives, also when the rows of its state are reordered"):
-            state, rows = module.start(memory, mask), torch.arange(_ROWS)
-            for step in range(steps):
-                output, state = module.step(x[rows, step], state)
-                same(output, expected[rows, step])
-                order = torch.randperm(_ROWS)
-                state, rows = [part[order] for part in state], rows[order]
-        with _must(decoder, "read the memory, and give a finite gradient to every parameter"):
-            total = (module(x, memory.requires_grad_(), mask) * torch.randn_like(x)).sum()
-            _require_finite(torch.autograd.grad(total, [memory, *module.parameters()]))
+        if isinstance(decoder, RoutedDecoder):
+            module, blank = (copy.deepcopy(decoder).to("cpu", torch.float32) for _ in range(2))
+            for parameter in blank.parameters():
+                nn.init.zeros_(parameter)
+            _check_decoder(module, blank, decoder.embedding_size, decoder.hidden_size)
+            return
+        check_class(decoder, "decoder")
+        with _must(decoder, "take `(size, layers, heads, dropout)`"):
+            first, second = (decoder(size, layers, heads, 0.1) for _ in range(2))
+        _check_decoder(first, second, size, size)
         with _must(decoder, 'build on the "meta" device, where its parameters are counted'):
-            same(decoder.count_parameters(size, layers, heads, 0), sum(map(Tensor.numel, module.parameters())))
+            counted = decoder.count_parameters(size, layers, heads, 0)
+            torch.testing.assert_close(counted, sum(map(Tensor.numel, first.parameters())))
+
+
+def _check_decoder(module: Decoder, restored: Decoder, input_size: int, size: int) -> None:
+    """`restored` is of the same sizes, with other weights."""
+    cls, steps, same = type(module), 6, partial(torch.testing.assert_close, rtol=1e-4, atol=1e-5)
+    x, memory = torch.randn(_ROWS, steps, input_size), torch.randn(_ROWS, _INPUTS, size)
+    mask = torch.arange(_INPUTS) <= 2 * torch.arange(_ROWS)[:, None]
+    with _must(cls, "give [rows, steps, size]"):
+        expected = module.eval()(x, memory, mask)
+        require_shapes(module, [expected], [torch.Size([_ROWS, steps, size])])
+        _require_finite([expected])
+    with _must(cls, "drop nothing outside training, and keep all that it needs in parameters and buffers"):
+        restored.eval().load_state_dict(module.state_dict())
+        same(restored(x, memory, mask), expected)
+    with _must(cls, "be causal: a step may not depend on later symbols, nor on their number"):
+        for count in range(1, steps):
+            same(module(x[:, :count], memory, mask), expected[:, :count])
+    with _must(cls, "ignore the memory where the mask is False"):
+        same(module(x, memory.where(mask[..., None], 9 * torch.randn_like(memory)), mask), expected)
+    with _must(cls, "treat each row alone"):
+        same(module(x[1:2], memory[1:2], mask[1:2]), expected[1:2])
+    with _must(cls, "give in `step` what `forward` gives, also when the rows of its state are reordered"):
+        state, rows = module.start(memory, mask), torch.arange(_ROWS)
+        for step in range(steps):
+            output, state = module.step(x[rows, step], state)
+            same(output, expected[rows, step])
+            order = torch.randperm(_ROWS)
+            state, rows = [part[order] for part in state], rows[order]
+    with _must(cls, "read the memory, and give a finite gradient to every parameter"):
+        total = (module(x, memory.requires_grad_(), mask) * torch.randn_like(expected)).sum()
+        trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        _require_finite(torch.autograd.grad(total, [memory, *trained]))
 
 
 def _check_module(module: nn.Module, sizes: tuple[int, int], run: Run, inputs: list[Tensor], stackable: bool) -> None:
-    """Rows are the last axis but one of every input."""
     cls: Any = type(module)
+    row_axis = 1 if isinstance(module, Merge) else 0  # of the inputs
     with _must(cls, "leave its inputs unchanged, since other channels read them too"):
         expected = run(module.eval(), *(given := [tensor.clone() for tensor in inputs]))
         torch.testing.assert_close(given, inputs, rtol=0, atol=0)
     with _must(cls, "treat each row alone, since rows leave a batch when their sequences end"):
-        alone = run(module, *(tensor[..., 1:2, :] for tensor in inputs))
+        alone = run(module, *(tensor.narrow(row_axis, 1, 1) for tensor in inputs))
         torch.testing.assert_close(alone, [tensor[1:2] for tensor in expected], rtol=1e-4, atol=1e-5)
     with _must(cls, "keep all that it needs in parameters and buffers, so that it can be saved"):
         restored = cls(*sizes).eval()
@@ -115,9 +139,10 @@ def _check_module(module: nn.Module, sizes: tuple[int, int], run: Run, inputs: l
     with _must(cls, "give a finite gradient to its input and to every parameter"):
         named = {"the input": inputs[0].clone().requires_grad_()}
         named |= {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
-        total = sum(
-            (tensor * torch.randn_like(tensor)).sum() for tensor in run(module, named["the input"], *inputs[1:])
-        )
+        results = list(run(module, named["the input"], *inputs[1:]))
+        if isinstance(module, Cell):  # a first state may be learned
+            results += extra_states_of(module, torch.zeros_like(inputs[1]))
+        total = sum((tensor * torch.randn_like(tensor)).sum() for tensor in results)
         gradients = torch.autograd.grad(torch.as_tensor(total), list(named.values()), allow_unused=True)
         if unused := [name for name, gradient in zip(named, gradients, strict=True) if gradient is None]:
             raise AssertionError(f"none reaches {', '.join(unused)}")

@@ -45,9 +45,9 @@ class Core(nn.Module):
         like = next(self.parameters())
         # Numba kernels use one thread, so large layers stay with torch where it has several.
         suited = like.is_cpu and like.dtype == torch.float32 and (self.size <= 256 or torch.get_num_threads() == 1)
-        return _numba_backend() if self.compiles and suited and precision is None else TunedBackend
+        return _numba_backend() if self.compiles and suited and precision in (None, like.dtype) else TunedBackend
 
-    def linear_layers(self) -> AbstractContextManager[Any]:
+    def operators(self) -> AbstractContextManager[Any]:
         """A block in which `nn.Linear` takes the fastest product."""
         return LinearLayers() if self.tuned and next(self.parameters()).is_cpu and onednn_is_better() else nullcontext()
 
@@ -137,9 +137,11 @@ class RoutedCore(Core):
         def zeros(channels: int, count: int) -> CellState:
             return (self.coefficients.limit.new_zeros(channels, rows, self.size),) * count
 
-        states: dict[str, CellState] = {
-            layer: zeros(structure.layout.width(layer), structure.states) for layer in structure.layers
-        }
+        states: dict[str, CellState] = {}
+        for name in structure.layers:
+            states[name] = zeros(structure.layout.width(name), structure.states)
+            if isinstance(cells := self.layer(name), CellLayer):
+                states[name] += cells.extra_states(states[name][0][0])
         if "lstm" in structure.parts.context_stages:
             states["context_lstm"] = zeros(structure.channels, 2)
         if structure.parts.single:

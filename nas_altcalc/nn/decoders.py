@@ -12,6 +12,14 @@ from nas_altcalc.nn.extending import Decoder
 KeysValues = tuple[Tensor, Tensor]  # each [rows, heads, positions, head size]
 
 
+def sinusoids(first_step: int, count: int, like: Tensor) -> Tensor:
+    """The position encodings of `count` steps, [count, size], with the last axis and the type of `like`."""
+    size = like.shape[-1]
+    steps = first_step + torch.arange(count, device=like.device)
+    units = torch.arange(size, device=like.device, dtype=torch.float64)
+    return (steps[:, None] * 1e-4 ** (units // 2 * 2 / size) + units % 2 * math.pi / 2).sin().to(like.dtype)
+
+
 class _Attention(nn.Module):
     """The heads together may be a little wider than `size`, so that every hidden size is possible."""
 
@@ -39,7 +47,7 @@ class _Attention(nn.Module):
 class _Layer(nn.Module):
     def __init__(self, size: int, heads: int, rate: float) -> None:
         super().__init__()
-        self.rate = rate
+        self.dropout_rate = rate
         self.own, self.cross = _Attention(size, heads), _Attention(size, heads)
         self.feed_forward = nn.Sequential(nn.Linear(size, 4 * size), nn.ReLU(), nn.Linear(4 * size, size))
         self.norms = nn.ModuleList(nn.LayerNorm(size) for _ in range(3))
@@ -49,9 +57,9 @@ class _Layer(nn.Module):
         normed = self.norms[0](x)
         keys, values = (torch.cat(both, 2) for both in zip(past, self.own.keys_and_values(normed), strict=True))
         earlier = mask.new_ones(x.shape[1], keys.shape[2]).tril(past[0].shape[2])
-        x = x + dropout(self.own(normed, keys, values, earlier), self.rate, self.training)
-        x = x + dropout(self.cross(self.norms[1](x), *memory, mask[:, None, None]), self.rate, self.training)
-        return x + dropout(self.feed_forward(self.norms[2](x)), self.rate, self.training), (keys, values)
+        x = x + dropout(self.own(normed, keys, values, earlier), self.dropout_rate, self.training)
+        x = x + dropout(self.cross(self.norms[1](x), *memory, mask[:, None, None]), self.dropout_rate, self.training)
+        return x + dropout(self.feed_forward(self.norms[2](x)), self.dropout_rate, self.training), (keys, values)
 
 
 class Transformer(Decoder):
@@ -81,10 +89,8 @@ class Transformer(Decoder):
         return outputs[:, 0], state
 
     def _run(self, x: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        (mask, *cache), size = state, x.shape[2]
-        steps = cache[0].shape[2] + torch.arange(x.shape[1], device=x.device)
-        units = torch.arange(size, device=x.device, dtype=torch.float64)
-        x = x + (steps[:, None] * 1e-4 ** (units // 2 * 2 / size) + units % 2 * math.pi / 2).sin().to(x.dtype)
+        mask, *cache = state
+        x = x + sinusoids(cache[0].shape[2], x.shape[1], x)
         for first, layer in zip(range(0, len(cache), 4), self.layers, strict=True):
             x, cache[first : first + 2] = layer(x, cache[first : first + 2], cache[first + 2 : first + 4], mask)
         return self.last_norm(x), [mask, *cache]

@@ -4,9 +4,10 @@ So a training drops the same elements alone or in a stack, padded or packed, and
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from itertools import count
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,14 +15,37 @@ from torch import Tensor
 # Odd numbers without a pattern. Products wrap around, which is what mixes the bits.
 _PER_CALL, _PER_AXIS, _PER_COLUMN = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x369DEA0F31A53F85
 _MIXERS = 0x7FB5D329728EA185, 0x3C79AC492BA7B653, 0x1C69B3F74AC4AE35
+_FIRST_INNER_CALL = 2**32  # so that calls in a `dropout_places` block share no number with those outside
 
-_keyed: ContextVar[tuple[Tensor, Iterator[int]] | None] = ContextVar("dropout_key", default=None)
+
+class _Keyed(NamedTuple):
+    key: Tensor
+    calls: Iterator[int]
+    places: Tensor | None = None
+
+
+_keyed: ContextVar[_Keyed | None] = ContextVar("dropout_key", default=None)
+
+
+def dropout_key(key: Tensor) -> AbstractContextManager[None]:
+    """`key` is one int64, and another for every update. Outside this block, each call draws a key from torch."""
+    return _keyed_by(_Keyed(key, count(1)))
+
+
+def dropout_places(places: Tensor | None) -> AbstractContextManager[None]:
+    """A block for the work on some tokens, whose `places` are the default of the calls in it.
+
+    Every such block numbers its calls afresh, so no mask depends on how many steps a padded batch has.
+    """
+    keyed = None if torch.compiler.is_compiling() else _keyed.get()
+    if keyed is None or places is None:
+        return nullcontext()
+    return _keyed_by(_Keyed(keyed.key, count(_FIRST_INNER_CALL), places))
 
 
 @contextmanager
-def dropout_key(key: Tensor) -> Iterator[None]:
-    """`key` is one int64, and another for every update. Outside this block, each call draws a key from torch."""
-    token = _keyed.set((key, count(1)))
+def _keyed_by(keyed: _Keyed) -> Iterator[None]:
+    token = _keyed.set(keyed)
     try:
         yield
     finally:
@@ -29,20 +53,22 @@ def dropout_key(key: Tensor) -> Iterator[None]:
 
 
 def dropout(x: Tensor, rate: float | Tensor, training: bool, places: Tensor | None = None) -> Tensor:
-    """`places` number the first axis, where its order depends on the layout. A stack's rates are tensors."""
+    """`places` number the first axes, where their order depends on the layout. A stack's rates are tensors."""
     if not training:
         return x
     if torch.compiler.is_compiling():
         return torch.nn.functional.dropout(x, float(rate))
     keyed = _keyed.get()
-    call = next(keyed[1]) if keyed else 0  # at a rate of 0 too, since in a stack another member's may be higher
+    call = next(keyed.calls) if keyed else 0  # at a rate of 0 too, since in a stack another member's may be higher
     if isinstance(rate, Tensor):
         last_dropped, factor = ((rate - 0.5) * 2**32).floor().int(), (1 / (1 - rate)).to(x.dtype)
     elif rate:
         last_dropped, factor = int((rate - 0.5) * 2**32 // 1), 1 / (1 - rate)  # type: ignore[assignment]
     else:
         return x
-    key = keyed[0] + call * _PER_CALL % 2**63 if keyed else torch.randint(2**62, (), device=x.device)
+    key = keyed.key + call * _PER_CALL % 2**63 if keyed else torch.randint(2**62, (), device=x.device)
+    if places is None and keyed and keyed.places is not None and x.shape[: keyed.places.ndim] == keyed.places.shape:
+        places = keyed.places
     # 1 above the limit and else 0. A comparison would be several times slower on a CPU.
     kept = _draws(key, x.shape, places).clamp(last_dropped, last_dropped + 1).sub_(last_dropped)
     return x * kept.to(x.dtype).mul_(factor)
@@ -51,8 +77,8 @@ def dropout(x: Tensor, rate: float | Tensor, training: bool, places: Tensor | No
 def _draws(key: Tensor, shape: torch.Size, places: Tensor | None) -> Tensor:
     """Uniform odd int32: a row's hash times a column's. Only that one product is as large as the mask."""
     *axes, columns = (torch.arange(size, device=key.device) for size in shape)
-    rows = key
-    for axis in axes if places is None else [places, *axes[1:]]:
+    rows = key if places is None else (key + places) * _PER_AXIS
+    for axis in axes[rows.ndim :]:
         rows = (rows[..., None] + axis) * _PER_AXIS
     hashes = torch.cat([rows.flatten(), (key + columns) * _PER_COLUMN])
     for mixer in _MIXERS:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -31,7 +31,8 @@ class Cell(_Extension):
 
     `forward(x, *states)` takes `x` [rows, input_size] and `states` many tensors [rows, hidden_size], which start as
     zeros, and returns the new states. The first is the hidden state and the second the cell. Further states are not
-    routed: each comes back to the cell that made it.
+    routed: each comes back to the cell that made it. Those of another shape, such as a matrix memory, are declared by
+    `extra_states`, and come last.
 
     The memory is the cell, or a single state itself. It is what the gates and the clamp act on. `gain` promises that
     no unit of the new memory passes `gain * max|entering memory| + 1`. Without it, no bound on cell growth is known.
@@ -39,6 +40,10 @@ class Cell(_Extension):
 
     kind = "cell"
     states: ClassVar[int] = 2
+
+    def extra_states(self, hidden: Tensor) -> Sequence[Tensor]:
+        """The first values of further unrouted states, each [rows, ...]. `hidden` is zeros [rows, hidden_size]."""
+        return ()
 
 
 class Merge(_Extension):
@@ -80,12 +85,29 @@ class CellLayer(nn.ModuleList):
         super().__init__(cell(input_size, size) for _ in range(channels))
 
     def forward(self, x: Tensor, states: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """Each tensor is [channels, rows, size], or has a single channel that all share."""
+        """Each tensor is [channels, rows, ...], or has a single channel that all share."""
         parts = [part.unbind() if len(part) > 1 else [part.squeeze(0)] * len(self) for part in (x, *states)]
         new = [run_cell(cell, *own) for cell, *own in zip(self, *parts, strict=True)]
         return tuple(
             [torch.stack(states) if len(states) > 1 else states[0].unsqueeze(0) for states in zip(*new, strict=True)]
         )
+
+    def extra_states(self, hidden: Tensor) -> tuple[Tensor, ...]:
+        """Each [channels, rows, ...]."""
+        by_channel = [extra_states_of(cell, hidden) for cell in self]
+        return tuple([torch.stack(states) for states in zip(*by_channel, strict=True)])
+
+
+def extra_states_of(cell: Any, hidden: Tensor) -> Sequence[Tensor]:
+    states = cell.extra_states(hidden)
+    if not isinstance(states, tuple | list):
+        raise InputError(f"`{type(cell).__name__}.extra_states` must return a tuple of tensors, even for one.")
+    if not all(isinstance(state, Tensor) and state.shape[:1] == hidden.shape[:1] for state in states):
+        raise InputError(
+            f"`{type(cell).__name__}.extra_states` must return tensors whose first axis is the {len(hidden)} rows, "
+            f"not {_shapes_of(states)}."
+        )
+    return states
 
 
 def run_cell(cell: nn.Module, x: Tensor, *states: Tensor) -> Sequence[Tensor]:
@@ -103,6 +125,13 @@ def run_merge(merge: nn.Module, states: Tensor) -> Tensor:
 
 def require_shapes(module: nn.Module, results: Sequence[Tensor], expected: list[torch.Size]) -> None:
     """A wrong shape could otherwise be broadcast in silence."""
-    found = [list(result.shape) if isinstance(result, Tensor) else result for result in results]
-    if found != (shapes := [list(shape) for shape in expected]):
-        raise InputError(f"`{type(module).__name__}.forward` must return tensors of the shapes {shapes}, not {found}.")
+    found, shapes = _shapes_of(results), [list(shape) for shape in expected]
+    if found != shapes:
+        advice = " Declare a state of another shape in `extra_states`." if isinstance(module, Cell) else ""
+        raise InputError(
+            f"`{type(module).__name__}.forward` must return tensors of the shapes {shapes}, not {found}.{advice}"
+        )
+
+
+def _shapes_of(results: Sequence[Any]) -> list[Any]:
+    return [list(result.shape) if isinstance(result, Tensor) else result for result in results]

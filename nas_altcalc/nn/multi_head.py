@@ -17,11 +17,22 @@ def split_heads(x: Tensor, heads: int) -> Tensor:
 
 def attend(queries: Tensor, memory: AttentionMemory, dropping: bool) -> tuple[Tensor, Tensor]:
     """[images, n, d] to what they attend to, in that shape, and the weights [images, heads, n, regions]."""
+    weights = attention_weights(queries, memory)
+    return weighted_values(drop_weights(weights, dropping), memory), weights
+
+
+def attention_weights(queries: Tensor, memory: AttentionMemory) -> Tensor:
     heads, width = memory.keys.shape[1], memory.keys.shape[3]
     scores = split_heads(queries * width**-0.5, heads) @ memory.keys.mT
-    weights = (scores if memory.offsets is None else scores + memory.offsets[:, None]).softmax(3)
-    attended = dropout(weights, _WEIGHT_DROPOUT, dropping).to(memory.values.dtype) @ memory.values
-    return attended.transpose(1, 2).flatten(2), weights
+    return (scores if memory.offsets is None else scores + memory.offsets[:, None]).softmax(3)
+
+
+def drop_weights(weights: Tensor, dropping: bool) -> Tensor:
+    return dropout(weights, _WEIGHT_DROPOUT, dropping)
+
+
+def weighted_values(weights: Tensor, memory: AttentionMemory) -> Tensor:
+    return (weights.to(memory.values.dtype) @ memory.values).transpose(1, 2).flatten(2)
 
 
 class KeysAndValues(nn.Module):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from nas_altcalc.nn.attention import Attend, Attention, AttentionMemory
-from nas_altcalc.nn.dropout import dropout
+from nas_altcalc.nn.dropout import dropout, dropout_places
 from nas_altcalc.nn.extending import CellLayer, run_merge
 from nas_altcalc.nn.layers import LSTMLayer, side_by_side
 from nas_altcalc.nn.multi_head import MultiHeadAttention
@@ -22,7 +22,7 @@ from nas_altcalc.routing.wiring import STATE_KINDS, StateKind
 if TYPE_CHECKING:
     from nas_altcalc.nn.core import RoutedCore
 
-CellState = tuple[Tensor, ...]  # the hidden state, the cell and any others, each [channels, rows, d]
+CellState = tuple[Tensor, ...]  # the hidden state and the cell, each [channels, rows, d], then any others
 States = Mapping[str, CellState]  # by layer; a single decoder also carries `context`, and perhaps `context_lstm`
 
 
@@ -47,6 +47,12 @@ def map_states(states: States, change: Callable[[Tensor], Tensor]) -> States:
     return {layer: tuple(map(change, state)) for layer, state in states.items()}
 
 
+def first_rows(states: States, rows: int) -> States:
+    if rows == states["attention"][0].shape[1]:
+        return states
+    return map_states(states, lambda part: part.narrow(1, 0, rows))
+
+
 def mix_channels(matrix: Tensor, states: Tensor) -> Tensor:
     """[outputs, channels] times [channels, rows, d]."""
     return (matrix @ states.flatten(1)).view(-1, *states.shape[1:])
@@ -67,14 +73,15 @@ class PlainBackend:
         """One word. `input_projection` is what `add_words` makes of the image and the word."""
         core, structure = self.core, self.structure
         current: dict[str, CellState] = {}
+        routed = len(structure.kinds)
 
         def run(layer: Layer, inputs: list[Tensor], sigmoids: Tensor | None = None) -> CellState:
             *hidden, memory = [self.route(layer, kind, previous, current) for kind in structure.kinds]  # Eq. 15-19
             if sigmoids is not None:
                 memory = self.cascade(layer, sigmoids) * memory  # Eq. 10-12
-            entering = (*hidden, self.clamp(layer, memory), *previous[layer][2:])  # further states are not routed
+            entering = (*hidden, self.clamp(layer, memory), *previous[layer][routed:])  # the rest are not routed
             current[layer] = self._cells(layer, inputs, entering, input_projection)
-            return current[layer][:2]
+            return current[layer][:routed]
 
         def output(hidden: Tensor, below: Tensor) -> Tensor:
             return hidden + below if structure.residual else hidden
@@ -98,6 +105,18 @@ class PlainBackend:
             outputs.append(output(run("joint", merged_z, sigmoids)[0], merged_z[1]))  # [1, rows, d]
         return Step(current, outputs, weights, previous, z)
 
+    def unroll(
+        self, input_projection: Tensor, attend: Attend, rows: list[int], places: Tensor | None = None
+    ) -> tuple[list[Tensor], list[Step]]:
+        """All steps of known inputs, laid out as `Tokens` are. Gives the outputs in that layout, and each step."""
+        states, steps = self.core.zero_states(rows[0]), []
+        places_by_step = [None] * len(rows) if places is None else places.split(rows)
+        for projection, step_places in zip(input_projection.split(rows, 1), places_by_step, strict=True):
+            with dropout_places(step_places):
+                steps.append(self.step(first_rows(states, projection.shape[1]), projection, attend))
+            states = steps[-1].states
+        return [torch.cat(outputs, 1) for outputs in zip(*(step.outputs for step in steps), strict=True)], steps
+
     def _cells(self, layer: Layer, inputs: list[Tensor], entering: CellState, input_projection: Tensor) -> CellState:
         if isinstance(cells := self.core.layer(layer), LSTMLayer):
             return self.lstm(cells.weight, self._biases.get(layer, input_projection), inputs, *entering)
@@ -109,7 +128,8 @@ class PlainBackend:
 
     def _feedback(self, previous: States) -> Tensor:
         if self.structure.parts.single:
-            return dropout(self.merge(previous["context"][0]), self.core.dropout_rate, self.core.training)
+            context = self.merge(previous["context"][0]).squeeze(0)
+            return dropout(context, self.core.dropout_rate, self.core.training).unsqueeze(0)
         return previous["joint"][0] if self.structure.joint else self.merge(previous["language"][0])
 
     def _sigmoids(self, layer: Layer, hidden: Tensor, cell: Tensor | None = None) -> Tensor:
@@ -141,7 +161,7 @@ class PlainBackend:
         z = torch.cat([self.merge(part) for part in step.z], 2)
         layer = self.structure.layers[-1]
         output = "context" if self.structure.parts.single else layer
-        states = [step.previous[output][0], step.states[output][0], step.states[layer][:2][-1]]
+        states = [step.previous[output][0], step.states[output][0], step.states[layer][len(self.structure.kinds) - 1]]
         return Top(z[0], *[(state if self.structure.joint else self.merge(state))[0] for state in states])
 
     # The operations that another back end may replace.

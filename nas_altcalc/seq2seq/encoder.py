@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from nas_altcalc.nn.dropout import dropout
+from nas_altcalc.nn.routed_decoder import masked_mean
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.parts import parts_of
 from nas_altcalc.seq2seq.refiner import refiner_of
@@ -26,18 +27,13 @@ class VectorEncoder(nn.Module):
 
     def forward(self, scaled: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """[images, regions, F] to the mean feature [images, d] and the regions [images, regions, d]."""
-        mean = self._embed(self.mean, _mean(scaled, mask)) if self.mean else None
+        mean = self._embed(self.mean, masked_mean(scaled, mask)) if self.mean else None
         regions = self._embed(self.region, scaled)
         if self.refiner:
             regions = self.refiner(regions.to(scaled.dtype), mask)
         if mask is not None:
             regions = regions * mask[..., None]
-        return _mean(regions, mask) if mean is None else mean, regions
+        return masked_mean(regions, mask) if mean is None else mean, regions
 
     def _embed(self, linear: nn.Linear, x: Tensor) -> Tensor:
         return dropout(linear(x).relu_(), self.dropout_rate, self.training)
-
-
-def _mean(rows: Tensor, mask: Tensor | None) -> Tensor:
-    """Masked rows must be zero."""
-    return rows.mean(1) if mask is None else rows.sum(1) / mask.sum(1, keepdim=True).clamp(min=1)

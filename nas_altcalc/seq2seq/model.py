@@ -89,7 +89,7 @@ class Seq2Seq(nn.Module, ABC):
         replaced = torch.rand(len(words), device=words.device) < probability
         # Picking rows out saves a CPU most of the product, but would make a GPU wait for their number.
         rows = replaced if words.is_cpu else slice(None)
-        with self.core.linear_layers():
+        with self.core.operators():
             logits = self.head.logits(hypothesis[rows])
         logits[:, PAD] = logits[:, START] = -torch.inf
         samples = words.clone()

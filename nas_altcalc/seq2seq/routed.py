@@ -7,7 +7,7 @@ from torch import Tensor
 
 from nas_altcalc.nn.attention import Attend
 from nas_altcalc.nn.core import RoutedCore
-from nas_altcalc.nn.step import PlainBackend, States, Step, map_states
+from nas_altcalc.nn.step import PlainBackend, Step, first_rows, map_states
 from nas_altcalc.routing import Config
 from nas_altcalc.seq2seq.head import WordHead
 from nas_altcalc.seq2seq.model import Inputs, Seq2Seq
@@ -45,7 +45,7 @@ class RoutedModel(Seq2Seq):
         return backend.bind_attention(self.core.attention, memory, owners, group_size)
 
     def _decode(self, inputs: Inputs, tokens: Tokens, sampling: float) -> Decoded:
-        with self._narrowed(inputs.features.device), self.core.linear_layers():
+        with self._narrowed(inputs.features.device), self.core.operators():
             projection, memory = self.encode(inputs)
         backend = self.core.backend(len(tokens.rows), self._precision)
         attend = self.bind_attention(backend, memory, tokens.owners[: tokens.rows[0]], tokens.group_size)
@@ -58,13 +58,9 @@ class RoutedModel(Seq2Seq):
         self, backend: PlainBackend, attend: Attend, input_projection: Tensor, tokens: Tokens
     ) -> tuple[Tensor, list[Step]]:
         """Every input is known, so only the recurrence is left inside the loop."""
-        states, steps = self.core.zero_states(tokens.rows[0]), []
-        embedded = self.embed(tokens.inputs, tokens.places)
-        for projection in backend.add_words(input_projection, embedded).split(tokens.rows, 1):
-            steps.append(backend.step(_first_rows(states, projection.shape[1]), projection, attend))
-            states = steps[-1].states
-        layers = zip(*(step.outputs for step in steps), strict=True)
-        return self.head.meta_hypothesis([torch.cat(outputs, 1) for outputs in layers], tokens.places), steps
+        projection = backend.add_words(input_projection, self.embed(tokens.inputs, tokens.places))
+        outputs, steps = backend.unroll(projection, attend, tokens.rows, tokens.places)
+        return self.head.meta_hypothesis(outputs, tokens.places), steps
 
     def _sampled(
         self, backend: PlainBackend, attend: Attend, input_projection: Tensor, tokens: Tokens, sampling: float
@@ -75,7 +71,7 @@ class RoutedModel(Seq2Seq):
             if hypotheses:
                 words = self._replace_some(words, hypotheses[-1][: len(words)], sampling)
             projection = backend.add_words(share, self.embed(words))
-            steps.append(backend.step(_first_rows(states, len(words)), projection, attend))
+            steps.append(backend.step(first_rows(states, len(words)), projection, attend))
             states = steps[-1].states
             hypotheses.append(self.head.meta_hypothesis(steps[-1].outputs))
         return torch.cat(hypotheses), steps
@@ -84,7 +80,7 @@ class RoutedModel(Seq2Seq):
 class RoutedGeneration:
     def __init__(self, model: RoutedModel, inputs: Inputs, max_steps: int, group_size: int) -> None:
         self._model, self._backend = model, model.core.backend(max_steps)
-        with model.core.linear_layers():
+        with model.core.operators():
             projection, self._memory = model.encode(inputs)
         self._bind(len(inputs.features), group_size, inputs.features.device)
         self._projection = projection.index_select(1, self._owners)
@@ -95,7 +91,7 @@ class RoutedGeneration:
         step = self._backend.step(self._states, projection, self._attend)
         self._states = step.states
         hypothesis = self._model.head.meta_hypothesis(step.outputs)
-        with self._model.core.linear_layers():
+        with self._model.core.operators():
             logits = self._logits(step, hypothesis)
         return logits, step.attention.view(len(choices), -1, step.attention.shape[2])
 
@@ -115,9 +111,3 @@ class RoutedGeneration:
         self._shape = examples, group_size
         self._owners = torch.arange(examples * group_size, device=device) // group_size
         self._attend = self._model.bind_attention(self._backend, self._memory, self._owners, group_size)
-
-
-def _first_rows(states: States, rows: int) -> States:
-    if rows == states["attention"][0].shape[1]:
-        return states
-    return map_states(states, lambda part: part.narrow(1, 0, rows))

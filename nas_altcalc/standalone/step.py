@@ -61,9 +61,12 @@ class StepSource:
             memory = f"{gate} * ({memory})" if " " in memory else f"{gate} * {memory}"
         entering.append(memory if structure.cell_clamp is None else f"clip({memory})")
         new = [kind[0] + name for kind in structure.kinds]
-        if further := self._core.zero_states(1)[layer][2:]:
-            zeros = ", ".join(f"self.zeros({', '.join(map(str, state.shape[1:]))})" for state in further)
-            entering.append("*" + self._previous(f"s{name}", f"[{zeros}]"))
+        zeros, routed = self._core.zero_states(1)[layer], len(structure.kinds)
+        if len(zeros) > routed:
+            first = ["self.zeros(1, SIZE)"] * (structure.states - routed)
+            if len(zeros) > structure.states:
+                first.append(f"*self.Cell_{name}.extra_states(self.zeros(1, SIZE))")
+            entering.append("*" + self._previous(f"s{name}", f"[{', '.join(first)}]"))
             new.append(f"*s{name}")
         call = f"self.{'LSTM' if structure.cell == 'lstm' else 'Cell'}_{name}({', '.join([inputs, *entering])})"
         self._assign(", ".join(new), call if len(new) > 1 else f"only({call})")

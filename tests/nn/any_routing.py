@@ -101,7 +101,7 @@ def routings(draw):
 
 parts = st.fixed_dictionaries(
     {
-        "refiner": st.sampled_from(["none", "plain", "aoa", "bilstm"]),
+        "refiner": st.sampled_from(["none", "norm", "plain", "aoa", "bilstm"]),
         "refiner_layers": st.integers(1, 2),
         "attention_kind": st.sampled_from(["additive", "multi_head"]),
         "attention_heads": st.sampled_from([1, 2, 3]),
@@ -114,6 +114,7 @@ parts = st.fixed_dictionaries(
 def small_model(settings, seed=0):
     """In float64 and without dropout. The sizes all differ, so that a mixed-up axis cannot pass."""
     small = {
+        "format_version": 1,  # which lets keys without an effect pass
         "architecture": {"hidden_size": 6, "embedding_size": 5, "attention_size": 4},
         "training": {"dropout": 0, "output_dropout": "none"},
     }

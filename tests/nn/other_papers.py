@@ -59,6 +59,8 @@ def refine(p, rows, settings):
     name = "encoder.refiner"
     if settings.refiner == "none":
         return rows
+    if settings.refiner == "norm":
+        return layer_norm(p, f"{name}.norm", rows)
     if settings.refiner == "bilstm":
         forward = torch.stack(list(read_frames(p, f"{name}.directions.0", rows)))
         backward = torch.stack(list(read_frames(p, f"{name}.directions.1", rows.flip(0))))

@@ -8,7 +8,7 @@ import pytest
 from nas_altcalc.routing import registry
 
 _PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text().partition("## A cell or a merge")[2]
-EXAMPLE, EXAMPLE_TEST, DECODER, TASK = re.findall(r"```python\n(.*?)```", _PAGE, re.DOTALL)
+EXAMPLE, MATRIX_CELL, EXAMPLE_TEST, DECODER, HOST_MODEL, TASK = re.findall(r"```python\n(.*?)```", _PAGE, re.DOTALL)
 EXAMPLE_SPACE, TASK_SPACE = re.findall(r"```yaml\n(.*?)```", _PAGE, re.DOTALL)
 OWN = {"architecture": {"channels": 2, "cell": "minimal_gru"}, "routing": {"attention": "merged", "merge": "soft_max"}}
 

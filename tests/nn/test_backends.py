@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nas_altcalc.nn import buffers
+from nas_altcalc.nn.dropout import dropout_key
 from nas_altcalc.nn.step import PlainBackend
 from nas_altcalc.nn.tuned import kernels, products, reused
 from nas_altcalc.nn.tuned.backend import TunedBackend
@@ -67,6 +68,11 @@ CASES = {
         "routing": {"attention": "merged", "merge": "learned"},
     },
     "dropout": {"preset": "nttud_v2", "training": {"dropout": 0.3, "output_dropout": "paper"}},
+    "dropout in the loop": {
+        "architecture": {"decoder": "single", "channels": 2, "attention_kind": "multi_head", "attention_heads": 3},
+        "training": {"dropout": 0.3},
+    },
+    "transformer": {"architecture": {"decoder": "transformer", "attention_heads": 4}, "training": {"dropout": 0.3}},
 }
 
 
@@ -81,11 +87,11 @@ def observed(model):
     for way, tokens, sampling in [("packed", packed, 0), ("sampled", packed, 1e-30), ("padded", pad(captions), 0)]:
         torch.manual_seed(0)
         model.zero_grad()
-        with model.core.clamp.counting() as tally:
+        with model.core.clamp.counting() as tally, dropout_key(torch.tensor(7)):
             (loss := model(features, mask, tokens, sampling, proposals)).backward()
         seen[way] = {name: weight.grad for name, weight in model.named_parameters()}
         seen[way] |= {"loss": loss, "clamped": loss.new_tensor(tally.share)}
-    with torch.no_grad():
+    with torch.no_grad(), dropout_key(torch.tensor(8)):
         generation = model.begin(images, 3, group_size=2)
         seen["first step"] = generation.advance(torch.full((6,), 1))
         generation.keep(torch.tensor([1, 2]), torch.tensor([[2, 3, 3], [5, 4, 4]]))
@@ -101,11 +107,8 @@ def assert_every_backend_agrees(settings):
     tuned.core.plain = False
     compiled = copy.deepcopy(tuned).float()
     compiled.core.compiles = True
-    assert [type(model.core.backend(1)) for model in (plain, tuned, compiled)] == [
-        PlainBackend,
-        TunedBackend,
-        NumbaBackend,
-    ]
+    assert not plain.core.tuned and tuned.core.tuned
+    assert [model.core.tuned_class() for model in (tuned, compiled)] == [TunedBackend, NumbaBackend]
 
     expected = observed(plain)
     torch.testing.assert_close(observed(tuned), expected, rtol=1e-9, atol=1e-12)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 
-from nas_altcalc.seq2seq import head
+from nas_altcalc.nn import routed_decoder
 from nas_altcalc.seq2seq.model import Inputs
 from nas_altcalc.space.overlay import overlay
 from tests.nn import paper
@@ -43,7 +43,7 @@ def test_each_output_is_dropped_at_its_own_rate(preset, monkeypatch):
     def marked(x, rate, training=True, places=None):
         return x * (1 + rate)
 
-    monkeypatch.setattr(head, "dropout", marked)
+    monkeypatch.setattr(routed_decoder, "dropout", marked)
     model, batch = small_model({"preset": preset, "training": {"output_dropout": "paper"}}), small_batch()
     torch.testing.assert_close(model.loss(*batch), paper.loss(getattr(paper, preset), model, *batch, drop=marked))
 

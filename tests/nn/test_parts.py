@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nas_altcalc import build_model
-from nas_altcalc.nn import multi_head
+from nas_altcalc.nn import multi_head, routed_decoder
 from nas_altcalc.nn import step as stepping
 from nas_altcalc.routing import DataSizes, count_parameters
-from nas_altcalc.seq2seq import encoder, head
+from nas_altcalc.seq2seq import encoder
 from nas_altcalc.seq2seq import model as captioner
 from nas_altcalc.seq2seq import refiner as refining
 from nas_altcalc.seq2seq.decoding import beam_search
@@ -93,6 +93,7 @@ def test_the_parts_combine_with_any_routing(routing, chosen):
 def test_every_combination_has_the_counted_parameters_and_trains_them_all(chosen, frame, rule, precision):
     sizes = {"hidden_size": 6, "embedding_size": 5, "attention_size": 4}
     config = {
+        "format_version": 1,  # which lets keys without an effect pass
         "architecture": sizes | chosen | frame,
         "routing": {"attention": rule},
         "training": {"precision": precision},
@@ -139,7 +140,7 @@ def test_a_gpu_gives_the_same_loss_and_captions(settings, device):
 
 def test_aoanet_drops_out_where_the_slides_say(monkeypatch):
     calls = []
-    for module in (captioner, stepping, encoder, head, multi_head, refining):
+    for module in (captioner, stepping, encoder, routed_decoder, multi_head, refining):
         monkeypatch.setattr(module, "dropout", lambda x, rate, on, *_: calls.append((rate * on, x.shape[-1])) or x)
     settings = {"architecture": {"refiner_layers": 1, "attention_heads": 2}, "training": {"dropout": 0.5}}
     features, captions, _ = small_batch()

@@ -7,9 +7,10 @@ from hypothesis import given, settings
 
 from nas_altcalc import InputError, build_model, describe
 from nas_altcalc.nn.buffers import large_empty, release_buffers
-from nas_altcalc.nn.dropout import dropout, dropout_key
+from nas_altcalc.nn.dropout import dropout, dropout_key, dropout_places
 from nas_altcalc.nn.tuned.reused import ReusedWeight
 from nas_altcalc.seq2seq.model import Inputs
+from nas_altcalc.seq2seq.packing import pack, pad
 from tests.nn.any_routing import FEATURES, VOCAB, routings, small_batch, small_model
 
 
@@ -38,12 +39,36 @@ def test_parameters_do_not_depend_on_the_rules():
     torch.testing.assert_close(*(model.state_dict() for model in models))
 
 
-def test_padding_changes_nothing():
-    model, (features, captions, mask) = small_model({"preset": "nttud_v1"}), small_batch()
-    wider = torch.cat([features, torch.full_like(features, torch.nan)], 1)
-    longer = torch.nn.functional.pad(captions, (0, 3, 0, 2))
-    padded = model.loss(wider, longer, torch.cat([mask, torch.zeros_like(mask)], 1))
-    torch.testing.assert_close(padded, model.loss(features, captions, mask))
+@pytest.mark.parametrize(
+    "architecture",
+    [
+        {"channels": 2, "joint_lstm": True, "refiner": "norm"},
+        {"channels": 2, "attention_kind": "multi_head", "refiner": "plain"},
+        {"decoder": "single", "attention_kind": "multi_head", "refiner": "aoa"},
+        {"decoder": "transformer"},
+    ],
+)
+def test_padding_changes_nothing_not_even_what_is_dropped(architecture):
+    model = small_model({"architecture": architecture | {"attention_heads": 2}, "training": {"dropout": 0.3}})
+    features, captions, mask = small_batch()
+    wider = torch.cat([features, torch.full_like(features, torch.nan)], 1), torch.cat([mask, torch.zeros_like(mask)], 1)
+
+    def loss(key, *inputs):
+        with dropout_key(torch.tensor(key)):
+            return model(*inputs)
+
+    packed = features, mask, pack(captions, features.device)
+    torch.testing.assert_close(loss(1, *wider, pad(torch.nn.functional.pad(captions, (0, 3, 0, 2)))), loss(1, *packed))
+    assert loss(2, *packed) != loss(1, *packed)
+
+
+def test_each_step_of_the_loop_drops_other_units():
+    with dropout_key(torch.tensor(7)):
+        masks = [dropout(torch.ones(2, 99), 0.5, True, torch.tensor([0, 1]))]
+        for places in ([0, 1], [2, 3]):
+            with dropout_places(torch.tensor(places)):
+                masks += [dropout(torch.ones(2, 99), 0.5, True) for _ in range(2)]
+    assert len(torch.cat(masks).unique(dim=0)) == 10
 
 
 def test_an_image_without_regions_is_attended_as_zeros():

@@ -100,6 +100,24 @@ def test_packed_and_padded_batches_have_one_loss_and_its_parameters_are_counted(
     assert describe(config, vocab_size=9, feature_size=3).parameters == sum(p.numel() for p in model.parameters())
 
 
+def test_scheduled_sampling_feeds_each_row_what_it_wrote_at_the_step_before(monkeypatch):
+    model, features = build_model(tiny(architecture=TRANSFORMER), 9, 3).eval(), torch.randn(2, 4, 3)
+    captions, seen = torch.tensor([[[4, 0, 0]], [[6, 7, 8]]]), []
+
+    def replace_some(words, hypotheses, probability):
+        seen.append(-model.head.logits(hypotheses).log_softmax(1).gather(1, words[:, None]).sum())
+        return words
+
+    monkeypatch.setattr(model, "_replace_some", replace_some)
+    model.loss(features, captions, sampling=0.5)
+    expected = 0
+    for example, words in enumerate([[4], [6, 7, 8]]):
+        generation = model.begin(Inputs(features[[example]]), 3)
+        for word, following in pairwise([START, *words]):
+            expected -= generation.advance(torch.tensor([word]))[0].log_softmax(1)[0, following]
+    torch.testing.assert_close(seen, [expected])
+
+
 def test_as_a_choice_it_is_one_model_whatever_the_routing():
     architecture = {"decoder": ["two_layer", "transformer"], "channels": [1, 2], "layers": [1, 2]}
     assert check(tiny(architecture=architecture, routing={"language": ["per_channel", "from_attention"]})).models == 6

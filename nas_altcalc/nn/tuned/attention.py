@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from nas_altcalc.nn.attention import Attention, AttentionMemory
-from nas_altcalc.nn.multi_head import MultiHeadAttention, attend
+from nas_altcalc.nn.multi_head import MultiHeadAttention, attention_weights, drop_weights, weighted_values
 from nas_altcalc.nn.tuned.lstm import tanh_backward_into
 from nas_altcalc.nn.tuned.reused import Reused, ReusedWeight
 
@@ -93,15 +93,22 @@ class GroupedMultiHeadAttention:
 
     def __call__(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         channels, rows, size = hidden.shape
-        images = len(self._memory.keys)
+        images, heads, regions, _ = self._memory.keys.shape
         asked = self._query.affine(self._attention.norm(hidden).reshape(1, -1, size), self._attention.query.bias)
-        queries = asked.view(hidden.shape).transpose(0, 1)  # [rows, channels, d]
-        slots = None if self._slots is None else self._slots[:rows]
-        if slots is not None:
-            queries = queries.new_zeros(images * self._group_size, channels, size).index_copy(0, slots, queries)
-        dropping = self._attention.drops and self._attention.training
-        attended, weights = attend(queries.reshape(images, -1, size), self._memory, dropping)
-        attended, weights = attended.view(-1, channels, size), weights.detach().mean(1).view(len(queries), channels, -1)
-        if slots is not None:
-            attended, weights = attended.index_select(0, slots), weights.index_select(0, slots)
+        queries = self._by_image(asked.view(hidden.shape).transpose(0, 1))  # [images, group, channels, d]
+        kept = weights = attention_weights(queries.flatten(1, 2), self._memory)
+        if self._attention.drops and self._attention.training:  # the mask is drawn by row, as the plain step draws it
+            factors = self._by_image(drop_weights(weights.new_ones(rows, heads, channels, regions), True))
+            kept = weights * factors.transpose(1, 2).flatten(2, 3)
+        attended = weighted_values(kept, self._memory).view(-1, channels, size)
+        weights = weights.detach().mean(1).view(images * self._group_size, channels, regions)
+        if self._slots is not None:
+            attended, weights = (part.index_select(0, self._slots[:rows]) for part in (attended, weights))
         return attended.transpose(0, 1), weights
+
+    def _by_image(self, rows: Tensor) -> Tensor:
+        """[rows, ...] to [images, group, ...], with zeros where an image has fewer rows."""
+        if self._slots is not None:
+            slots = rows.new_zeros(len(self._memory.keys) * self._group_size, *rows.shape[1:])
+            rows = slots.index_copy(0, self._slots[: len(rows)], rows)
+        return rows.unflatten(0, (-1, self._group_size))

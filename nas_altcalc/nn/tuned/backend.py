@@ -17,6 +17,7 @@ from nas_altcalc.nn.tuned.lstm import FusedLSTM
 from nas_altcalc.nn.tuned.mixing import Reduction, channel_sum, mixes_of
 from nas_altcalc.nn.tuned.products import LinearLayers, uses_onednn
 from nas_altcalc.nn.tuned.reused import ReusedWeight
+from nas_altcalc.nn.tuned.transformer import PackedAttention
 from nas_altcalc.nn.tuned.vocabulary import VocabularyLoss
 from nas_altcalc.routing.sources import Layer
 from nas_altcalc.routing.wiring import StateKind
@@ -29,6 +30,7 @@ class TunedBackend(PlainBackend):
     """For one batch of at most `steps` steps."""
 
     lstm_function: type[torch.autograd.Function] = FusedLSTM
+    packed_attention: type[PackedAttention] = PackedAttention
 
     def __init__(self, core: "RoutedCore", steps: int, precision: torch.dtype | None = None) -> None:
         super().__init__(core, precision)

@@ -1,4 +1,4 @@
-"""The cell, the attention and the softmax as fused loops, for float32 on a CPU. Numba compiles and caches them.
+"""The cell, two kinds of attention and the softmax as fused loops, for float32 on a CPU. Numba compiles them.
 
 At search sizes torch spends more on calling its many small operations than on running them. Each inner loop
 writes one array, so that the compiler can vectorise it.
@@ -193,3 +193,70 @@ def attend_backward(
                     _add_scaled(d_keys[image, r], d_beta, d_mixed)
                     _add_scaled(d_queries[k, row], d_beta, d_mixed)
     return d_queries
+
+
+@_kernel
+def heads_forward(queries: Array, keys_values: Array, visible: Array) -> tuple[Array, Array]:
+    """Multi-head attention of [tokens, heads, width] to the rows of [rows, 2, heads, width] that `visible` lists.
+
+    That is [tokens, most keys], with -1 for none. Gives what is attended, and the weights [tokens, most keys, heads].
+    """
+    tokens, heads, width = queries.shape
+    most, scale = visible.shape[1], F(width**-0.5)
+    attended, weights = np.zeros_like(queries), np.zeros((tokens, most, heads), F)
+    best, total, flat = np.empty(heads, F), np.empty(heads, F), weights.reshape(tokens, most * heads)
+    for t in range(tokens):
+        best[:], total[:] = -np.inf, 0
+        for j in range(most):
+            if visible[t, j] >= 0:
+                for h in range(heads):
+                    score = F(0)
+                    for u in range(width):
+                        score += queries[t, h, u] * keys_values[np.uint64(visible[t, j]), 0, h, u]
+                    weights[t, j, h] = scale * score
+                    best[h] = max(best[h], scale * score)
+        for j in range(most):
+            for h in range(heads):
+                weights[t, j, h] -= best[h]
+        for i in range(most * heads):
+            flat[t, i] = _exp(flat[t, i])
+        for j in range(most):
+            if visible[t, j] >= 0:
+                for h in range(heads):
+                    total[h] += weights[t, j, h]
+        for j in range(most):
+            if visible[t, j] >= 0:
+                row = np.uint64(visible[t, j])
+                for h in range(heads):
+                    weight = weights[t, j, h] = weights[t, j, h] / total[h]
+                    for u in range(width):
+                        attended[t, h, u] += weight * keys_values[row, 1, h, u]
+    return attended, weights
+
+
+@_kernel
+def heads_backward(
+    d_attended: Array, attended: Array, weights: Array, queries: Array, keys_values: Array, visible: Array
+) -> tuple[Array, Array]:
+    """The gradients of the queries, and of the keys and values."""
+    tokens, heads, width = queries.shape
+    d_queries, d_keys_values, expected = np.zeros_like(queries), np.zeros_like(keys_values), np.empty(heads, F)
+    scale = F(width**-0.5)
+    for t in range(tokens):
+        for h in range(heads):
+            expected[h] = _dot(d_attended[t, h], attended[t, h])  # the mean of the weights' gradients under them
+        for j in range(visible.shape[1]):
+            if visible[t, j] >= 0:
+                row = np.uint64(visible[t, j])
+                for h in range(heads):
+                    weight, d_weight = weights[t, j, h], F(0)
+                    for u in range(width):
+                        d_weight += d_attended[t, h, u] * keys_values[row, 1, h, u]
+                    d_score = scale * weight * (d_weight - expected[h])
+                    for u in range(width):
+                        d_keys_values[row, 1, h, u] += weight * d_attended[t, h, u]
+                    for u in range(width):
+                        d_keys_values[row, 0, h, u] += d_score * queries[t, h, u]
+                    for u in range(width):
+                        d_queries[t, h, u] += d_score * keys_values[row, 0, h, u]
+    return d_queries, d_keys_values

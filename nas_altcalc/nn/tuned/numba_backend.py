@@ -12,6 +12,7 @@ from nas_altcalc.nn.tuned import kernels
 from nas_altcalc.nn.tuned.attention import ReusedAttention
 from nas_altcalc.nn.tuned.backend import TunedBackend
 from nas_altcalc.nn.tuned.reused import ReusedWeight
+from nas_altcalc.nn.tuned.transformer import Grid, PackedAttention
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -73,8 +74,39 @@ class _KernelAttention(torch.autograd.Function):
         return None, None, d_hidden.view(d_attended.shape)
 
 
+class _ListedAttention(PackedAttention):
+    """Each token has a list of the keys that it sees, so nothing is padded or copied."""
+
+    def __init__(self, grid: Grid, owners: Tensor, mask: Tensor) -> None:
+        steps, starts = grid.steps.numpy(), np.cumsum([0, *grid.rows[:-1]])
+        rows = np.arange(len(steps)) - starts[steps]
+        self._past = np.where(np.arange(len(starts)) <= steps[:, None], starts + rows[:, None], -1)
+        positions = np.where(mask.numpy(), np.arange(mask.numel()).reshape(mask.shape), -1)
+        self._memory = positions[owners.numpy()[rows]]
+
+    def to_past(self, queries: Tensor, keys_values: Tensor) -> Tensor:
+        return _KernelHeads.apply(queries, keys_values, self._past)
+
+    def to_memory(self, queries: Tensor, keys_values: Tensor) -> Tensor:
+        return _KernelHeads.apply(queries, keys_values.flatten(0, 1), self._memory)
+
+
+class _KernelHeads(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, keys_values: Tensor, visible: np.ndarray) -> Tensor:
+        inputs = _array(queries.detach()), _array(keys_values.detach()), visible
+        attended, weights = kernels.heads_forward(*inputs)
+        ctx.arrays = attended, weights, *inputs
+        return torch.from_numpy(attended)
+
+    @staticmethod
+    def backward(ctx: Any, d_attended: Tensor) -> Any:
+        return *map(torch.from_numpy, kernels.heads_backward(_array(d_attended), *ctx.arrays)), None
+
+
 class NumbaBackend(TunedBackend):
     lstm_function = _KernelLSTM
+    packed_attention = _ListedAttention
 
     @staticmethod
     def exponentiate(logits: Tensor) -> Tensor:

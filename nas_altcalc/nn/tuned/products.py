@@ -22,7 +22,7 @@ from torch.overrides import TorchFunctionMode
 from nas_altcalc.nn.buffers import large_empty
 
 SMALLEST_PRODUCT = 2_000_000  # multiplications, from which oneDNN is the faster
-_FIRST_FAMILY = 26  # of AMD's processors: Zen 5. MKL uses half of its vector width.
+_FIRST_FAMILY = 26  # of AMD's processors: Zen 5, where MKL runs at half of oneDNN's rate
 _CACHED_SHAPES = 256  # enough for a training or a beam search; oneDNN would keep 1,024
 
 
@@ -107,9 +107,9 @@ class LinearLayers(TorchFunctionMode):
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is nn.functional.linear and not kwargs and not torch.is_autocast_enabled("cpu"):
-            x, weight, bias = (*args, None)[:3]
+            x, weight, *bias = args
             if weight.ndim == 2 and uses_onednn(x, x.numel() * len(weight)):
-                return _Linear.apply(x, weight, bias)
+                return _Linear.apply(x, weight, bias[0] if bias else None)
         return function(*args, **(kwargs or {}))
 
 
