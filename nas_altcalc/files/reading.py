@@ -36,7 +36,12 @@ _SMALL_FILES = (".txt", ".caption", ".json")
 # Objects may follow a stray line or two, which the parser then names.
 _JSON = re.compile(r'(?:.*\n){0,2}?\s*(?:(?:\[\s*)?\{|\[\s*\[)\s*"|\s*[\[{]\s*[\]}]\s*\Z')
 _JSON_LIST = re.compile(r'\s*\[(?:[\[\]\d \n.,eE+-]*|\s*"[^\t]*)\]\s*\Z')  # of numbers or of strings
-_MARKUP = re.compile(r"(?i)\s*<(?:\?xml|!doctype|html)\b")
+# These would pass for tables, though their lines are no records.
+_NOT_READ = {
+    "XML or HTML": re.compile(r"(?i)\A\s*<(?:\?xml|!doctype|html)\b"),
+    "CoNLL-U": re.compile(r"(?m)^1\t[^\t\n]+\t[^\t\n]+\t(?:[A-Z]+|_)(?:\t[^\t\n]+){6}\n2\t"),
+    "a fairseq log": re.compile(r"(?m)^S-(\d+)\t.*\n[THW]-\1\t"),
+}
 _WRAPPERS = ("data", "annotations", "images", "results", "captions", "imgToEval")
 _ABOUT_THE_FILE = ("info", "licenses", "categories", "overall")
 
@@ -48,7 +53,7 @@ class Sheet(list[Row]):
 def load(path: Path, encoding: str | None, lone_return: str = "\n", as_text: bool = False) -> Any:
     """Text as a str, JSON as it is parsed, a workbook as a `Sheet`, and Parquet, a folder or a tar as `Records`.
 
-    `as_text` keeps text that looks like JSON or XML from being taken for that.
+    `as_text` keeps text that looks like JSON or another format from being taken for that.
     """
     if path.is_dir():
         files = files_under(path, _SMALL_FILES)
@@ -62,11 +67,16 @@ def load(path: Path, encoding: str | None, lone_return: str = "\n", as_text: boo
         if start[257:263] in (b"ustar\0", b"ustar "):
             with tarfile.open(fileobj=file, mode="r|") as archive:
                 members = ((Path(one.name), partial(archive.extractfile, one)) for one in archive if one.isfile())
-                return _small_files(members, path, encoding)
+                records = _small_files(members, path, encoding)
+                if not archive.fileobj.read(tarfile.BLOCKSIZE):  # tarfile takes a cut between members for the end
+                    raise EOFError("the archive has no end")
+            file.read()  # so that a packed file's checksum is checked
+            return records
         text = text_from(file, path, encoding, lone_return)
-    if _MARKUP.match(text) and not as_text:
-        raise not_read(path, "XML or HTML")
-    if (_JSON.match(text) or _JSON_LIST.match(text)) and not as_text:
+    for kind, pattern in _NOT_READ.items():
+        if not as_text and pattern.search(text, 0, 10**5):
+            raise not_read(path, kind)
+    if not as_text and (_JSON.match(text) or _JSON_LIST.match(text)):
         return parse_json(text, path)
     return re.sub(r'(?i)\A"?sep=."?\n', "\n", text)  # Excel's hint
 
@@ -140,12 +150,13 @@ def _from_object(content: Mapping[Any, Any], label: str, is_header: Rank, keyed:
             else _from_list([content], label, "")
         )
     key_field, value_field = keyed
-    entries = [
-        (key, {key_field: key, **item} if isinstance(item, Mapping) else {key_field: key, value_field: item})
-        for key, value in content.items()
-        for item in (value if is_list_of_objects(value) else [value])
-    ]
-    return Records.of_objects([entry for _, entry in entries], label, [key for key, _ in entries], "at")
+    entries, keys = [], []
+    for key, value in content.items():
+        for item in value if is_list_of_objects(value) else [value]:
+            entry = item if isinstance(item, Mapping) else {value_field: item}
+            entries.append({"key" if key_field in entry else key_field: key, **entry})
+            keys.append(key)
+    return Records.of_objects(entries, label, keys, "at")
 
 
 def _by_column(columns: Mapping[str, Any], label: str) -> Records:

@@ -1,14 +1,15 @@
 """Records with dotted fields, which is what every container is read into, and the values in their cells."""
 
 import ast
+import gc
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, islice, zip_longest
+from itertools import chain, compress, islice, zip_longest
 from typing import Any, NamedTuple, Self
 
 from nas_altcalc.errors import InputError, suggest
@@ -102,8 +103,9 @@ class Records:
             for index, cell in enumerate(last)
             if cell == last[0] and all(cells[index] == cells[0] for cells in columns)
         }
-        named = replace(self, fields=fields, has_names=True)
-        return named.take([index for index in range(len(self)) if index not in repeats])
+        kept = [index not in repeats for index in range(len(self))]
+        fields = {name: list(compress(cells, kept)) for name, cells in fields.items()}
+        return replace(self, fields=fields, positions=list(compress(self.positions, kept)), has_names=True)
 
     def exploded(self, name: str) -> Self:
         """A record for each item of a field's lists, whose keys become dotted fields. An empty list leaves None."""
@@ -172,6 +174,18 @@ class Records:
     def _has_decimal_commas(self) -> bool:
         texts = (cell for cells in self.fields.values() for cell in cells if isinstance(cell, str))
         return any(_WITH_COMMA.fullmatch(text) and not _THOUSANDS.fullmatch(text) for text in texts)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Reading makes millions of lists and no cycles, and the garbage collector's passes would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def flattened(fields: Mapping[str, list[Any]]) -> dict[str, list[Any]]:

@@ -32,7 +32,9 @@ def unreadable(path: Path, error: OSError) -> InputError:
 
 
 def not_read(path: object, kind: str) -> InputError:
-    return InputError(f"{path} is {kind}, which is not read. Save it as .xlsx, CSV, JSON Lines or plain text.")
+    return InputError(
+        f"{path} is {kind}, which is not read. Save it as .xlsx, CSV or JSON Lines, with a row for each record."
+    )
 
 
 @contextmanager

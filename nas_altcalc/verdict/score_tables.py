@@ -12,7 +12,17 @@ import numpy as np
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.reading import Sheet, is_list_of_objects, load, records_in
-from nas_altcalc.files.records import ROW, Records, field_named, flattened, is_missing, number_of, text_of, words_of
+from nas_altcalc.files.records import (
+    ROW,
+    Records,
+    collector_paused,
+    field_named,
+    flattened,
+    is_missing,
+    number_of,
+    text_of,
+    words_of,
+)
 from nas_altcalc.notes import counted, in_series, note
 
 _SEEDS = ("seed", "random_seed", "seed_id", "run", "run_id", "repeat", "replicate")
@@ -26,6 +36,7 @@ _METRIC = re.compile(
     r"precision|recall|auc|perplexity|ppl)\b"
 )
 _SEED_IN_NAME = re.compile(r"(?:(.+) )?(?:seed|run) (\d+)(?: (.+))?")
+_SUMMARY = re.compile(r"(?i)(grand )?total|sum|mean|average|avg|overall|all|median|std|stdev|sd|std\.? ?dev\.?")
 _SAMPLE = 100  # records, by which a field is judged to hold numbers
 
 
@@ -44,6 +55,7 @@ class _Roles(NamedTuple):
     scores: list[str]  # several are seeds side by side
 
 
+@collector_paused()
 def read_scores(
     source: Any,
     label: str | None = None,
@@ -71,13 +83,14 @@ def read_scores(
     def is_header(cells: list[str]) -> int:
         return sum(field_named([cell], *known) is not None for cell in cells[:50]) if len(cells) > 1 else 0
 
-    if isinstance(source, str) and re.fullmatch(r"(\s*-?\d+,\d+)+\s*", source):
-        source = source.replace("\n", "\t\n")  # one number a line, with a decimal comma
     records = records_in(source, label, is_header, ("example", "score"))
     if records and not records.has_names and all(_is_name(cell) for cell in records.first_row() if cell):
         records = records.under_header()
     if not records:
         raise InputError(f"{label} holds no scores.")
+    keys = [words_of(str(key)) for key in records.positions[:_SAMPLE]] if isinstance(source, Mapping) else []
+    if 3 * len(list(filter(_METRIC.search, keys))) > len(keys):
+        raise InputError(f"{label} holds one value of each metric. Give one metric's score for each example or seed.")
     return _of_records(records, _roles(records, *options))
 
 
@@ -96,9 +109,9 @@ def aligned(tables: Sequence[ScoreTable]) -> list[ScoreTable]:
                 raise InputError(
                     f"{partner.label} has a score for each example, and {table.label} has not. Give both in one form."
                 )
-            if table.by_position and not partner.by_position and table.examples != partner.examples:
+            if table.by_position and not partner.by_position and partner.examples not in (None, table.examples):
                 raise InputError(f"{partner.label} names its examples, and {table.label} does not. Name them in both.")
-        if first.by_position and first.scores.shape[1] != other.scores.shape[1]:
+        if first.by_position and other.by_position and first.scores.shape[1] != other.scores.shape[1]:
             raise InputError(
                 f"{first.label} has {first.scores.shape[1]:,} examples, and {other.label} has "
                 f"{other.scores.shape[1]:,}. They must pair up."
@@ -167,7 +180,11 @@ def _roles(records: Records, seed_column: str | None, example_column: str | None
     counting = [str(index) for index in range(len(records))]
     keys = [name for name in free if name not in scores and list(map(text_of, records[name])) != counting]
     if seed or any(is_unique(name) and not _holds_fractions(records[name]) for name in keys):
-        otherwise = "" if seed else f", or with --seed-column if each row is a run. `{ROW}` stands for a row's position"
+        otherwise = (
+            ", or add one"
+            if seed
+            else f", or with --seed-column if each row is a run. `{ROW}` stands for a row's position"
+        )
         raise records.question(
             f"{records.label}: which column names the examples? Name it with --example-column{otherwise}."
         )
@@ -189,9 +206,9 @@ def _score_fields(records: Records, free: list[str], example: str | None) -> lis
     listed = records.fields.get("metrics", [None])[0]  # lm-evaluation-harness says which fields are scores
     if isinstance(listed, list) and any(name in listed for name in numeric):
         numeric = [name for name in numeric if name in listed]
-    series = [name for name in numeric if _SEED_IN_NAME.fullmatch(words_of(name))]
+    series = [name for name in free if _SEED_IN_NAME.fullmatch(words_of(name))]
     if example and records.has_names:  # otherwise numbered columns could be the examples
-        series = series or [name for name in numeric if name.isdecimal()]
+        series = series or [name for name in free if name.isdecimal()]
     if len(series) > 1 and len({re.sub(r"(seed|run|^) ?\d+", "", words_of(name)) for name in series}) == 1:
         return series
     usual = [name for name in numeric if _METRIC.search(words_of(name))]
@@ -213,6 +230,7 @@ def _of_records(records: Records, roles: _Roles) -> ScoreTable:
     for column, index in np.argwhere(~np.isfinite(values))[:1]:
         cell = records[roles.scores[column]][index]
         raise InputError(f"{records.where(index)}: `{cell!s:.40}` is not a score. Write a finite number, such as 0.75.")
+    _refuse_summary(records, roles, values[0])
     (seeds, seed_of), (examples, example_of) = (_ids(records, name) for name in (roles.seed, roles.example))
     shape = len(seeds or [0]), len(examples or [0])
     cells = seed_of * shape[1] + example_of
@@ -235,6 +253,20 @@ def _of_records(records: Records, roles: _Roles) -> ScoreTable:
         metric = matches[0] and (matches[0][1] or matches[0][3])
     scores = values[:, order].reshape(-1, shape[1])
     return ScoreTable(records.label, metric, scores, seeds, examples, roles.example == ROW)
+
+
+def _refuse_summary(records: Records, roles: _Roles, values: np.ndarray) -> None:
+    """A row of means would pass for a seed or an example. But `mean` may also be one word among others."""
+    for name in filter(None, (roles.seed, roles.example)):
+        ids = list(map(text_of, records[name]))
+        distinct = set(ids)
+        for summary in sorted(filter(_SUMMARY.fullmatch, distinct), key=ids.index):
+            index = ids.index(summary)
+            above = values[: max(index, 1)]
+            sums_up = len(set(above)) > 1 and np.isclose(values[index], [above.mean(), above.sum()], rtol=1e-3).any()
+            among_numbers = all(re.search(r"\d", text) or _SUMMARY.fullmatch(text) for text in distinct)
+            if among_numbers or (sums_up and index >= len(ids) - 2):
+                raise InputError(f"{records.where(index)}: `{summary}` seems to sum up other rows. Remove it.")
 
 
 def _ids(records: Records, name: str | None) -> tuple[list[str] | None, np.ndarray]:

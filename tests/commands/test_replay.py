@@ -123,6 +123,20 @@ def test_a_table_as_a_spreadsheet_saves_it(table, tmp_path):
     assert other.score == pytest.approx(clean.score)
 
 
+@pytest.mark.parametrize("form", ["parquet", "xlsx", "jsonl", "cp1252"])
+def test_a_table_in_another_container_or_encoding(table, tmp_path, form):
+    frame, path = pd.read_csv(table).assign(remark="café"), tmp_path / f"saved.{form}"
+    {
+        "parquet": lambda: frame.to_parquet(path),
+        "xlsx": lambda: frame.to_excel(path),
+        "jsonl": lambda: frame.to_json(path, orient="records", lines=True),
+        "cp1252": lambda: frame.to_csv(path, encoding=form),
+    }[form]()
+    clean, other = read_table(table, None, None), read_table(path, None, None, form if form == "cp1252" else None)
+    assert other.keys == clean.keys
+    assert other.score == pytest.approx(clean.score)
+
+
 def test_rules_whose_names_look_like_other_values(tmp_path):
     rules = {name: f"0.{n} * self" for n, name in enumerate(["007", "7", "1e3", "true", "null", "0x10"], start=1)}
     routing = {"rules": rules, "language": list(rules), "attention": {"hidden": "007", "cell": ["007", "null"]}}
@@ -162,6 +176,7 @@ def test_settings_that_the_columns_lack_come_from_the_space_file(tmp_path):
             "line 4: `cpu_seconds`",
         ),
         (lambda lines: [*lines, lines[1].replace(",2.0,2.0,", ",2.0,3.0,")], {}, "an earlier row has other scores"),
+        (lambda lines: [line.replace(",2.0,2.0,", ',2.0,"1,234",') for line in lines], {}, "could be 1.234 or 1234"),
         (list, {"overrides": {"training.epochs": 2}}, "cannot change in a replay"),
         (list, {"repeats": 10**9}, "at most 1,000,000"),
     ],

@@ -21,10 +21,6 @@ PARALLEL_ADVICE = (
     "If the inputs and the outputs are in two files, name those PREFIX.A and PREFIX.B, and give "
     "--pairs PREFIX --source-lang A --target-lang B."
 )
-_NOT_READ = {
-    "CoNLL-U": re.compile(r"(?m)^1\t[^\t\n]+\t[^\t\n]+\t(?:[A-Z]+|_)(?:\t[^\t\n]+){6}$"),
-    "a fairseq log": re.compile(r"(?m)^S-(\d+)\t.*\n[THW]-\1\t"),
-}
 _COMMENT = re.compile(r"# [^\s|]|;;;")
 _MARKED = re.compile(r"IN:(.*?)\sOUT:(.*)")
 _PROBABILITIES = re.compile(r"((?:\d\.\d+\s+)+)(.+)")  # before the phones, as Kaldi's lexicons have them
@@ -48,15 +44,6 @@ def checked(input_: str, output: str, where: str) -> tuple[str, str]:
     if max(len(input_), len(output)) > MAX_LENGTH:
         raise InputError(f"{where} has a text of over {MAX_LENGTH:,} characters. Shorten or remove it.")
     return input_, output
-
-
-def refuse_unread(text: str, path: Path) -> None:
-    """Formats that would pass for a table, though their lines are no pairs."""
-    for name, pattern in _NOT_READ.items():
-        if pattern.search(text, 0, 10**5):
-            raise InputError(
-                f"{path} is {name}, a format that is not read. Write a pair a line: the input, a tab and the output."
-            )
 
 
 def rows_in(text: str, path: Path, separator: str | None) -> list[Row]:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.delimited import SAMPLE, split_rows
 from nas_altcalc.files.reading import Sheet, load, records_in, without_titles
-from nas_altcalc.files.records import Records, text_of, unpack
+from nas_altcalc.files.records import Records, collector_paused, text_of, unpack
 from nas_altcalc.notes import in_series, note
-from nas_altcalc.tasks.sequences.formats import PARALLEL_ADVICE, Pairs, checked, plain_entries, refuse_unread, rows_in
+from nas_altcalc.tasks.sequences.formats import PARALLEL_ADVICE, Pairs, checked, plain_entries, rows_in
 from nas_altcalc.tasks.sequences.symbols import normalised
 
 Cell = str | tuple["Cell", ...]  # normalised: a text, or the items of a list
@@ -33,6 +33,7 @@ _LANGUAGE = re.compile(
     r"german|spanish|italian|portuguese|dutch|russian|chinese|japanese|korean|arabic|hindi)(?:[ _.].*)?"
 )
 _NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|\.\d+)(?:[eE][-+]?\d+)?%?|NaN|NA|N/A|-?(?i:inf|infinity)")
+_OBJECT = "{…}"  # stands for an object in a list
 _MOST, _NEARLY_ALL, _ENOUGH_TO_JUDGE = 0.8, 0.9, 20
 
 
@@ -47,11 +48,9 @@ class PairColumns(NamedTuple):
 _ANY_COLUMNS = PairColumns()
 
 
+@collector_paused()
 def read_table(path: Path, encoding: str | None = None, choice: PairColumns = _ANY_COLUMNS) -> Pairs:
-    content = load(path, encoding, as_text=bool(choice.separator))
-    if isinstance(content, str) and not (choice.input and choice.output):
-        refuse_unread(content, path)
-    records = _records(content, path, choice)
+    records = _records(load(path, encoding, as_text=bool(choice.separator)), path, choice)
     if not records and records.has_names and records.fields:
         raise InputError(f"{path} has a header and no pairs.")
     if len(records.fields) < 2:
@@ -90,7 +89,7 @@ def _records(content: Any, path: Path, choice: PairColumns) -> Records:
         content = Sheet(rows_in(content, path, choice.separator))
     if isinstance(content, Sheet):
         rows = [row for row in content if any(row.cells[1:]) or not text_of(row.cells[0]).startswith("#")]
-        records = without_titles(rows, str(path))
+        records = without_titles(rows if any(len(row.cells) > 1 for row in rows) else content, str(path))
     else:
         records = records_in(content, str(path), lambda names: _is_header(names, []), ("input", "output"))
     fields = {name: _cells(cells, records.from_rows) for name, cells in records.fields.items()}
@@ -110,6 +109,8 @@ def _cells(cells: list[Any], may_be_printed: bool) -> list[Cell]:
     """A column of text holds lists if all its cells below the first do. In any other, a bracket is a symbol."""
 
     def cell_of(value: Any) -> Cell:
+        if isinstance(value, dict):
+            return _OBJECT
         return tuple(filter(None, map(cell_of, value))) if isinstance(value, list) else normalised(text_of(value))
 
     def unpacked(text: Cell) -> Cell:
@@ -165,6 +166,10 @@ def _roles(records: Records, choice: PairColumns) -> tuple[list[str], str]:
         chosen += [] if chosen else [name for name in names if name not in inputs + outputs][:1]
     if not (inputs and outputs):
         raise records.question(f"{records.label} has no column left for the {'output' if inputs else 'input'}.")
+
+    for name in inputs + outputs:
+        if any(isinstance(cell, tuple) and _OBJECT in cell for cell in records[name]):
+            raise records.question(f"{records.label}: `{name}` holds lists of objects, which are not read as pairs.")
 
     unread = [name for name in filled if name not in inputs + outputs]
     is_explicit = bool(choice.input and choice.output)

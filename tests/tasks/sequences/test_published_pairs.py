@@ -1,5 +1,6 @@
 """Pairs as dictionaries, shared tasks and data hubs publish them."""
 
+import json
 import re
 import shlex
 
@@ -130,6 +131,66 @@ def test_parallel_files_must_pair_up(saved, tmp_path, outputs, message):
     saved("a\nb\nc\n", "train.en"), saved(outputs, "train.xx")
     with pytest.raises(InputError, match=message):
         prepare_pairs(tmp_path / "train", tmp_path / "data.h5", source_lang="en", target_lang="xx")
+
+
+def test_a_lone_carriage_return_does_not_misalign_parallel_files(saved, prepared):
+    saved("\n".join(WORDS).replace("mira", "mi\rra").encode(), "train.en")
+    target = saved("\n".join(WORDS).upper().replace("RINO", "RI\rNO").encode(), "train.xx")
+    found = prepared("--pairs", target, "--source-lang", "en", "--target-lang", "xx")
+    assert (found["mi ra"], found["sena"], found["rino"]) == (["MIRA"], ["SENA"], ["RI NO"])
+
+
+def test_two_separators_that_both_fit_need_a_choice_or_a_header(saved, prepared):
+    lines = "".join(f"{word} V;PST,{word}t\n" for word in WORDS)
+    expected = {f"{word} V;PST": [f"{word}t"] for word in WORDS}
+    with pytest.raises(InputError, match=r"--separator ',' gives \['dela V;PST', 'delat'\]"):
+        prepared("--pairs", path := saved(lines))
+    assert prepared("--pairs", path, "--separator", ",") == expected
+    assert read_inputs(path, choice=PairColumns(separator=",")) == list(expected)
+    assert prepared("--pairs", saved("input,output\n" + lines)) == expected
+    assert read_table(saved("ab;AB;0,5\ncd;CD;1,25\n")).rows == [("ab", "AB"), ("cd", "CD")]
+
+
+def test_one_token_with_a_space_does_not_make_answers_of_all(saved):
+    def rows(outputs):
+        lines = (json.dumps({"input": word, "output": output}) for word, output in zip(WORDS, outputs, strict=False))
+        return read_table(saved("\n".join(lines))).rows
+
+    assert rows([["a", "b"], ["c", "1 000"]]) == [("mira", "a b"), ("tolu", "c 1 000")]
+    assert rows([["a b", "c"], ["d e"]]) == rows([[["a", "b"], ["c"]], [["d", "e"]]])
+    assert rows([["a b", "c"], ["d e"]]) == [("mira", "a b"), ("mira", "c"), ("tolu", "d e")]
+    with pytest.raises(InputError, match="symbols or, like `a b`, several outputs"):
+        rows([["a b", "c", "d"], ["e f", "g", "h"]])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("S-0\ta b\nT-0\tb a\nH-0\t-0.1\tb a\n" * 9, "a fairseq log, which is not read"),
+        ("".join(f"{n}\tsat\tsit\tVERB\t_\t_\t0\troot\t_\t_\n" for n in (1, 2)), "CoNLL-U, which is not read"),
+        ("<?xml version='1.0'?>\n<seg>a, b</seg>\n", "XML or HTML, which is not read"),
+        ("SRC\ta b\nREF\tb a\nHYP\t-0.1\tb a\n" * 9, "several lines for each pair is not read"),
+        (json.dumps([{"input": "a", "output": [{"role": "user"}]}]), "lists of objects, which are not read"),
+    ],
+    ids=range(5),
+)
+def test_a_format_that_is_not_read_gets_no_option_that_would_misread_it(saved, content, message):
+    with pytest.raises(InputError, match=message) as error:
+        read_table(saved(content))
+    assert "--" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"ab", c\nd, e\n',
+        '"ab",\rc\tX\nd, e\tY\n',
+        json.dumps(['"ab", c', "d, e"]),
+        json.dumps([{"id": 1, "source": '"ab", c'}, {"id": 2, "source": "d, e"}]),
+    ],
+)
+def test_inputs_are_read_whole(saved, content):
+    assert read_inputs(saved(content.encode())) == ['"ab", c', "d, e"]
 
 
 def test_examples_are_shown_symbol_by_symbol(saved, prepared):

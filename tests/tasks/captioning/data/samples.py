@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import tarfile
 import zipfile
 from base64 import b64encode
 
@@ -97,7 +98,16 @@ def _parquet(columns):
     return content.getvalue()
 
 
+def _tarred(members):
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w") as archive:
+        for name, text in members.items():
+            (member := tarfile.TarInfo(name)).size = len(text.encode())
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return content.getvalue()
+
+
 PACKED_FILES = {
+    "beside.tar.xz": lzma.compress(_tarred({f"{id_}.txt": "\n".join(texts) for id_, texts in CAPTIONS.items()})),
     "comma.csv.gz": gzip.compress(CAPTION_FILES["comma.csv"].encode(), mtime=0),
     "lists.jsonl.bz2": bz2.compress(CAPTION_FILES["lists.jsonl"].encode()),
     "token.txt.xz": lzma.compress(CAPTION_FILES["token.txt"].encode()),

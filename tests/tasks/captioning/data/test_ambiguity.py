@@ -84,6 +84,26 @@ def test_downloads_named_by_their_row_find_their_captions(tmp_path, first):
     assert f"counted from {first}" in notes
 
 
+@pytest.mark.parametrize("column", ["key", "number"])
+def test_downloads_named_by_a_column_are_never_joined_by_their_row(tmp_path, column):
+    rows = [f"{WORDS[n]},http://example.com/{WORDS[n]},{n:09}\n" for n in (3, 0, 5, 1, 2, 4)]
+    (path := tmp_path / "shard.csv").write_text(f"caption,url,{column}\n" + "".join(rows))
+    names = [f"{n:09}" for n in range(6)]
+    if column == "key":
+        assert prepared(path, names)[0] == WORDS
+    else:
+        with pytest.raises(InputError, match="--image-column number or --image-column row"):
+            prepared(path, names)
+    assert prepared(path, names, image_column=column)[0] == WORDS
+    assert prepared(path, names, image_column="row")[0] == [WORDS[n] for n in (3, 0, 5, 1, 2, 4)]
+
+
+def test_a_downloaders_key_beside_another_id_needs_a_choice(tmp_path):
+    (path := tmp_path / "shard.csv").write_text("id,caption,url,key\n1,dog,http://example.com/a,0\n")
+    with pytest.raises(InputError, match="named by `key` or `id`"):
+        prepared(path, [0])
+
+
 @pytest.mark.parametrize("shape", [(8, 2, 3), (8, 3, 3), (1, 8, 2, 3), (256, 6)])
 def test_features_with_the_size_first_are_read_only_when_that_is_said(inputs, shape):
     values = np.random.default_rng(0).normal(size=(4, *shape)).astype("f")

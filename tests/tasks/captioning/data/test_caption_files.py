@@ -70,7 +70,7 @@ def test_untidy_files_are_read_rightly(tmp_path, content, captions):
         ("image,caption\n,A dog\n", "line 2: `image` is ''"),
         ("image,caption,text\na.jpg,A,B\n", "`caption` or `text`. Choose with --caption-column"),
         ("image,caption,Caption\na.jpg,A,B\n", "two columns named"),
-        ("image,label\na.jpg,3\n", "(?s)no column .* captions.*--caption-column.*label: '3'"),
+        ("image,label\na.jpg,3\n", "(?s)no column .* captions. None holds text.*label: '3'"),
         ("image,caption,split\na.jpg,A,train\na.jpg,B,dev\n", "line 3: a.jpg is in both `train` and `val`"),
         ("image,caption,split\na.jpg,A,extra\n", "`extra` is not a split"),
         ("image,image_id,caption\na.jpg,1,A\na.jpg,2,B\n", "has the ids 1 and 2"),

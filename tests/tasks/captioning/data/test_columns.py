@@ -61,6 +61,27 @@ LAYOUTS = {
     "objects by name": {"a.jpg": [{"caption": "A dog"}, {"caption": "A cat"}]},
     "coco with text": coco({"caption": "A dog", "text": "STOP"}, {"caption": "A cat", "text": ""}),
     "coco lettered": coco({"caption_a": "A dog", "caption_b": "A cat"}),
+    "nested": [{"image": {"path": "a.jpg"}, "sentences": {"raw": text, "sentid": 1}} for text in ("A dog", "A cat")],
+    "a conversation": [
+        {
+            "image": "a.jpg",
+            "conversations": [
+                {"from": who, "value": text}
+                for who, text in [("human", "<image> What?"), ("gpt", "A dog"), ("human", "And?"), ("gpt", "A cat")]
+            ],
+        }
+    ],
+    "messages in parts": [
+        {
+            "images": ["a.jpg"],
+            "messages": [
+                {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "What?"}]},
+                {"role": "assistant", "content": answer},
+            ],
+        }
+        for answer in ("A dog", [{"type": "text", "text": "A cat"}])
+    ],
+    "texts among objects": karpathy("A dog", {"raw": "A cat"}),
     "sentences as text": karpathy("A dog", "A cat"),
 }
 
@@ -139,6 +160,22 @@ def test_a_named_caption_key_holds_in_every_layout(read, content):
     assert texts(read(content, caption="cut")) == {"a.jpg": ["a cat"]}
     with pytest.raises(InputError, match="no column `other`"):
         read(content, caption="other")
+
+
+def test_a_question_shows_the_fields_and_each_answer_leads_on(read):
+    turns = [{"role": "user", "text": "What?", "de": "Was?"}, {"role": "bot", "text": "A dog", "de": "Ein Hund"}]
+    content = [{"foto": "a.jpg", "dialog": turns, "meta": {"alt": "A pet"}}]
+    with pytest.raises(InputError, match=r"(?s)--image-column.*foto: 'a.jpg'.*meta.alt: 'A pet'"):
+        read(content)
+    with pytest.raises(InputError, match="--caption-column"):
+        read(content, image="foto")
+    answers = {"dialog": "A dog", "dialog.text": "A dog", "dialog.de": "Ein Hund", "meta.alt": "A pet", "alt": "A pet"}
+    for column, caption in answers.items():
+        assert texts(read(content, image="foto", caption=column)) == {"a.jpg": [caption]}
+
+
+def test_columns_without_a_header_go_by_number(read):
+    assert texts(read("x,7,A dog,a.jpg\ny,8,A cat,a.jpg\n", image="4", caption="3")) == {"a.jpg": ["A dog", "A cat"]}
 
 
 def test_several_caption_columns_may_be_named(read):

@@ -1,4 +1,7 @@
 import gzip
+import json
+import lzma
+import tarfile
 
 import openpyxl
 import pyarrow
@@ -8,7 +11,7 @@ import pytest
 from nas_altcalc import InputError
 from nas_altcalc.files import text
 from nas_altcalc.tasks.captioning.data.names import image_key
-from nas_altcalc.tasks.captioning.data.readers.captions import read_captions
+from nas_altcalc.tasks.captioning.data.readers.captions import ColumnChoice, read_captions
 from tests.tasks.captioning.data.samples import CAPTIONS, PACKED_FILES, zipped
 
 
@@ -60,6 +63,37 @@ def test_an_archive_that_is_no_one_table_is_explained(tmp_path, members, message
     (path := tmp_path / "captions").write_bytes(zipped(members))
     with pytest.raises(InputError, match=message):
         texts_in(path)
+
+
+@pytest.mark.parametrize("mode", ["folder", "w", "w:gz"])
+def test_captions_beside_their_images(inputs, mode):
+    (folder := inputs.folder / "photos").mkdir()
+    for name, caption in {"a": "A dog\r\n\r\nUn chien\r\n", "b": "Café", "c": "A zebra", "d": "A cat"}.items():
+        (folder / f"{name}.txt").write_bytes(caption.encode("cp1252"))
+        (folder / f"{name}.json").write_text(json.dumps({"alt": name}))
+        (folder / f"{name}.jpg").write_bytes(b"\xff\xd8\0")
+        (folder / f"._{name}.txt").write_bytes(b"\0")
+    inputs.captions = folder
+    if mode != "folder":
+        inputs.captions = inputs.folder / "shard"
+        with tarfile.open(inputs.captions, mode) as archive:
+            archive.add(folder, "photos")
+    with pytest.raises(InputError, match=r"b\.txt, line 1: .*--encoding cp1252"):
+        inputs.prepare()
+    assert inputs.dataset(encoding="cp1252").split("train").references == [["A dog", "Un chien"], ["Café"]]
+    images = read_captions([inputs.captions], ColumnChoice(caption="json.alt"), "cp1252")
+    assert [image.captions[0].text for image in images] == list("abcd")
+
+
+def test_a_tar_that_is_cut_between_its_files_is_refused(tmp_path):
+    (path := tmp_path / "shard").write_bytes(lzma.decompress(PACKED_FILES["beside.tar.xz"])[:2048])
+    with pytest.raises(InputError, match="cut off"):
+        texts_in(path)
+
+
+def test_a_folder_without_such_files_is_explained(tmp_path):
+    with pytest.raises(InputError, match="one for each record"):
+        texts_in(tmp_path)
 
 
 def test_unpacking_stops_at_the_limit(tmp_path, monkeypatch):

@@ -42,6 +42,27 @@ def test_a_subset_is_scored_only_when_asked_for_and_is_reported(caplog):
     assert "no prediction: 2 (9, 42)" in caplog.text
 
 
+def test_plain_files_match_line_by_line(tmp_path, caplog):
+    files = {
+        "out": "2 dogs run\na cat,\rasleep\na bird\n\n",
+        "first": "2 dogs run, fast\r\na cat\r\n\r\na hen\r\n\r\n",
+        "second": "dogs run\n\n\na brown hen",
+        "short": "a dog\na cat\n",
+        "named": "1\ta dog\n2\ta cat\n3\ta bird\n4\ta hen\n",
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content.encode())
+    out, first, second, short, named = (tmp_path / name for name in files)
+    references = [["2 dogs run, fast", "dogs run"], ["a cat"], ["a hen", "a brown hen"]]
+    assert score(out, [first, second]) == score_captions(["2 dogs run", "a cat, asleep", ""], references)
+    assert "no reference: 1 (3)" in caplog.text
+    with pytest.raises(InputError, match=r"first has 4 lines, and .*short has 2"):
+        score(out, [first, short])
+    for pair in ((out, named), (named, first)):
+        with pytest.raises(InputError, match="names no images"):
+            score(*pair)
+
+
 def test_a_lone_image_is_explained(caplog):
     assert score({1: "a dog"}, {1: ["a dog"]}, metrics=["CIDEr"]) == {"CIDEr": 0, "images": 1, "tokenizer": "builtin"}
     assert "always 0 for one image" in caplog.text

@@ -8,7 +8,7 @@ from nas_altcalc.files.reading import is_list_of_objects
 from nas_altcalc.files.records import Records, bare, field_named, text_of, unpack, words_of
 from nas_altcalc.notes import note
 from nas_altcalc.tasks.captioning.data.images import split_named
-from nas_altcalc.tasks.captioning.data.names import is_url
+from nas_altcalc.tasks.captioning.data.names import is_file_name, is_url
 
 # As `bare` spells them, the most telling first.
 _NAMES = (
@@ -18,10 +18,11 @@ _NAMES = (
 IDS = ("cocoid", "imageid", "imgid", "videoid")
 _IMAGES = (*_NAMES, *IDS, "name", "id", "imgname", "imagekey", "key", "imageurl", "imageurls", "imgurl", "url")
 _LIKELY_SPLITS = ("set", "setname", "splitname", "partition", "phase", "fold")
-_CAPTION = "(caption|comment|sentence|text|txt|description|raw|reference|prediction)s?"
+_CAPTION = "(caption|comment|sentence|text|description|raw|reference|prediction)s?"
 _PREDICTED = "(pred|predicted|predictions?|generated|hypothesis)"
 # For fields such as `caption_str` and `report`, as `words_of` spells them.
 _LIKELY_CAPTIONS = (
+    "txt",
     *(rf"(\w+ )?{word}( \w+)?" for word in ("captions?", _CAPTION, _PREDICTED)),
     *(r"(cap|ref)s?( \d+)?", "paragraph", "report", "title", "conversations?|messages"),
 )
@@ -69,11 +70,20 @@ def image_field(records: Records, choice: ColumnChoice) -> str:
         return records.named(choice.image, "--image-column")[0]
     if not (name := records.find(*_IMAGES)):
         raise records.question(f"{records.label} has no column that is known to name the image. {advice}")
-    has_urls = any(is_url(text_of(cells[0])) for cells in records.fields.values())
     key = records.find("key")
-    if has_urls and key not in (None, name):  # img2dataset names its files by `key`
+    if _urls(records) and key not in (None, name):  # img2dataset names its files by `key`
         raise records.question(f"{records.label}: the images could be named by `{key}` or `{name}`. {advice}")
     return name
+
+
+def url_field(records: Records) -> str:
+    if not (urls := _urls(records)):
+        raise records.question(f"--image-column row is for a list of URLs, and {records.label} has none.")
+    return field_named(urls, *_IMAGES) or urls[0]
+
+
+def _urls(records: Records) -> list[str]:
+    return [name for name, cells in records.fields.items() if is_url(text_of(cells[0]))]
 
 
 def could_be_keys(records: Records) -> list[str]:
@@ -108,7 +118,7 @@ def with_caption_fields(
         fields = [holder]
     else:
         outer = dict.fromkeys(name.partition(".")[0] for name in names)
-        fields = usual_captions(names, choice.predicted) or usual_captions(outer, choice.predicted)
+        fields = usual_captions(outer, choice.predicted) or usual_captions(names, choice.predicted)
         fields = _one_series(records, fields or [name for name in names if name == "tokens"], choice)
         if not _sure_captions(fields) and fields != ["tokens"]:
             note(f"{records.label}: the captions were taken from `{'`, `'.join(fields)}`.")
@@ -143,11 +153,19 @@ def _one_series(records: Records, fields: list[str], choice: ColumnChoice) -> li
     """Unless the user names them, several fields hold captions only as a series: caption_1 or caption_a, and so on."""
     advice = choice.advice("--caption-column", "prediction")
     if not fields:
-        advice = "These are boxes, for --boxes." if "bbox" in map(last_part, records.fields) else advice
+        if "bbox" in map(last_part, records.fields):
+            advice = "These are boxes, for --boxes."
+        elif not any(_is_wording(cell) for cells in records.fields.values() for cell in cells[:100]):
+            advice = "None holds text. Check that it is the right file."
         raise records.question(f"{records.label} has no column that is known to hold the captions. {advice}")
     if len({bare(re.sub(r" [a-j]$| ?\d+$", "", words_of(name))) for name in fields}) > 1:
         raise records.question(f"{records.label}: the captions could be in `{'` or `'.join(fields)}`. {advice}")
     return list({bare(name): name for name in fields}.values())
+
+
+def _is_wording(cell: object) -> bool:
+    text = text_of(cell)
+    return any(map(str.isalpha, text)) and not (is_file_name(text) or is_url(text) or split_named(text))
 
 
 def _sure_captions(names: Iterable[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -91,7 +90,9 @@ def without_header(text: str, label: str, choice: ColumnChoice) -> Records | Non
             return _named(rows, header, label) if header else None
         if _SPACED_LINE.fullmatch(line):
             has_columns = all(re.match(r"\S+\s+(\d+\s|.*\t|[,;|])|\S+$", line) for _, line in opening[1:] or opening)
-            return None if has_columns else _named(_lines(text, label, _SPACED_LINE), ["image", "caption"], label)
+            if has_columns or is_plain_lines(text):
+                break
+            return _named(_lines(text, label, _SPACED_LINE), ["image", "caption"], label)
         if _mentions_image(line) or (len(cells) > 1 and any(map(is_image_column, cells))):
             break
     return None
@@ -155,12 +156,14 @@ def _named(rows: list[Row], header: list[str], label: str) -> Records:
     if not _is_name(names[0]) and not CAPTION_NUMBER.search(names[0]):
         for index in (index for index, name in enumerate(names) if " " in name):
             raise InputError(f"{records.where(index)}: `{names[index][:40]}` is no id. Fix or remove the line.")
-    numbers = [CAPTION_NUMBER.search(name) if "#" in name else None for name in names]
-    languages = {number[1] or "no tag" for number in numbers if number}
+    languages = set()
+    for index, name in enumerate(names):
+        if "#" in name and (number := CAPTION_NUMBER.search(name, name.index("#"))):
+            names[index] = name[: number.start()]
+            languages.add(number[1] or "no tag")
     if len(languages) > 1:
         raise InputError(
             f"{label} mixes captions tagged {' and '.join(sorted(languages))}, which a model would learn as one "
             "language. Keep the lines of one tag, or give all the same tag."
         )
-    names = [name[: number.start()] if number else name for name, number in zip(names, numbers, strict=True)]
-    return replace(records, fields=records.fields | {"image": names})
+    return records

@@ -1,7 +1,8 @@
 """From caption files to images with their captions."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from nas_altcalc.errors import InputError
 from nas_altcalc.files.delimited import find_table
 from nas_altcalc.files.reading import FILE, is_list_of_objects, load, records_in
-from nas_altcalc.files.records import ROW, Records, bare, is_missing, text_of, unpack
+from nas_altcalc.files.records import ROW, Records, bare, collector_paused, is_missing, text_of, unpack
 from nas_altcalc.notes import counted, examples, note
 from nas_altcalc.tasks.captioning.data.images import Caption, CaptionedImage, split_named
 from nas_altcalc.tasks.captioning.data.names import image_key, is_file_name, is_url, plain_id
@@ -30,6 +31,7 @@ _SET = ("true", "1", "1.0", "yes", "y", "t", "x")
 _PROMPTERS = ("human", "user", "prompter", "question", "system", "tool")
 
 
+@collector_paused()
 def read_captions(
     paths: Sequence[Path], choice: ColumnChoice = _ANY_COLUMNS, encoding: str | None = None
 ) -> list[CaptionedImage]:
@@ -39,6 +41,9 @@ def read_captions(
         # Hugging Face's names start from each metadata file's own folder, and so recur from folder to folder.
         if len(paths) > 1 and image.file.stem == "metadata":
             image.name = f"{image.file.absolute().parent.name}/{image.name}"
+    filled = {image.file for image in images}
+    if filled and (empty := [path for path in paths if path not in filled]):
+        note(f"Caption files that hold no captions: {counted(empty)}.")
     owners: dict[str, CaptionedImage] = {}
     for image in images:
         if (other := owners.setdefault(image_key(image.name), image)) is not image:
@@ -104,32 +109,32 @@ def _holds_images(value: Any) -> bool:
 
 
 def _from_benchmark(records: Records, id_field: str, choice: ColumnChoice) -> list[CaptionedImage]:
-    """Its captions stay as they are published, spaces and all."""
-    chosen = "filename" if bare(choice.image or "") == "imageid" else fields.image_field(records, choice)
-    is_numbering = id_field == "cocoid" and chosen in ("filename", "cocoid", "imgid")
-    name = "filename" if is_numbering else chosen
-    names = _names(records, name, choice)
+    """Karpathy's `cocoid` and `imgid` are numberings of `filename`, between which --image-column chooses."""
+    name = chosen = "filename" if bare(choice.image or "") == "imageid" else fields.image_field(records, choice)
+    if id_field == "cocoid":
+        name, id_field = ("filename", id_field) if chosen in ("filename", "cocoid", "imgid") else (chosen, chosen)
+    names = _names(records, name)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{records.label} repeats images ({examples(repeated)}). Give each one entry and one name.")
-    ids = records.fields.get(id_field if is_numbering or id_field != "cocoid" else name, [None] * len(records))
-    ids = [None if id_ is None else plain_id(id_) for id_ in ids]
-    images = {name: CaptionedImage(str(name), coco_id=id_) for name, id_ in zip(names, ids, strict=True)}
-    for image, number in zip(images.values(), records.fields.get("imgid", ()), strict=False):
-        image.place = number if isinstance(number := plain_id(number), int) else None
+    images = {name: CaptionedImage(str(name)) for name in names}
+    absent = [None] * len(records)
+    numbers = zip(records.fields.get(id_field, absent), records.fields.get("imgid", absent), strict=True)
+    for image, (id_, imgid) in zip(images.values(), numbers, strict=True):
+        image.coco_id = None if is_missing(id_) else plain_id(id_)
+        image.place = int(imgid) if text_of(imgid).isdecimal() else None
         if choice.image:
             image.choose_numbering(chosen)
-    holder = "annotations" if id_field == "id" else "sentences"
     records = replace(records, fields=records.fields | {name: names})
-    _add_captions(images, *fields.with_caption_fields(records, choice, name, holder), name, choice, {"filename"})
+    holder = "annotations" if "annotations" in records.fields else "sentences"
+    records, columns = fields.with_caption_fields(records, choice, name, holder)
+    read = _add_captions([images[key] for key in records.fields[name]], records, columns, tidy=str)
+    fields.note_unread(records, [name, "filename", *read], choice)
     return list(images.values())
 
 
 def _from_table(records: Records, choice: ColumnChoice) -> list[CaptionedImage]:
     """Images in the order of their first mention."""
-    if not records:
-        return []
-    by_row = choice.image == ROW and not records.find(ROW)
-    if not records.has_names:
+    if records and not records.has_names:
         first = records.first_row()
         if len(first) < 2:
             raise InputError(
@@ -138,41 +143,36 @@ def _from_table(records: Records, choice: ColumnChoice) -> list[CaptionedImage]:
             )
         if not any(is_file_name(cell) or is_url(cell) or cell.isdecimal() for cell in first):
             records = records.under_header()
-    name = fields.image_field(records, choice._replace(image=None) if by_row else choice)
+    if not records:
+        return []
+    by_row = choice.image == ROW and not records.find(ROW)
+    name = fields.url_field(records) if by_row else fields.image_field(records, choice)
     id_field = None if choice.image else records.find(*fields.IDS)
     if records.from_rows:
-        records = _mended(records, name, id_field)
-    names = _names(records, name, choice)
+        _mend(records, name, id_field)
+    names = _names(records, name)
+    ids = _names(records, id_field) if id_field not in (None, name) else names
+    are_urls = is_url(str(names[0]))
+    keys = fields.could_be_keys(records) if are_urls else ()
     images: dict[int | str, CaptionedImage] = {}
-    for index, (key, id_) in enumerate(
-        zip(names, _names(records, id_field, choice) if id_field else names, strict=True)
-    ):
+    for index, (key, id_) in enumerate(zip(names, ids, strict=True)):
         if key not in images:
-            place = index if is_url(str(key)) else None
-            images[key] = CaptionedImage(
-                str(key), [], None if id_ == str(key) else id_, place=place, goes_by_place=by_row
-            )
+            images[key] = image = CaptionedImage(str(key), coco_id=None if id_ == str(key) else id_)
+            if are_urls:
+                image.place, image.goes_by_place, image.key_fields = index, by_row, keys
         elif images[key].id != id_:
             raise InputError(f"{records.where(index)}: {key} has the ids {images[key].id} and {id_}. Fix one of them.")
-    if is_url(str(names[0])) and not by_row:
-        keys = fields.could_be_keys(records)
-        for image in images.values():
-            image.key_fields = keys
-    records = replace(records, fields=records.fields | {name: names})
-    _add_captions(images, *fields.with_caption_fields(records, choice, name), name, choice, {id_field})
-    for image in images.values():
-        # Beside an image, a text file holds a caption on each line.
-        texts = [text for caption in image.captions for text in caption.text.split("\n") if text.strip()]
-        if name == FILE and records.unit == "at":
-            image.captions = [Caption(text.strip()) for text in texts]
-        else:
-            image.captions = [
-                c if c.text == c.text.strip() else c._replace(text=c.text.strip()) for c in image.captions
-            ]
+    changed = {name: names}
+    if name == FILE:  # beside an image, a text file holds a caption on each line
+        for suffix in records.fields.keys() & {"txt", "caption"} if records.unit == "at" else ():
+            changed[suffix] = [text and re.split(r"\s*\n", text) for text in records.fields[suffix]]
+    records, columns = fields.with_caption_fields(replace(records, fields=records.fields | changed), choice, name)
+    read = _add_captions([images[key] for key in records.fields[name]], records, columns, tidy=str.strip)
+    fields.note_unread(records, [name, id_field, *read], choice)
     return list(images.values())
 
 
-def _mended(records: Records, name: str, id_field: str | None) -> Records:
+def _mend(records: Records, name: str, id_field: str | None) -> None:
     """A spreadsheet may name an image on its first row only, or in a merged cell."""
     names, columns, filled = records[name], list(records.fields.values()), []
     if list(map(bare, records.fields))[1:] == ["commentnumber", "comment"]:
@@ -192,48 +192,67 @@ def _mended(records: Records, name: str, id_field: str | None) -> Records:
             filled.append(names[index])
     if filled and filled[0]:
         note(f"{records.label}: rows that name no image, and were given to the image above them: {counted(filled)}.")
-    return records
 
 
-def _names(records: Records, field: str, choice: ColumnChoice) -> list[int | str]:
+def _names(records: Records, field: str) -> list[int | str]:
     """`photo.jpg#0` and `42#0` name a caption of an image, whereas `issue#3` may be the image's whole name."""
-    plain: dict[Any, int | str] = {}
-    cells = records[field]
-    for index, cell in enumerate(cells):
-        if isinstance(cell, bool | list | dict) or (cell not in plain and (is_missing(cell) or not str(cell).strip())):
+    cells = (cell[0] if isinstance(cell, list) and len(cell) == 1 else cell for cell in records[field])
+    texts = [str(cell) if type(cell) in (str, int, float) else "" for cell in cells]
+    plain = {}
+    for text in dict.fromkeys(texts):
+        if is_missing(text) or not text.strip():
+            index = texts.index(text)
             raise InputError(
-                f"{records.where(index)}: `{field}` is {cell!r:.40}. Write the image's file name or id there."
+                f"{records.where(index)}: `{field}` is {records[field][index]!r:.40}. Name the image there."
             )
-        if cell not in plain:
-            stem = CAPTION_NUMBER.sub("", str(cell))
-            plain[cell] = plain_id(stem if is_file_name(stem) or stem[-1:].isdigit() else cell)
-    return [plain[cell] for cell in cells]
+        stem = CAPTION_NUMBER.sub("", text) if "#" in text else ""
+        plain[text] = plain_id(stem if stem and (is_file_name(stem) or stem[-1].isdigit()) else text)
+    return [plain[text] for text in texts]
 
 
 def _add_captions(
-    images: Mapping[int | str, CaptionedImage],
-    records: Records,
-    columns: list[str],
-    name: str,
-    choice: ColumnChoice,
-    read: set[str | None],
-) -> None:
-    label, owners = records.label, [images[key] for key in records.fields[name]]
+    owners: list[CaptionedImage], records: Records, columns: list[str], tidy: Callable[[str], str]
+) -> list[str | None]:
+    """Give each record's captions and split to its owner. Returns the fields that were read."""
     split = fields.split_field(records)
     _add_splits(owners, records, split)
     left_out, marks = _left_out(records, owners, columns)
-    missing = []
-    captions = [_captions_in(records, column, is_only=len(columns) == 1) for column in columns]
-    for index, (image, *cells) in enumerate(zip(owners, *captions, strict=True)):
-        for caption in () if index in left_out else (caption for cell in cells for caption in cell):
-            if caption is None:
-                missing.append(image.name)
-            elif caption.text or len(columns) == 1:  # in a series, an image with fewer captions leaves cells empty
-                image.captions.append(caption)
+    leaf, is_series, missing = last_part(columns[0]), len(columns) > 1, []
+    # Karpathy's `tokens` are trained on as they are.
+    tokens = records.fields.get(columns[0].removesuffix(leaf) + "tokens") if leaf in ("raw", "tokens") else None
+    has_texts = any(isinstance(cell, str) for column in columns for cell in records[column])
+    for index, cells in enumerate(zip(*(records[column] for column in columns), strict=True)):
+        if index in left_out:
+            continue
+        items = [item for cell in cells for item in _items(cell, leaf) if not is_series or item not in (None, "")]
+        if tokens and len(items) == 1 and tokens[index] and _are_strings(tokens[index]):
+            text = items[0] if isinstance(items[0], str) and items[0].strip() and not is_missing(items[0]) else ""
+            owners[index].captions.append(Caption(tidy(text) or " ".join(tokens[index]), tokens[index]))
+            continue
+        for item in items:
+            if is_missing(item):
+                missing.append(owners[index].name)
+            elif isinstance(item, str) or (has_texts and not isinstance(item, list | dict)):
+                owners[index].captions.append(Caption("" if str(item).isspace() else tidy(str(item))))
+            elif item and _are_strings(item):
+                owners[index].captions.append(Caption(tidy(" ".join(item))))
+            else:
+                raise InputError(f"{records.where(index)}: `{columns[0]}` is {item!r:.40}. Write a caption there.")
     if missing:
         count = f"{len(missing):,} (of {examples(missing)})"
-        note(f"{label}: captions that are absent, or are such as NaN or #N/A, and were taken as empty: {count}.")
-    fields.note_unread(records, {name, split, *columns, *marks, *read}, choice)
+        note(
+            f"{records.label}: captions that are absent, or are such as NaN or #N/A, and were taken as empty: {count}."
+        )
+    return [split, *columns, *marks]
+
+
+def _items(cell: Any, field: str) -> Sequence[Any]:
+    """A list holds several captions, unless it holds the tokens of one."""
+    cell = unpack(cell)
+    if not isinstance(cell, list | tuple):
+        return [cell]
+    are_tokens = "token" in field.lower() and _are_strings(cell) and " " not in "".join(cell)
+    return [" ".join(cell)] if are_tokens else cell
 
 
 def _add_splits(owners: list[CaptionedImage], records: Records, field: str | None) -> None:
@@ -255,9 +274,10 @@ def _add_splits(owners: list[CaptionedImage], records: Records, field: str | Non
 def _left_out(records: Records, owners: list[CaptionedImage], columns: list[str]) -> tuple[set[int], list[str]]:
     """The records that are flagged, or are a conversation's prompts, and the fields that say so."""
     left_out, marks = set(), []
-    are_turns = "." in columns[0] and last_part(columns[0]) in ("value", "content", "text")
+    # Beside a `caption`, `from: human` says who wrote it, and marks no prompt.
+    holder = columns[0].partition(".")[0] if "caption" not in columns[0].lower() else ""
     for name, cells in records.fields.items():
-        is_speaker = are_turns and last_part(name) in ("from", "role")
+        is_speaker = name in (f"{holder}.from", f"{holder}.role")
         if is_speaker or bare(last_part(name)) in _FLAGS:
             marks.append(name)
             values, reason = (_PROMPTERS, "prompts, by") if is_speaker else (_SET, "flagged")
@@ -268,37 +288,5 @@ def _left_out(records: Records, owners: list[CaptionedImage], columns: list[str]
     return left_out, marks
 
 
-def _captions_in(records: Records, column: str, is_only: bool) -> list[list[Caption | None]]:
-    """Each record's. None stands for a value that is marked as missing."""
-    cells, leaf = records[column], last_part(column)
-    has_texts = any(isinstance(cell, str) for cell in cells)
-
-    def caption_of(item: Any, index: int) -> Caption | None:
-        if is_missing(item):
-            return None
-        if item and _are_strings(item):
-            return Caption(" ".join(item))
-        if isinstance(item, list | dict) or not (isinstance(item, str) or has_texts):
-            raise InputError(f"{records.where(index)}: `{column}` is {item!r:.40}. Write a caption or a list of them.")
-        return Caption("" if str(item).isspace() else str(item))
-
-    found: list[list[Caption | None]] = []
-    for index, cell in enumerate(map(unpack, cells)):
-        are_tokens = "token" in leaf.lower() and _are_strings(cell) and " " not in "".join(cell)
-        items = (
-            []
-            if cell is None and not is_only
-            else cell
-            if isinstance(cell, list | tuple) and not are_tokens
-            else [cell]
-        )
-        found.append([caption_of(item, index) for item in items])
-    if leaf in ("raw", "tokens"):  # Karpathy's, which are trained on as they are
-        for captions, tokens in zip(found, records.fields.get(column.removesuffix(leaf) + "tokens", ()), strict=False):
-            if len(captions) < 2 and tokens and _are_strings(tokens):
-                captions[:] = [Caption((captions and captions[0] and captions[0].text) or " ".join(tokens), tokens)]
-    return found
-
-
 def _are_strings(value: object) -> bool:
-    return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+    return isinstance(value, list | tuple) and set(map(type, value)) <= {str}
