@@ -162,7 +162,7 @@ def _from_table(records: Records, choice: ColumnChoice) -> list[CaptionedImage]:
                 image.place, image.goes_by_place, image.key_fields = index, by_row, keys
         elif images[key].id != id_:
             raise InputError(f"{records.where(index)}: {key} has the ids {images[key].id} and {id_}. Fix one of them.")
-    changed = {name: names}
+    changed: dict[str, list[Any]] = {name: names}
     if name == FILE:  # beside an image, a text file holds a caption on each line
         for suffix in records.fields.keys() & {"txt", "caption"} if records.unit == "at" else ():
             changed[suffix] = [text and re.split(r"\s*\n", text) for text in records.fields[suffix]]
