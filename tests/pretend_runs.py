@@ -52,7 +52,7 @@ class PretendRay:
 def pretend_predictions(quality):
     """Takes the place of `predict_from`: a share `quality(config)` of the images is captioned well."""
 
-    def predict(weights, config, task, split, images):
+    def predict(weights, config, task, split, images, device):
         luck = torch.rand(len(images), generator=torch.Generator().manual_seed(config.training.seed))
         examples = zip(task.examples(split, images), luck, strict=True)
         return [example.references[0] if drawn < quality(config) else "nothing" for example, drawn in examples]

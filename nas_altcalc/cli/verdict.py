@@ -10,8 +10,12 @@ import nas_altcalc
 from nas_altcalc.cli.common import (
     AsJson,
     Assignments,
+    Encoding,
+    ExampleColumn,
     Force,
     RunFolder,
+    ScoreColumn,
+    SeedColumn,
     command_line,
     overrides,
     print_blocks,
@@ -33,6 +37,7 @@ _REFERENCE = "PRESET|CONFIG"
 def confirm(
     run: RunFolder,
     against: Annotated[str, typer.Option(metavar=_REFERENCE, help="The reference's wiring.")] = "up_down",
+    trial: Annotated[int | None, typer.Option(help="Test this trial, whatever the search preferred.")] = None,
     seeds: Seeds = None,
     finalists: Annotated[int | None, typer.Option(help="How many may win. By default 3, or as last time.")] = None,
     tuning: Tuning = None,
@@ -51,12 +56,9 @@ def confirm(
     as_json: AsJson = False,
 ) -> None:
     """Retrain the finalists and their controls on fresh seeds, and say whether the winner's lead is real."""
-    options = {"against": against, "seeds": seeds, "finalists": finalists, "tuning": tuning, "dry_run": dry_run}
+    options = {"against": against, "trial": trial, "seeds": seeds, "finalists": finalists, "tuning": tuning}
     scale = {"final": final, "ladder": ladder, "overrides": overrides(assignments), "also_on": also_on or ()}
-    _ask(nas_altcalc.confirm, run, as_json, **options, **scale, data=data, address=address, wait=wait)
-    if not (as_json or dry_run):
-        following = [("report", run), ("ablate", run), ("export", run, "-o", "best.yaml")]
-        say("\nNext:" + "".join(f"\n  {command_line(*words)}" for words in following))
+    _ask(nas_altcalc.confirm, run, as_json, **options, **scale, dry_run=dry_run, data=data, address=address, wait=wait)
 
 
 def compare(
@@ -65,7 +67,7 @@ def compare(
         typer.Argument(metavar="CONFIG...", help="Configs, presets, or tables of scores. The first is judged."),
     ],
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="A new run folder, or any on the same data. By default in runs/.")
+        Path | None, typer.Option("--out", "-o", help="A run folder, by default in runs/. For tables, where to write.")
     ] = None,
     seeds: Seeds = None,
     tuning: Tuning = None,
@@ -77,6 +79,10 @@ def compare(
     ] = None,
     higher: Annotated[bool, typer.Option("--higher-is-better", help="For tables of scores.")] = False,
     lower: Annotated[bool, typer.Option("--lower-is-better", help="For tables of scores.")] = False,
+    seed_column: SeedColumn = None,
+    example_column: ExampleColumn = None,
+    score_column: ScoreColumn = None,
+    encoding: Encoding = None,
     force: Force = False,
     address: Address = None,
     wait: Wait = False,
@@ -92,7 +98,8 @@ def compare(
         "overrides": overrides(assignments, data=data),
     }
     options |= {"higher_is_better": higher if higher or lower else None, "force": force, "dry_run": dry_run}
-    _ask(nas_altcalc.compare, configs, as_json, **options, data=data, address=address, wait=wait)
+    options |= {"seed_column": seed_column, "example_column": example_column, "score_column": score_column}
+    _ask(nas_altcalc.compare, configs, as_json, **options, encoding=encoding, data=data, address=address, wait=wait)
 
 
 def ablate(
@@ -104,6 +111,11 @@ def ablate(
     trial: Annotated[int | None, typer.Option(help="This trial instead of the winner.")] = None,
     seeds: Seeds = None,
     tuning: Tuning = None,
+    final: Annotated[
+        bool | None,
+        typer.Option("--final/--no-final", help="At the `final` settings, or the search's. By default the verdict's."),
+    ] = None,
+    assignments: Assignments = None,
     dry_run: DryRun = False,
     data: MovedData = None,
     address: Address = None,
@@ -112,7 +124,8 @@ def ablate(
 ) -> None:
     """Say which of the winner's choices earn their place, by putting each back to the reference's."""
     options = {"against": against, "trial": trial, "seeds": seeds, "tuning": tuning, "dry_run": dry_run}
-    _ask(nas_altcalc.ablate, run, as_json, **options, data=data, address=address, wait=wait)
+    scale = {"final": final, "overrides": overrides(assignments)}
+    _ask(nas_altcalc.ablate, run, as_json, **options, **scale, data=data, address=address, wait=wait)
 
 
 def report(
@@ -145,5 +158,9 @@ def _ask(command: Callable[..., Any], subject: object, as_json: bool, **options:
         raise
     if as_json:
         print_json(outcome.as_json())
-    else:
-        print_blocks(outcome.blocks())
+        return
+    if getattr(outcome, "next_command", None):
+        outcome.next_command = outcome.next_command.replace("nas-altcalc", command_line(), 1)  # with any --import
+    print_blocks(outcome.blocks())
+    if files := getattr(outcome, "files", None):
+        print("\nWrote:", *files, sep="\n  ")

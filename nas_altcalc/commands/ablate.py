@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 
+from nas_altcalc.commands.confirm import final_settings
 from nas_altcalc.commands.judging import Judging
+from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
 from nas_altcalc.runs import open_run
+from nas_altcalc.space import Overrides
 from nas_altcalc.verdict.cost import Cost
 from nas_altcalc.verdict.finalists import chosen_trial
 from nas_altcalc.verdict.looks import Looks
@@ -20,6 +23,8 @@ def ablate(
     trial: int | None = None,
     seeds: int | None = None,
     tuning: int | None = None,
+    final: bool | None = None,
+    overrides: Overrides = None,
     dry_run: bool = False,
     data: PathLike | None = None,
     address: str | None = None,
@@ -30,13 +35,21 @@ def ablate(
 
     The choices are put back to those of `against`: by default the verdict's reference, or else `up_down`.
     Each variant has the winner's size, and `tuning` trainings to choose its recipe.
+    The scale is that of the verdict, unless `final` asks for the `final` settings, changed by `overrides`, or is false.
     With `dry_run` it gives the cost instead, and trains nothing.
     """
     opened, effort = open_run(run), Effort(seeds, tuning)
     effort.check()
+    if overrides and not final:
+        raise InputError("--set changes the `final` settings, so give it with --final.")
 
     def ask(trainings: Trainings, looks: Looks) -> Question:
-        reference = str(against or (looks.verdict.comparisons[0].name if looks.verdict else "up_down"))
-        return ablation(trainings, looks, effort, chosen_trial(opened, trainings.ranking, looks, trial), reference)
+        verdict = looks.verdict
+        reference = str(against or (verdict.against if verdict else "up_down"))
+        settings = verdict.final if verdict and final is not False else {}
+        if final and (overrides or not settings):
+            settings = final_settings(opened, overrides)
+        chosen = chosen_trial(opened, trainings.ranking, looks, trial)
+        return ablation(trainings, looks, effort, chosen, reference, settings)
 
     return Judging(opened, data, address, wait, progress).answer(ask, dry_run)

@@ -5,34 +5,43 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from nas_altcalc.commands.data_sets import on_each, written
+from nas_altcalc.commands.data_sets import DataSets, written
 from nas_altcalc.commands.judging import Judging
 from nas_altcalc.errors import InputError
 from nas_altcalc.executors.ray.joining import refuse_job_copy
 from nas_altcalc.files import PathLike, claiming
-from nas_altcalc.routing import Config
-from nas_altcalc.runs import Candidate, Run, open_run
+from nas_altcalc.routing import Config, DataSizes
+from nas_altcalc.routing.fields import plain_word
+from nas_altcalc.runs import Candidate, open_run
 from nas_altcalc.runs.beginning import begin_run, refuse_foreign
 from nas_altcalc.runs.folder import RECORD, quiet_optuna
-from nas_altcalc.space import ConfigSource, Overrides, load_config, load_space
+from nas_altcalc.space import ConfigSource, Overrides, Space, load_config, load_space
 from nas_altcalc.space.loading import keys_left_out
+from nas_altcalc.space.presets import PRESETS
+from nas_altcalc.space.recipes import RATE, SCALE, TUNABLE, built_in_range
 from nas_altcalc.tasks import open_task
+from nas_altcalc.training.task import Metric
 from nas_altcalc.verdict.cost import Cost
+from nas_altcalc.verdict.judge import judge_systems
 from nas_altcalc.verdict.looks import Looks
-from nas_altcalc.verdict.outside import judge_tables
-from nas_altcalc.verdict.questions import LEFT_TO_COMPARE, Effort, Question, comparison
+from nas_altcalc.verdict.models import changed, sized_like
+from nas_altcalc.verdict.questions import LEFT_TO_COMPARE, Effort, Question, comparison, contenders
 from nas_altcalc.verdict.result import Verdict
+from nas_altcalc.verdict.score_tables import aligned, read_scores
 from nas_altcalc.verdict.trainings import Trainings
 
-_TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
+_TABLES = {".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".npy"}
+_NO_BASELINES: dict[str, Any] = {"search.baselines": []}
+_DIRECTION = "which way its scores are better, with --higher-is-better or --lower-is-better"
 
 
 def compare(
-    configs: Sequence[ConfigSource],
+    configs: Sequence[Any] | Mapping[str, Any],
     out: PathLike | None = None,
     *,
     seeds: int | None = None,
@@ -41,6 +50,10 @@ def compare(
     dry_run: bool = False,
     data: PathLike | Sequence[PathLike] | None = None,
     higher_is_better: bool | None = None,
+    seed_column: str | None = None,
+    example_column: str | None = None,
+    score_column: str | None = None,
+    encoding: str | None = None,
     force: bool = False,
     address: str | None = None,
     wait: bool = False,
@@ -50,70 +63,151 @@ def compare(
 
     `out` is a new folder, or any run on the same data, whose trainings and looks then count.
     What a config writes is obeyed. A hidden size that it leaves out is matched to the first config's parameters, and
-    a recipe that it leaves out is chosen in `tuning` trainings. With `dry_run` it gives the cost instead.
+    a recipe that it leaves out is chosen in `tuning` trainings. A preset's name stands for its wiring alone.
+    With `dry_run` it gives the cost instead.
     Several `data` give a verdict on each, in a folder of its own under `out`, and one over all.
 
-    With `higher_is_better`, `configs` are tables of any systems' scores, and `out` gets the verdict's files.
+    With `higher_is_better`, `configs` are any systems' scores: files, DataFrames or arrays [seeds, examples], in a
+    list or by their names. `out` then gets the verdict's files.
     """
-    if isinstance(configs, str | Path | Mapping) or len(configs) < 2:
+    if isinstance(configs, str | Path) or len(configs) < 2:
         raise InputError("Give two configs or more: the one to be judged, then those to compare it with.")
-    if higher_is_better is not None or any(Path(str(one)).suffix.lower() in _TABLES for one in configs):
-        if higher_is_better is None:
-            raise InputError("Say which way these scores are better, with --higher-is-better or --lower-is-better.")
+    reading = {"seed_column": seed_column, "example_column": example_column, "score_column": score_column}
+    reading["encoding"] = encoding
+    if higher_is_better is not None:
         if any(given is not None for given in (seeds, tuning, data, address)) or overrides or dry_run:
-            raise InputError("Tables of scores are judged as they are. Give no option but their direction and --out.")
-        verdict = judge_tables(paths := [Path(str(table)) for table in configs], higher_is_better)
-        return written(verdict, "verdict", Path(out), paths, force) if out else verdict
+            raise InputError("Tables of scores are judged as they are, so give no option that is about training.")
+        return _compare_scores(configs, higher_is_better, reading, out, force)
+    if any(reading.values()) or any(map(_is_table, configs.values() if isinstance(configs, Mapping) else configs)):
+        raise InputError(f"For a table, say {_DIRECTION}.")
+    if isinstance(configs, Mapping):
+        raise InputError("Give two configs or more, in a list: the one to be judged, then those to compare it with.")
+    named = _loaded(configs, overrides)
+    folder = default_folder(list(named)) if out is None else Path(out)
     if not (data is None or isinstance(data, str | os.PathLike)):
         options: dict[str, Any] = {"seeds": seeds, "tuning": tuning, "overrides": overrides, "address": address}
         on_one: Callable[..., Verdict | Cost] = partial(compare, configs, **options, wait=wait, progress=progress)
         if len(data) < 2:
             return on_one(out, data=next(iter(data), None), dry_run=dry_run)
-        folder = default_folder(list(_named(configs, overrides))) if out is None else Path(out)
-        return on_each(on_one, data, folder, dry_run, force, progress)
+        return DataSets.of(data).ask(on_one, folder, dry_run, force, progress)
     effort = Effort(seeds, tuning)
     effort.check()
-    named = _named(configs, overrides)
-    left_out = [keys_left_out(config, overrides, LEFT_TO_COMPARE) for config in configs]
-    folder = default_folder(list(named)) if out is None else Path(out)
     refuse_foreign(folder)
     refuse_job_copy(folder)
-    source = str(data) if data else _common_data(named)
+    run = open_run(folder) if (folder / RECORD).exists() else None
+    source = str(data or "") or _common_data(named) or (run.space.settings.data if run else None)
+    # The first config's space becomes that of a new run, and may say what `resources` a training takes.
+    anchor = _anchor(configs, named)
+    space = load_space({} if anchor is None else configs[anchor], {**(overrides or {}), "data": source} | _NO_BASELINES)
+    task = open_task(space.settings.data or "")
+    left_out = [keys_left_out({} if _is_preset(one) else one, overrides, LEFT_TO_COMPARE) for one in configs]
+    models = contenders(_as_wirings(configs, named, overrides, space, task.dimensions), left_out, task.dimensions)
+    task.check(model.config for model in models)
+    is_all_written = all(keys.isdisjoint(TUNABLE) for keys in left_out[1:])
+
+    def ask(trainings: Trainings, looks: Looks) -> Question:
+        return comparison(trainings.run, looks, effort, models, is_all_written)
+
     with ExitStack() as stack:
-        if (folder / RECORD).exists():
-            run = open_run(folder)
-        else:
+        if run is None:
             folder = Path(stack.enter_context(TemporaryDirectory())) if dry_run else folder
-            run = _begin(folder, configs[0], {**(overrides or {}), "data": source}, named)
-
-        def ask(trainings: Trainings, looks: Looks) -> Question:
-            return comparison(run, looks, effort, named, left_out)
-
+            with claiming(folder, "search"), quiet_optuna():
+                run = begin_run(folder, space, task)
         moved = None if source == run.space.settings.data else source  # the word `demo` is no path to resolve
         return Judging(run, moved, address, wait, progress).answer(ask, dry_run)
+
+
+def _compare_scores(
+    sources: Sequence[Any] | Mapping[str, Any],
+    higher_is_better: bool,
+    reading: dict[str, str | None],
+    out: PathLike | None,
+    force: bool,
+) -> Verdict:
+    names = list(map(str, sources)) if isinstance(sources, Mapping) else _names(sources, "system")
+    given = list(sources.values() if isinstance(sources, Mapping) else sources)
+    if len(set(names)) < len(names):
+        raise InputError("A table is given twice. Give each once.")
+    labels = [None if _is_path(source) else name for name, source in zip(names, given, strict=True)]
+    tables = aligned([read_scores(source, label, **reading) for source, label in zip(given, labels, strict=True)])
+    systems = {}
+    for name, table in zip(names, tables, strict=True):
+        ids = table.seeds or []
+        seeds = [int(seed) for seed in ids] if ids and all(map(str.isdecimal, ids)) else range(len(table.scores))
+        systems[name] = seeds, table.scores
+    verdict = judge_systems(systems, Metric(tables[0].metric or "score", higher_is_better, "examples"))
+    paths = [Path(source) for source in given if _is_path(source)]
+    return written(verdict, "verdict", Path(out), paths, force) if out else verdict
 
 
 def default_folder(names: list[str]) -> Path:
     return Path("runs", re.sub(r"[^\w.-]+", "-", "-vs-".join(names)).strip("-.")[:100])
 
 
-def _named(sources: Sequence[ConfigSource], overrides: Overrides) -> dict[str, Config]:
+def _is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _is_table(source: Any) -> bool:
+    if _is_path(source):
+        return not _TABLES.isdisjoint(suffix.lower() for suffix in Path(source).suffixes[-2:])
+    return hasattr(source, "shape")
+
+
+def _is_preset(source: ConfigSource) -> bool:
+    return isinstance(source, str) and plain_word(source) in PRESETS and not Path(source).is_file()
+
+
+def _names(sources: Sequence[Any], noun: str, own_names: Sequence[str | None] = ()) -> list[str]:
     """By the file's name, or by its path where names repeat. Exports of one run all have that run's `name`."""
-    configs = [load_config(source, overrides) for source in sources]
-    places = [
-        str(source) if isinstance(source, str | Path) else f"config {n}" for n, source in enumerate(sources, start=1)
-    ]
-    names = [
-        Path(source).stem if isinstance(source, str | Path) else config.name or place
-        for source, config, place in zip(sources, configs, places, strict=True)
-    ]
-    keys = [Candidate.of(config).key for config in configs]
-    for index, key in enumerate(keys):
-        if (first := keys.index(key)) < index:
-            raise InputError(
-                f"{places[first]} and {places[index]} are the same model with the same training settings. Give it once."
-            )
-    return dict(zip(names if len(set(names)) == len(names) else places, configs, strict=True))
+    short, full = [], []
+    for number, (source, own) in enumerate(zip_longest(sources, own_names), start=1):
+        full.append(str(source) if _is_path(source) else f"{noun} {number}")
+        short.append(Path(source).stem if _is_path(source) else own or full[-1])
+    return short if len(set(short)) == len(short) else full
+
+
+def _loaded(sources: Sequence[ConfigSource], overrides: Overrides) -> dict[str, Config]:
+    configs = []
+    for source in sources:
+        try:
+            configs.append(load_config(source, overrides))
+        except InputError as error:
+            path = Path(str(source))
+            if _is_path(source) and path.is_file() and path.suffix.lower() not in (".yaml", ".yml"):
+                raise InputError(f"{error}\nIf {source} is a table and no config, say {_DIRECTION}.") from error
+            raise
+    names = _names(sources, "config", [config.name for config in configs])
+    if len(set(names)) < len(names):
+        raise InputError("A config is given twice, and would be the same model. Give it once.")
+    return dict(zip(names, configs, strict=True))
+
+
+def _anchor(sources: Sequence[ConfigSource], named: Mapping[str, Config]) -> int | None:
+    """The index of the config whose settings a preset takes: the first or, if that is a preset itself, the widest."""
+    if not _is_preset(sources[0]):
+        return 0
+    widths = [(config.architecture.hidden_size, Candidate.of(config).key) for config in named.values()]
+    written_out = [index for index, source in enumerate(sources) if not _is_preset(source)]
+    return max(written_out, key=widths.__getitem__, default=None)
+
+
+def _as_wirings(
+    sources: Sequence[ConfigSource], named: Mapping[str, Config], overrides: Overrides, space: Space, data: DataSizes
+) -> dict[str, Config]:
+    """With each preset as its wiring alone. Among nothing but presets, the settings are the defaults."""
+    index = _anchor(sources, named)
+    anchor = load_config({}, overrides) if index is None else list(named.values())[index]
+    wirings = load_space(anchor, {"data": space.settings.data} | _NO_BASELINES)
+    configs = dict(named)
+    for name, source in zip(named, sources, strict=True):
+        if _is_preset(source):
+            config = wirings.baseline(plain_word(str(source)))
+            if config.architecture.routed != anchor.architecture.routed:  # it has another best guess
+                guess = {key: built_in_range(key, config.architecture).typical for key in (RATE, SCALE)}
+                config = changed(config, guess)
+            configs[name] = load_config(config if index is None else sized_like(config, anchor, data), overrides)
+    return configs
 
 
 def _common_data(configs: dict[str, Config]) -> str | None:
@@ -121,13 +215,3 @@ def _common_data(configs: dict[str, Config]) -> str | None:
     if len(sources) > 1 and len({open_task(source).digest for source in sources}) > 1:
         raise InputError(f"The configs name different data: {' and '.join(sources)}. Choose one for all with --data.")
     return sources[0] if sources else None
-
-
-def _begin(folder: Path, first: ConfigSource, overrides: dict[str, Any], configs: dict[str, Config]) -> Run:
-    """A run without trials. Its space is the first config, which may say what `resources` a training takes."""
-    is_preset = isinstance(first, str) and not Path(first).is_file()
-    space = load_space({"preset": first} if is_preset else first, overrides | {"search.baselines": []})
-    task = open_task(space.settings.data or "")
-    task.check(configs.values())
-    with claiming(folder, "search"), quiet_optuna():
-        return begin_run(folder, space, task)

@@ -20,12 +20,11 @@ def decimals_for(values: Iterable[float]) -> int:
 
 
 def number_text(value: float, decimals: int, signed: bool = False) -> str:
-    """A number that would round to 0 gets further decimals. Only 0 itself has no sign."""
+    """A small number gets further decimals, up to its first digit. Only 0 itself has no sign."""
     if value == 0 or not math.isfinite(value):
         return f"{value:z.{min(decimals, _MOST_DECIMALS)}f}"
     sign, exponent = "+" if signed else "", math.floor(math.log10(abs(value)))
-    if round(value, decimals) == 0:
-        decimals = -exponent
+    decimals = max(decimals, -exponent)
     if decimals > _MOST_DECIMALS and exponent < -4:
         return f"{value:{sign}.{max(decimals + exponent, 0)}e}"
     return f"{value:{sign},.{decimals}f}"

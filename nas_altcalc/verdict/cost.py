@@ -1,22 +1,31 @@
 """What a design has still to train, told before it starts."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from statistics import median
+from statistics import fmean, median, variance
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
 from nas_altcalc.display.notebook import Block, Displayed
+from nas_altcalc.display.numbers import decimals_for, number_text
 from nas_altcalc.display.tables import COUNT, TEXT, PrintedTable, dataframe
 from nas_altcalc.routing import Config, count_parameters
 from nas_altcalc.runs import Run
-from nas_altcalc.verdict.scales import steps_per_epoch
+from nas_altcalc.verdict.design import Design, steps_per_epoch
+from nas_altcalc.verdict.judge import TOP_SHARE
+from nas_altcalc.verdict.result import PRIMARY
 from nas_altcalc.verdict.stages import still_to_train
-from nas_altcalc.verdict.trainings import Stage
+from nas_altcalc.verdict.statistics import Difference, look_level
+from nas_altcalc.verdict.trainings import Stage, Trainings
+from nas_altcalc.verdict.words import confidence_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+# A look is weak if the least lead it finds is this many standard deviations of one training, or this share of a score.
+_WEAK_IN_DEVIATIONS, _WEAK_SHARE = 5, 0.2
 
 
 class Cost(BaseModel, Displayed):
@@ -29,6 +38,7 @@ class Cost(BaseModel, Displayed):
     stages: dict[str, int]  # the epochs of each
     look: int
     is_new_look: bool
+    warning: str | None = None  # that the look is too weak to show much
 
     @classmethod
     def of_all(cls, costs: Sequence["Cost"]) -> "Cost":
@@ -40,6 +50,7 @@ class Cost(BaseModel, Displayed):
             stages=sum((Counter(cost.stages) for cost in costs), Counter()),
             look=max(cost.look for cost in costs),
             is_new_look=any(cost.is_new_look for cost in costs),
+            warning=next((cost.warning for cost in costs if cost.warning), None),
         )
 
     @property
@@ -61,7 +72,7 @@ class Cost(BaseModel, Displayed):
         return dataframe(self.table().records())
 
     def blocks(self) -> Iterable[Block | None]:
-        return [self.sentence, self.table() if self.stages else None]
+        return [self.sentence, self.warning, self.table() if self.stages else None]
 
 
 def cost_of(run: Run, stages: Iterable[Stage], examples: Callable[[], int], look: int, is_new_look: bool) -> Cost:
@@ -106,6 +117,31 @@ def cost_of(run: Run, stages: Iterable[Stage], examples: Callable[[], int], look
         stages=by_stage,
         look=look,
         is_new_look=is_new_look,
+    )
+
+
+def weakness(design: Design, trainings: Trainings, look: int) -> str | None:
+    """A warning, if the look could find only a lead that is too large to expect. Validation scores give the spread."""
+    plan, top = design.question.plan, design.rungs[-1]
+    level = look_level(look) * (TOP_SHARE if plan.rungs > 1 else 1) / sum(row.model.role in PRIMARY for row in top)
+
+    def deviations(seeds: int) -> float:
+        return Difference(0, (1, 1), (seeds, seeds), 0, 1, tuned_apart=bool(plan.tuning)).detectable(level, seeds)
+
+    repeated = [trainings.validation(row.requests) for row in top]
+    repeated += [] if plan.final else [finalist.scores for finalist in plan.finalists]
+    repeated = [scores for scores in repeated if len(scores) > 1]
+    spread = math.sqrt(fmean(map(variance, repeated))) if repeated else 0
+    now, with_more = deviations(plan.seeds), deviations(2 * plan.seeds)
+    if now < _WEAK_IN_DEVIATIONS and not (spread and now * spread > _WEAK_SHARE * abs(fmean(map(fmean, repeated)))):
+        return None
+    unit = trainings.run.metric.name if spread else "times the spread between seeds"
+    leads = [(spread or 1) * now, (spread or 1) * with_more]
+    least, then = (number_text(lead, max(decimals_for(leads) - 1, 0)) for lead in leads)
+    return (
+        f"This look is too weak to show much: with {plan.seeds} seeds at {confidence_text(1 - level)} confidence, it "
+        f"needs a lead of about {least} {unit}. With --seeds {2 * plan.seeds} it would need {then}. "
+        "Stopping now spends no look."
     )
 
 

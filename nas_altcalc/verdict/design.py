@@ -1,23 +1,69 @@
-"""From a question to its trainings. A design is made anew from what is known, so it also tells a dry run's cost."""
+"""From a question to its trainings, at each scale from the search's up to the `final` settings.
+
+A design is made anew from what is known, so it also tells a dry run's cost.
+"""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import zip_longest
+from dataclasses import dataclass, field, replace
+from itertools import pairwise, zip_longest
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.routing import Config
+from nas_altcalc.routing import Config, model_key
+from nas_altcalc.routing.config import SIZES
+from nas_altcalc.routing.parts import parts_of
 from nas_altcalc.runs import Candidate, Request
-from nas_altcalc.space import load_config
-from nas_altcalc.verdict.compute import Compute
+from nas_altcalc.space import Point, load_config
+from nas_altcalc.space.overlay import overlay, writes
+from nas_altcalc.space.recipes import DROPOUT, RATE, rate_factor
+from nas_altcalc.training.schedules import shared_epochs, steps_per_pass
+from nas_altcalc.training.task import Task, fixed_subset
 from nas_altcalc.verdict.looks import Plan
 from nas_altcalc.verdict.models import Model, changed, sized_like
 from nas_altcalc.verdict.questions import Question
-from nas_altcalc.verdict.scales import at_scale, sharing_epochs, steps_per_epoch
-from nas_altcalc.verdict.trainings import Stage, Trainings
+from nas_altcalc.verdict.result import RIVALS
+from nas_altcalc.verdict.trainings import Branch, Stage, Trainings
 from nas_altcalc.verdict.tuning import tune
 
-MORE_COMPUTE = 1.1  # a winner that takes this many times the reference's operations gets a control of equal compute
+MORE_COMPUTE = 1.1  # a winner that takes this many times a rival's operations meets a copy of it with equal compute
+_MORE_DROPOUT = 0.2
+_COUNTED_EXAMPLES = 16
+_WITH_BACKWARD = 3  # the backward pass makes two products for each of the forward pass
+
+
+@dataclass(frozen=True)
+class Compute:
+    """What a training costs, in operations. Unlike its time, that is the same on every machine and in every run."""
+
+    task: Task
+    _per_example: dict[tuple[str, int | str], float] = field(default_factory=dict)
+
+    @property
+    def examples(self) -> int:
+        return self.task.sizes["train"]
+
+    def operations(self, config: Config) -> int:
+        """The floating-point operations of a whole training's matrix products, without its validations."""
+        training = config.training
+        if (key := (model_key(config), training.max_words)) not in self._per_example:
+            self._per_example[key] = self._count(config)
+        seen = training.all_epochs * steps_per_epoch(config, self.examples) * min(training.batch_size, self.examples)
+        return round(_WITH_BACKWARD * self._per_example[key] * seen)
+
+    def _count(self, config: Config) -> float:
+        self.task.check([config])
+        examples = fixed_subset(self.task, "train", _COUNTED_EXAMPLES)
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            model = self.task.empty_model(changed(config, {"training.backend": "plain"})).eval()
+            batch = next(self.task.batches(model, [examples]))
+            with FlopCounterMode(display=False) as counter:
+                batch.loss(model, 0.0)
+        return counter.get_total_flops() / len(examples)
 
 
 @dataclass(frozen=True)
@@ -45,7 +91,7 @@ class Design:
     def stages(self) -> Iterator[Stage]:
         yield from self.question.stages
         for rounds in zip_longest(*(row.tuning for row in self.rows), fillvalue=()):
-            # A control of equal compute shares the reference's tuning, which goes by the reference's name.
+            # A control of equal compute shares its rival's tuning, which goes by the rival's name.
             named = [
                 (row, asked) for row, asked in zip(self.rows, rounds, strict=True) if row.model.role != "equal_time"
             ]
@@ -81,17 +127,97 @@ def _rung(
             model = replace(model, config=sized_like(model.config, models[0].config, trainings.run.data_sizes))
         config, rounds = tune(model, plan.tuning or 0, trainings)
         rows.append(TunedModel(model, rounds, _requests(config, its_seeds)))
-    winner, reference, *_ = rows
-    ratio = compute.operations(winner.config) / compute.operations(reference.config)
-    if plan.command != "ablate" and ratio >= MORE_COMPUTE:
-        # Longer epochs stretch any schedule evenly.
-        steps = math.ceil(ratio * steps_per_epoch(reference.config, compute.examples))
-        longer = changed(reference.config, {"training.steps_per_epoch": steps})
-        model = replace(reference.model, name=f"{reference.model.name}, equal compute", role="equal_time")
-        rows.append(TunedModel(model, reference.tuning, _requests(longer, seeds[1])))
+    for rival, its_seeds in zip(list(rows), seeds, strict=True):
+        ratio = compute.operations(rows[0].config) / compute.operations(rival.config)
+        if rival.model.role in RIVALS and ratio >= MORE_COMPUTE:
+            # Longer epochs stretch any schedule evenly.
+            steps = math.ceil(ratio * steps_per_epoch(rival.config, compute.examples))
+            longer = changed(rival.config, {"training.steps_per_epoch": steps})
+            model = replace(rival.model, name=f"{rival.model.name}, equal compute", role="equal_time")
+            rows.append(TunedModel(model, rival.tuning, _requests(longer, its_seeds)))
     return rows
 
 
 def _requests(config: Config, seeds: list[int]) -> list[Request]:
     candidate = Candidate.of(config)
     return [Request(candidate, seed, candidate.epochs) for seed in seeds]
+
+
+def steps_per_epoch(config: Config, examples: int) -> int:
+    return config.training.steps_per_epoch or steps_per_pass(examples, config.training)
+
+
+def scaled(config: Config, final: dict[str, Any], share: float, examples: int) -> Config:
+    """`share` of the way to `final`. Sizes, steps and the rate move by equal factors, and dropout by equal amounts.
+
+    All other settings are those of `final` on every rung but the lowest.
+    """
+    if share == 0 or not final:
+        return config
+    top = Config.model_validate(overlay(config.model_dump(mode="json"), final))
+    if share == 1:
+        return top
+
+    def between(low: float, high: float) -> float:
+        return low * (high / low) ** share
+
+    point: Point = {}
+    for size in SIZES:
+        unit = (size == "hidden_size" and parts_of(top.architecture).attention_heads) or 1
+        width = between(getattr(config.architecture, size), getattr(top.architecture, size))
+        point[f"architecture.{size}"] = unit * round(width / unit)
+    low, high = config.training, top.training
+    point["training.epochs"] = round(between(low.epochs, high.epochs))
+    point["training.batch_size"] = round(between(low.batch_size, high.batch_size))
+    if low.steps_per_epoch != high.steps_per_epoch:
+        steps = between(steps_per_epoch(config, examples), steps_per_epoch(top, examples))
+        point["training.steps_per_epoch"] = round(steps)
+    if low.learning_rate != high.learning_rate:
+        point["training.learning_rate"] = float(f"{between(low.learning_rate, high.learning_rate):.3g}")
+    if low.dropout != high.dropout:
+        point["training.dropout"] = round(low.dropout + share * (high.dropout - low.dropout), 3)
+    return changed(top, point)
+
+
+def at_scale(model: Model, winner: Config, final: dict[str, Any], share: float, examples: int) -> Model:
+    """A key that `final` writes is no longer tuned. The rate moves by the winner's width, and so alike for all."""
+    if share == 0 or not final:
+        return model
+    config = scaled(model.config, final, share, examples)
+    ranges = {key: values for key, values in model.ranges.items() if not writes(final, key)}
+    start = {key: value for key, value in model.second_start.items() if key in ranges}
+    if model.rate_follows_width and RATE in ranges:
+        factor = rate_factor(winner, scaled(winner, final, share, examples))
+        config = changed(config, {RATE: factor * config.training.learning_rate})
+        ranges[RATE] = tuple(factor * rate for rate in ranges[RATE])
+        start |= {RATE: factor * start[RATE]} if RATE in start else {}
+    if DROPOUT in ranges:  # a longer or larger training overfits more, so this is the key that moves most
+        start[DROPOUT] = min(ranges[DROPOUT], key=lambda rate: abs(rate - config.training.dropout - _MORE_DROPOUT))
+    return replace(model, config=config, ranges=ranges, second_start=start, order=(DROPOUT, *model.order))
+
+
+def sharing_epochs(stage: Stage) -> Iterator[Stage]:
+    """`stage`, after stages that train only once the epochs which trainings of several lengths have in common.
+
+    Each pauses before its cool-down, and the next longer one goes on from a copy of its checkpoint.
+    """
+    families = defaultdict(list)
+    for request in sorted(stage.requests, key=lambda request: request.candidate.config.training.epochs):
+        if _paused(request).until:
+            endless = Candidate.of(changed(request.config, {"training.epochs": 1, "training.self_critical": None}))
+            families[endless.training(request.seed)].append(request)
+    steps = defaultdict(list)
+    for family in families.values():
+        for step, pair in enumerate(pairwise(family)):
+            steps[step].append(pair)
+    branches: list[Branch] = []
+    for pairs in steps.values():
+        paused = {_paused(shorter): stage.requests[shorter] for shorter, _ in pairs}
+        yield Stage("Training the epochs that rungs share", paused, for_test=True, branches=branches)
+        branches = [Branch(_paused(shorter), longer) for shorter, longer in pairs]
+    yield stage._replace(branches=branches)
+
+
+def _paused(request: Request) -> Request:
+    training = request.config.training  # the checkpoint after a last epoch has no optimiser
+    return replace(request, until=min(shared_epochs(training), training.epochs - 1))

@@ -12,6 +12,7 @@ from nas_altcalc.runs import Run, Trial
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.space import Space
 from nas_altcalc.verdict.looks import Looks
+from nas_altcalc.verdict.result import Verdict
 
 
 def settled_config(trial: Trial) -> Config:
@@ -76,5 +77,11 @@ def opening(run: Run, ranking: Ranking, looks: Looks) -> list[str]:
         return []
     if stale := stale_note(run, ranking, looks):
         return [*looks.verdict.lines, stale]
-    export = shlex.join(["nas-altcalc", "export", os.path.relpath(run.path), "-o", "best.yaml"])
-    return [*looks.verdict.lines, f"Next: `{export}`"]
+    return [*looks.verdict.lines, f"Next: `{next_command(run, looks, looks.verdict)}`"]
+
+
+def next_command(run: Run, looks: Looks, verdict: Verdict) -> str:
+    """`export`, wherever that writes the model which `verdict` recommends."""
+    is_exported = verdict.command == "confirm" or (not run.trials() and verdict.look == len(looks.looks))
+    folder = min(os.path.relpath(run.path), str(run.path), key=len)
+    return shlex.join(["nas-altcalc", *(["export", folder, "-o", "best.yaml"] if is_exported else ["paper", folder])])

@@ -219,14 +219,14 @@ def _concluded(verdict: Verdict) -> Verdict:
 def across(verdicts: Sequence[Verdict], look: int = 1, groups: Sequence[Sequence[int]] | None = None) -> Verdict:
     """One verdict over several data sets, whose scores differ in scale and perhaps in kind, so none is averaged.
 
-    Each has the same rivals. `groups` has the indices of the data sets, with those that share examples together.
+    The last one names the rivals. `groups` has the indices of the data sets, with those that share examples together.
     Half of the false alarms go to the verdict over all, and the data sets share the other half.
     """
     groups = groups or [[index] for index in range(len(verdicts))]
-    rivals = [control.name for control in verdicts[0].comparisons if control.is_primary]
+    rivals = [control.name for control in verdicts[-1].comparisons if control.is_primary]
     look = max(look, *(verdict.look for verdict in verdicts))
     level = look_level(look) / 2 / len(rivals)
-    widened = [_at_level(verdict, level / len(verdicts), look) for verdict in verdicts]
+    widened = [_at_level(verdict, rivals, level / len(verdicts), look) for verdict in verdicts]
     improvements = [_improvement(widened, rival, groups, level) for rival in rivals]
     outcomes = {improvement.verdict for improvement in improvements}
     is_vetoed = any(control.vetoes for verdict in widened for control in verdict.comparisons)
@@ -241,10 +241,10 @@ def across(verdicts: Sequence[Verdict], look: int = 1, groups: Sequence[Sequence
     return widened[0].model_copy(update=overall)
 
 
-def _at_level(verdict: Verdict, level: float, look: int) -> Verdict:
+def _at_level(verdict: Verdict, rivals: Sequence[str], level: float, look: int) -> Verdict:
     def widened(control: Comparison) -> Comparison:
-        if not control.is_primary:
-            return control
+        if control.name not in rivals:  # a run's earlier reference is here a control like any other
+            return control.model_copy(update={"role": "baseline"}) if control.is_primary else control
         assert control.statistics
         return control.model_copy(update=_estimate(control.statistics, level, verdict.metric) | {"look": look})
 

@@ -34,6 +34,7 @@ class Plan(BaseModel):
     rungs: int = 1
     space: str | None = None  # a digest of the space that the winner came from
     models: str | None = None  # a digest of every model and of how it is tuned; None in format 1
+    identities: list[str] = []  # the key of each, in the order of the verdict; none before format 3
 
     @property
     def numbers(self) -> list[int]:

@@ -1,10 +1,10 @@
 """The models of a question, and the controls that can be made of a winner."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import reduce
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -12,18 +12,19 @@ from pydantic import ValidationError
 
 from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.files import PathLike
-from nas_altcalc.routing import Config, DataSizes, Impossible, candidate_key, model_key
+from nas_altcalc.routing import Config, DataSizes, Impossible, candidate_key, count_parameters, model_key
 from nas_altcalc.routing.config import SIZES
 from nas_altcalc.routing.sizing import resized
 from nas_altcalc.routing.sources import LAYERS
 from nas_altcalc.routing.wiring import layer_parameters
+from nas_altcalc.runs import Candidate
 from nas_altcalc.space import Point, Space
 from nas_altcalc.space.loading import with_baseline
 from nas_altcalc.space.overlay import value_at, with_value
 from nas_altcalc.space.presets import PRESETS
 from nas_altcalc.space.recipes import DROPOUT, RATE, SCALE
 from nas_altcalc.space.settings import is_file_name
-from nas_altcalc.verdict.result import Role
+from nas_altcalc.verdict.result import PRIMARY, RIVALS, Role
 
 SIZE_KEYS = tuple(f"architecture.{size}" for size in SIZES)
 
@@ -42,6 +43,10 @@ class Model:
     matched: bool = False  # whether it takes the winner's size at every scale
     shown: tuple[str, ...] = ()  # the settings that are reported with it, beside those that are tuned
 
+    @cached_property
+    def identity(self) -> str:
+        return Candidate.of(self.config).key
+
 
 def changed(config: Config, point: Point) -> Config:
     tree = reduce(lambda tree, item: with_value(tree, *item), point.items(), config.model_dump(mode="json"))
@@ -54,10 +59,35 @@ def values_at(config: Config, keys: Any) -> Point:
 
 
 def sized_like(config: Config, winner: Config, data: DataSizes) -> Config:
-    """With the winner's other sizes, and the hidden size that comes nearest to its parameter count."""
-    sizes = {size: getattr(winner.architecture, size) for size in SIZES[1:]}
-    config = config.model_copy(update={"architecture": config.architecture.model_copy(update=sizes)})
+    """At the hidden size that comes nearest to the winner's parameter count."""
     return resized(config, layer_parameters(winner, data), data, embedding=False)
+
+
+def with_other_sizes_of(config: Config, winner: Config) -> Config:
+    """For a wiring, which has no sizes of its own."""
+    sizes = {size: getattr(winner.architecture, size) for size in SIZES[1:]}
+    return config.model_copy(update={"architecture": config.architecture.model_copy(update=sizes)})
+
+
+def made_fair(models: Sequence[Model], data: DataSizes) -> list[Model]:
+    """The winner and the others, at the sizes at which they meet. Every command's models pass here.
+
+    A model whose size is left open gets the winner's. A rival that is fixed at a smaller one is joined by a widened
+    copy. A further control that is the same as an earlier model is left out.
+    """
+    winner, *others = models
+    fair, widened = [winner], []
+    for model in others:
+        as_large = replace(model, config=sized_like(model.config, winner.config, data))
+        fair.append(as_large if model.matched else model)
+        is_smaller = count_parameters(fair[-1].config, data) < count_parameters(as_large.config, data)
+        if is_smaller and model.role in RIVALS:
+            widened.append(replace(as_large, name=f"{model.name}, widened", role="size_matched"))
+    distinct: list[Model] = []
+    for model in (*fair, *widened):
+        if model.role in PRIMARY or all(model.identity != other.identity for other in distinct):
+            distinct.append(model)
+    return distinct
 
 
 def reference_config(space: Space, against: PathLike) -> Config:

@@ -4,13 +4,12 @@ import math
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any, NamedTuple
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.routing import Config, Impossible, candidate_key, count_parameters, model_key
-from nas_altcalc.routing.sizing import resized
-from nas_altcalc.routing.wiring import layer_parameters
-from nas_altcalc.runs import Candidate, Request, Run, Trial
+from nas_altcalc.routing import Config, DataSizes, Impossible, candidate_key, model_key
+from nas_altcalc.runs import Request, Run, Trial
 from nas_altcalc.space.recipes import DROPOUT, TUNABLE, built_in_range, has_built_in_rates
 from nas_altcalc.verdict.finalists import best_trials, digest, settled_config, space_digest
 from nas_altcalc.verdict.looks import Looks, Plan
@@ -18,13 +17,15 @@ from nas_altcalc.verdict.models import (
     SIZE_KEYS,
     Model,
     changed,
+    made_fair,
     plainly_routed,
     reference_config,
     sized_like,
     values_at,
     variants,
+    with_other_sizes_of,
 )
-from nas_altcalc.verdict.result import Finalist, Role
+from nas_altcalc.verdict.result import RIVALS, Command, Finalist, Role, Verdict
 from nas_altcalc.verdict.statistics import MAX_SEEDS, MIN_SEEDS
 from nas_altcalc.verdict.trainings import Stage, Trainings
 from nas_altcalc.verdict.tuning import steps_of
@@ -45,7 +46,7 @@ class Question:
 
 
 class Effort(NamedTuple):
-    """As it was asked for. None is as last time, or else the default."""
+    """As it was asked for. None means as last time, or else the default."""
 
     seeds: int | None = None
     tuning: int | None = None
@@ -72,21 +73,22 @@ def confirmation(
     effort: Effort,
     against: str,
     most: int | None,
+    named: Trial | None,
     final: dict[str, Any],
     rungs: int,
 ) -> Question:
-    """The best of `most` finalists, against the reference, the baselines and itself under plain routing."""
+    """The `named` trial or the best of `most` finalists, against the reference, the baselines and plain routing."""
     run, earlier = trainings.run, looks.plans("confirm")
     reference = reference_config(run.space, against)
-    most = most or next((plan.most_finalists for plan in earlier), FINALISTS)
-    trials = {trial.number: trial for trial in best_trials(run, trainings.ranking)[:most]}
+    most = most or next((plan.most_finalists for plan in earlier if plan.most_finalists), FINALISTS)
+    trials = {trial.number: trial for trial in ([named] if named else best_trials(run, trainings.ranking)[:most])}
     # More seeds or another reference test the same winner: it is never chosen again once the test split is known.
     chosen = next((plan.finalists for plan in earlier if plan.numbers == list(trials)), None)
     finalists, stages = (chosen, []) if chosen else _retrained(trainings, list(trials.values()))
     plan = Plan(
         against=against,
         seeds=effort.seeds_after(plan for plan in earlier if plan.final == final),
-        most_finalists=most,
+        most_finalists=0 if named else most,
         finalists=finalists,
         higher_is_better=run.metric.higher_is_better,
         final=final,
@@ -97,24 +99,22 @@ def confirmation(
         return Question(stored, [])
     first, *others = (trials[number] for number in plan.placings)
     winner = _winner(trainings, first)
-
-    def control(name: str, role: Role, config: Config) -> Model:
-        return _control(trainings, winner, name, role, sized_like(config, winner.config, run.data_sizes))
-
-    plain = control(f"{winner.name}, plain routing", "plain_routing", plainly_routed(winner.config))
-    controls = [control(against, "reference", reference)]
-    if others and _identity(controls[0]) == _identity(winner):  # what is left to learn is how far the rest are behind
-        controls.append(control(trainings.ranking.name(others[0]), "runner_up", settled_config(others[0])))
-    controls += [control(name, "baseline", run.space.baseline(name)) for name in run.space.search.baselines]
-    distinct: dict[str, Model] = {}
-    for model in (controls[0], winner, *controls[1:], plain):
-        distinct.setdefault(_identity(model), model)
-    models = [winner, *(model for model in distinct.values() if model is not winner)]
-    plain_name = None if _identity(plain) == _identity(winner) else distinct[_identity(plain)].name
-    return Question(_completed(plan, models, effort, looks, _default_tuning(run, models)), models, stages, plain_name)
+    plain = _control(trainings, winner, f"{winner.name}, plain routing", "plain_routing", plainly_routed(winner.config))
+    controls = [_control(trainings, winner, against, "reference", reference)]
+    if others and controls[0].identity == winner.identity:  # what is left to learn is how far the rest are behind
+        second = trainings.ranking.name(others[0])
+        controls.append(_control(trainings, winner, second, "runner_up", settled_config(others[0])))
+    for name in run.space.search.baselines:
+        controls.append(_control(trainings, winner, name, "baseline", run.space.baseline(name)))
+    models = made_fair([winner, *controls, plain], run.data_sizes)
+    plainly = next(model for model in models if model.identity == plain.identity)
+    plan = _completed(_about(plan, models), models, effort, looks, _default_tuning(run, models))
+    return Question(plan, models, stages, None if plainly is winner else plainly.name)
 
 
-def ablation(trainings: Trainings, looks: Looks, effort: Effort, trial: Trial, against: str) -> Question:
+def ablation(
+    trainings: Trainings, looks: Looks, effort: Effort, trial: Trial, against: str, final: dict[str, Any]
+) -> Question:
     """`trial`, against itself with one choice at a time put back to the reference's."""
     run = trainings.run
     winner = _winner(trainings, trial)
@@ -126,53 +126,85 @@ def ablation(trainings: Trainings, looks: Looks, effort: Effort, trial: Trial, a
     models = [replace(winner, shown=tuple({key: None for variant in found for key in variant.put_back}))]
     for variant in found:
         matched = variant.put_back.keys().isdisjoint(SIZE_KEYS)
-        config = sized_like(variant.config, winner.config, run.data_sizes) if matched else variant.config
-        model = _control(trainings, winner, variant.name, "ablation", config)
-        models.append(replace(model, matched=matched, shown=tuple(variant.put_back)))
+        model = _control(trainings, winner, variant.name, "ablation", variant.config, matched)
+        models.append(replace(model, shown=tuple(variant.put_back)))
+    models = made_fair(models, run.data_sizes)
+
+    def earlier(command: Command) -> list[Plan]:
+        return [plan for plan in looks.plans(command) if (plan.winner, plan.final) == (trial.number, final)]
+
+    # On the seeds of its verdict, a model keeps the test score that it had there.
+    is_first = not (effort.seeds or earlier("ablate"))
     plan = Plan(
         command="ablate",
         against=against,
-        seeds=effort.seeds_after(plan for plan in looks.plans("ablate") if plan.winner == trial.number),
+        seeds=effort.seeds_after(earlier("confirm" if is_first else "ablate")),
         finalists=[_finalist(trainings, trial)],
         higher_is_better=run.metric.higher_is_better,
+        final=final,
     )
-    return Question(_completed(plan, models, effort, looks, _default_tuning(run, models)), models)
+    return Question(_completed(_about(plan, models), models, effort, looks, _default_tuning(run, models)), models)
 
 
-def comparison(
-    run: Run, looks: Looks, effort: Effort, configs: Mapping[str, Config], left_out: Sequence[Set[str]]
-) -> Question:
-    """The first config, against the others. `left_out` has, for each, the keys that its file does not write."""
-    asked = [Candidate.of(config).key for config in configs.values()]
-    earlier = [plan for plan in looks.plans("compare") if plan.candidates == asked]
+def contenders(configs: Mapping[str, Config], left_out: Sequence[Set[str]], data: DataSizes) -> list[Model]:
+    """The models of `compare`. `left_out` has, for each config, the keys that it does not write."""
     settings = [config.training.model_dump(exclude={"seed"}) for config in configs.values()]
     shown = tuple(f"training.{key}" for key in settings[0] if any(one[key] != settings[0][key] for one in settings))
     # The first is tuned in no key that a rival is denied. Where all is written, only --tuning can mean to change it.
     tuned = [[key for key in TUNABLE if key in keys] for keys in left_out]
     tuned[0] = [key for key in TUNABLE if all(key in keys for keys in left_out)]
     tuned = tuned if any(tuned) else [list(TUNABLE)] * len(tuned)
-    default = ONE_SWEEP if any(keys & {*TUNABLE} for keys in left_out[1:]) else 0
-
     models: list[Model] = []
-    for place, (name, config) in enumerate(configs.items()):
-        if place and SIZE_KEYS[0] in left_out[place]:
-            config = _as_large_as(config, models[0].config, run)
-        ranges = {key: built_in_range(key, config.architecture) for key in tuned[place]}
+    for index, (name, config) in enumerate(configs.items()):
+        role: Role = "winner" if index == 0 else "reference" if index == 1 else "rival"
+        matched = index > 0 and SIZE_KEYS[0] in left_out[index]
+        model = Model(name, role, sized_like(config, models[0].config, data) if matched else config, matched=matched)
+        ranges = {key: built_in_range(key, model.config.architecture) for key in tuned[index]}
         guess = {key: choice.typical for key, choice in ranges.items()}
-        role: Role = "winner" if place == 0 else "reference" if place == 1 else "rival"
         steps = {key: choice.values for key, choice in ranges.items()}
-        models.append(Model(name, role, config, steps, second_start=guess, shown=shown))
-    wider = _as_large_as(models[1].config, models[0].config, run)
-    if count_parameters(wider, run.data_sizes) > count_parameters(models[1].config, run.data_sizes):
-        models.append(replace(models[1], name=f"{models[1].name}, widened", role="size_matched", config=wider))
+        models.append(replace(model, ranges=steps, second_start=guess, shown=shown))
+    models = made_fair(models, data)
+    for first, second in combinations(models, 2):
+        if first.identity == second.identity:
+            raise InputError(
+                f"{first.name} and {second.name} are the same model with the same training settings. Give it once."
+            )
+    return models
+
+
+def comparison(run: Run, looks: Looks, effort: Effort, models: Sequence[Model], is_all_written: bool) -> Question:
+    """The first of the `contenders` against the others. `is_all_written` says that no rival leaves its recipe open."""
+    rivals = [model for model in models if model.role in RIVALS]
     plan = Plan(
         command="compare",
-        against=", ".join(list(configs)[1:]),
-        seeds=effort.seeds_after(earlier),
+        against=", ".join(model.name for model in rivals),
+        seeds=SEEDS,
         higher_is_better=run.metric.higher_is_better,
-        candidates=asked,
+        candidates=[models[0].identity, *sorted(model.identity for model in rivals)],
     )
-    return Question(_completed(plan, models, effort, looks, default), models)
+    plan = _about(plan, models)
+    seeds = effort.seeds_after(other for other in looks.plans("compare") if other.models == plan.models)
+    plan = plan.model_copy(update={"seeds": seeds})
+    return Question(_completed(plan, models, effort, looks, 0 if is_all_written else ONE_SWEEP), models)
+
+
+def as_asked(verdict: Verdict, stored: Plan, question: Question) -> Verdict:
+    """A stored verdict, with its models named and ordered as `question` has them. Only their identities must agree."""
+    if not question.models:
+        return verdict
+    winner, *controls = question.models
+    identities = stored.identities[1:] or [model.identity for model in controls]
+    old_names = dict(zip(identities, (control.name for control in verdict.comparisons), strict=False))
+    names = {old_names[model.identity]: model.name for model in controls}
+    verdict = verdict.renamed({verdict.winner.name: winner.name} | names)
+    roles = {model.name: model.role for model in controls}
+    order = [*roles, *(f"{name}, equal compute" for name in roles)]
+    comparisons = [
+        control.model_copy(update={"role": roles.get(control.name, control.role)})
+        for control in sorted(verdict.comparisons, key=lambda control: order.index(control.name))
+    ]
+    plan = question.plan
+    return verdict.model_copy(update={"comparisons": comparisons, "against": plan.against, "finalists": plan.finalists})
 
 
 def _of_format_1(run: Run, looks: Looks, plan: Plan) -> Plan | None:
@@ -181,10 +213,6 @@ def _of_format_1(run: Run, looks: Looks, plan: Plan) -> Plan | None:
     asked = plan.model_copy(update={"space": None}).question
     stored = (look for look in reversed(looks.looks) if look.verdict and look.time >= started)
     return next((look.plan for look in stored if look.plan.question == asked), None)
-
-
-def _as_large_as(config: Config, winner: Config, run: Run) -> Config:
-    return resized(config, layer_parameters(winner, run.data_sizes), run.data_sizes, embedding=False)
 
 
 def _retrained(trainings: Trainings, trials: list[Trial]) -> tuple[list[Finalist], list[Stage]]:
@@ -225,8 +253,10 @@ def _winner(trainings: Trainings, trial: Trial) -> Model:
     )
 
 
-def _control(trainings: Trainings, winner: Model, name: str, role: Role, config: Config) -> Model:
+def _control(trainings: Trainings, winner: Model, name: str, role: Role, config: Config, matched: bool = True) -> Model:
     """Its tuning starts from the winner's recipe, and from its own best in the search."""
+    if matched:
+        config = sized_like(with_other_sizes_of(config, winner.config), winner.config, trainings.run.data_sizes)
     with suppress(Impossible):  # such as a rate of output dropout for each of the winner's outputs
         candidate_key(alike := changed(config, values_at(winner.config, winner.ranges)))
         config = alike
@@ -234,7 +264,7 @@ def _control(trainings: Trainings, winner: Model, name: str, role: Role, config:
     searched = (trial.candidate.config for trial in trainings.ranking.complete if trial.model == key)
     best = None if key == model_key(winner.config) else next(searched, None)
     start = values_at(best, winner.ranges) if best else {}
-    model = replace(winner, name=name, role=role, config=config, second_start=start, matched=True)
+    model = replace(winner, name=name, role=role, config=config, second_start=start, matched=matched)
     if config.architecture.routed == winner.config.architecture.routed:
         return model
     # Another kind of decoder has ranges of its own, and starts from their best guess.
@@ -246,10 +276,6 @@ def _control(trainings: Trainings, winner: Model, name: str, role: Role, config:
     return replace(model, config=config, ranges={**model.ranges, **{key: own[key].values for key in own}})
 
 
-def _identity(model: Model) -> str:
-    return Candidate.of(model.config).key
-
-
 def _default_tuning(run: Run, models: Sequence[Model]) -> int:
     """The models share what the search trained and 16 trainings more, so a verdict costs about as its search did."""
     epochs = sum(len(history) for trial in run.trials() for history in trial.histories.values())
@@ -257,12 +283,23 @@ def _default_tuning(run: Run, models: Sequence[Model]) -> int:
     return min(max((searched + 16) // max(len(models), 3), 2), _MOST_BY_DEFAULT)
 
 
+def _about(plan: Plan, models: Sequence[Model]) -> Plan:
+    """With a digest of the models, which neither their names nor the order of the rivals change."""
+    winner, *controls = [
+        (model.identity, "reference" if model.role == "rival" else model.role, dict(model.ranges), model.second_start)
+        for model in models
+    ]
+    if plan.command == "compare":
+        controls.sort(key=lambda control: (control[1], control[0]))
+    identities = [model.identity for model in models]
+    return plan.model_copy(update={"models": digest([winner, *controls]), "identities": identities})
+
+
 def _completed(plan: Plan, models: Sequence[Model], effort: Effort, looks: Looks, default_tuning: int) -> Plan:
-    """Its tuning is that of the look which it repeats, else the last one's of this winner, else the default."""
-    content = [(_identity(model), model.role, dict(model.ranges), model.second_start) for model in models]
-    plan = plan.model_copy(update={"models": digest(content)})
+    """Unless --tuning is given, reuse the budget of the same question, or else of the last one about this winner."""
     earlier = [look.plan for look in reversed(looks.looks) if look.plan.models]
+    same_winner = [other for other in earlier if (other.winner, other.candidates) == (plan.winner, plan.candidates)]
     alike = [other for other in earlier if other.question == plan.question]
-    alike += [other for other in earlier if (other.winner, other.candidates) == (plan.winner, plan.candidates)]
+    alike += [other for other in same_winner if other.final == plan.final] + same_winner
     tuning = next((other.tuning for other in alike), default_tuning) if effort.tuning is None else effort.tuning
     return plan.model_copy(update={"tuning": tuning if any(model.ranges for model in models) else 0})

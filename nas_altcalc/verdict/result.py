@@ -21,7 +21,8 @@ Role = Literal[
     "winner", "reference", "rival", "ablation", "plain_routing", "runner_up", "baseline", "size_matched", "equal_time",
     "tuned", "random",  # these two are in verdicts of format 1 alone
 ]  # fmt: skip
-PRIMARY: tuple[Role, ...] = ("reference", "rival", "ablation")  # the comparisons that the user asked for
+RIVALS: tuple[Role, ...] = ("reference", "rival")
+PRIMARY: tuple[Role, ...] = (*RIVALS, "ablation")  # the comparisons that the user asked for
 _NAMES = ("name", "plain_routing", "against")  # the fields that hold the name of a model
 
 
@@ -182,6 +183,7 @@ class Verdict(BaseModel, Displayed):
     improvements: list[Improvement] = []
     # These are not stored.
     follows: "Verdict | None" = Field(None, exclude=True)  # of an ablation: the run's verdict, whose advice stands
+    next_command: str | None = Field(None, exclude=True)
     files: list[str] = Field([], exclude=True)  # that were written with it
 
     @property
@@ -287,6 +289,7 @@ class Verdict(BaseModel, Displayed):
     def blocks(self) -> Iterable[Block | None]:
         decision, *others = self.lines
         finalists = tables.finalist_table(self) if len(self.finalists) > 1 else None
+        others += [f"Next: `{self.next_command}`"] if self.next_command else []
         return [Heading(decision), *others, tables.main_table(self), finalists, *self.notes]
 
     # These go once no view uses them.

@@ -12,16 +12,15 @@ from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.runs import Request, Run
 from nas_altcalc.runs.ledger import TestResult
 from nas_altcalc.space.choices import Options
-from nas_altcalc.space.recipes import at_the_edge
+from nas_altcalc.space.recipes import at_the_edge, is_recipe
 from nas_altcalc.training.prediction import predict_from
 from nas_altcalc.training.task import Task, fixed_subset
-from nas_altcalc.verdict.compute import Compute
-from nas_altcalc.verdict.design import Design, TunedModel
-from nas_altcalc.verdict.judge import Scored
+from nas_altcalc.verdict.design import Compute, Design, TunedModel
+from nas_altcalc.verdict.judge import Scored, difference_between
 from nas_altcalc.verdict.models import values_at
-from nas_altcalc.verdict.result import PRIMARY, ModelResult, Sample
+from nas_altcalc.verdict.result import PRIMARY, Comparison, ModelResult, Sample, Verdict
 from nas_altcalc.verdict.statistics import MIN_SEEDS
-from nas_altcalc.verdict.trainings import Trainings
+from nas_altcalc.verdict.trainings import Trainings, test_scores
 
 _SHOWN = 8  # examples
 
@@ -29,13 +28,13 @@ _SHOWN = 8  # examples
 class Shown(NamedTuple):
     """The examples whose outputs are shown."""
 
-    places: np.ndarray  # in their split
+    indices: np.ndarray  # in their split
     samples: list[Sample]
 
 
 def shown_examples(task: Task, split: str) -> Shown:
-    places = fixed_subset(task, split, _SHOWN)
-    return Shown(places, [Sample(image=one.id, references=one.references) for one in task.examples(split, places)])
+    indices = fixed_subset(task, split, _SHOWN)
+    return Shown(indices, [Sample(image=one.id, references=one.references) for one in task.examples(split, indices)])
 
 
 def require_enough_seeds(design: Design, trainings: Trainings) -> None:
@@ -54,7 +53,7 @@ def read_test_split(design: Design, trainings: Trainings, compute: Compute, show
     run, task = trainings.run, compute.task
     for request in (request for row in design.rows for request in row.requests):
         if request.training not in trainings.failures:
-            _score(run, task, request, shown.places)
+            _score(run, task, request, shown.indices)
     known = [run.ledger.tests[r.training].scores for row in design.rows for r in _scored(run, row.requests)]
     # Both kinds of score that there are lie above 0, and an error rate of 1 is what no output at all would get.
     worst = min(0, np.min(known)) if run.metric.higher_is_better else max(1, np.max(known))
@@ -62,16 +61,35 @@ def read_test_split(design: Design, trainings: Trainings, compute: Compute, show
     return [[_result(run, row, compute, failure) for row in rung] for rung in design.rungs]
 
 
+def with_statistics(verdict: Verdict, run: Run) -> Verdict:
+    """A verdict from before format 3 did not keep its differences, but the ledger has their scores."""
+
+    def scored(model: ModelResult) -> Scored:
+        recipe = {key: value for key, value in model.settings.items() if is_recipe(key)} if model.tuning else {}
+        failures = [n for n, seed in enumerate(model.seeds) if f"{model.candidate}-{seed}" not in run.ledger.tests]
+        return Scored(model, test_scores(run, verdict, model), recipe, failures)
+
+    def completed(control: Comparison) -> Comparison:
+        if control.statistics or not control.config:  # format 1 kept too little
+            return control
+        difference = difference_between(scored(verdict.winner), scored(control), verdict.metric)
+        return control.model_copy(update={"statistics": difference})
+
+    return verdict.model_copy(update={"comparisons": [completed(control) for control in verdict.comparisons]})
+
+
 def _score(run: Run, task: Task, request: Request, shown: np.ndarray) -> None:
     if request.training not in run.ledger.tests:
         examples = np.arange(task.sizes["test"])
+        device = "cpu" if run.space.resources.gpus_per_trial == 0 else None
+        weights = run.checkpoints.path(request.training)
         try:
-            outputs = predict_from(run.checkpoints.path(request.training), request.config, task, "test", examples)
+            outputs = predict_from(weights, request.config, task, "test", examples, device)
         except InputError as error:
             run.checkpoints.delete(request.training)
             raise InputError(f"{error} The same command trains it again.") from error
         scores = task.scores("test", examples, outputs).tolist()
-        run.ledger.record_test(request.training, TestResult(scores, [outputs[place] for place in shown]))
+        run.ledger.record_test(request.training, TestResult(scores, [outputs[index] for index in shown]))
     run.checkpoints.delete(request.training)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from nas_altcalc.display.tables import COUNT, INTERVAL, LEAD, SCORE, TEXT, PrintedTable, Row
 from nas_altcalc.notes import in_series, with_noun
-from nas_altcalc.verdict.words import scale_text
+from nas_altcalc.verdict.words import scale_text, score_name
 
 if TYPE_CHECKING:
     from nas_altcalc.verdict.result import Comparison, ModelResult, Verdict
@@ -24,7 +24,7 @@ def data_set_table(verdict: Verdict) -> PrintedTable:
     for index, own in enumerate(verdict.data_sets):
         chances = {improvement.name: improvement.by_data_set[index] for improvement in verdict.improvements}
         for row in _rows(own, own.winner, [control for control in own.comparisons if control.name in chances]):
-            shared = {"data set": own.data, "metric": own.metric.title, "score": row[f"test {own.metric.title}"]}
+            shared = {"data set": own.data, "metric": own.metric.title, "score": row[score_name(own.metric.title)]}
             rows.append(row | shared | {"P(improvement)": chances.get(row["model"]) if "difference" in row else None})
     columns = {"model": TEXT, "data set": TEXT, "metric": TEXT, "parameters": COUNT, "score": SCORE, "sd": SCORE}
     columns |= {"failed": COUNT} if any(row["failed"] for row in rows) else {}
@@ -69,16 +69,18 @@ def who_is_ahead(winner: ModelResult, control: Comparison) -> str:
 
 
 def _columns(verdict: Verdict, rows: list[Row]) -> dict[str, str]:
-    columns = {"model": TEXT, "parameters": COUNT, f"test {verdict.metric.title}": SCORE, "sd": SCORE}
+    columns = {"model": TEXT, "parameters": COUNT, score_name(verdict.metric.title): SCORE, "sd": SCORE}
     columns |= {"failed": COUNT} if any(row["failed"] for row in rows) else {}
     if verdict.winner.parameters is None:  # its scores came from elsewhere
         del columns["parameters"]
+    if all(row["sd"] is None for row in rows):
+        del columns["sd"]
     return columns | {"difference": LEAD, "interval": INTERVAL, "confidence": "{:.2%}", "verdict": TEXT}
 
 
 def _rows(verdict: Verdict, winner: ModelResult, controls: list[Comparison]) -> list[Row]:
     def measures(model: ModelResult) -> Row:
-        row = {"model": model.name, f"test {verdict.metric.title}": model.score, "sd": None}
+        row = {"model": model.name, score_name(verdict.metric.title): model.score, "sd": None}
         row |= {"sd": stdev(model.scores)} if len(model.scores) > 1 else {}
         row |= {"GFLOP": model.operations and model.operations / 1e9}
         return row | model.model_dump(include={"parameters", "epochs", "failed"})
@@ -123,4 +125,5 @@ def _caption(verdict: Verdict) -> str:
     tuning = verdict.winner.tuning
     is_tuned = tuning and all(control.tuning == tuning for control in verdict.comparisons)
     tuned = f" Each model was tuned on validation in {with_noun(tuning, 'training')}." if is_tuned else ""
-    return f"{on_test(verdict)} The standard deviation (sd) is over seeds.{tuned}"
+    has_spread = any(len(model.scores) > 1 for model in (verdict.winner, *verdict.comparisons))
+    return on_test(verdict) + (" The standard deviation (sd) is over seeds." if has_spread else "") + tuned

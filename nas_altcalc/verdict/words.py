@@ -27,6 +27,7 @@ def reason(verdict: Verdict) -> str:
         return reason(verdict.follows) if verdict.follows else f"It is yet to be tested against {verdict.against}."
     outcomes = {rival.name: rival.verdict for rival in verdict.improvements or verdict.comparisons}
     where = f" over the {len(verdict.data_sets)} data sets" if verdict.data_sets else ""
+    where += "" if "seeds" in verdict.covers else " in these runs"
     if favoured.role == "winner":
         return f"It beat {in_series(control.name for control in verdict.controls if control.is_primary)}{where}."
     if favoured.is_same_as(winner):
@@ -83,6 +84,11 @@ def scale_text(verdict: Verdict) -> str:
     return "the configs' settings" if verdict.command == "compare" else "the search's settings"
 
 
+def score_name(metric: str) -> str:
+    """`test CIDEr`, but not `test test_accuracy`."""
+    return metric if metric.casefold().startswith("test") else f"test {metric}"
+
+
 def key_text(key: str) -> str:
     """`training.learning_rate` is `learning rate`."""
     return key.partition(".")[2].replace("_", " ").replace(".", " ")
@@ -112,7 +118,9 @@ def _scores(verdict: Verdict, models: Sequence[ModelResult]) -> str:
     metric = verdict.metric
     separator = "; " if any("," in model.name for model in models) else ", "
     scores = separator.join(f"{model.name} {_number(verdict, model.score)}" for model in models)
-    return _sentence(f"{scores} (test {metric.name}, {'higher' if metric.higher_is_better else 'lower'} is better)")
+    return _sentence(
+        f"{scores} ({score_name(metric.name)}, {'higher' if metric.higher_is_better else 'lower'} is better)"
+    )
 
 
 def _lead(verdict: Verdict, control: Comparison, names_both: bool = True) -> str:

@@ -3,7 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from nas_altcalc import InputError, ablate, compare, confirm, export, load_config, load_space
+from nas_altcalc import InputError, ablate, compare, confirm, export, load_config, load_space, results
 from nas_altcalc.cli import app
 from nas_altcalc.space import config_yaml
 from nas_altcalc.verdict.models import variants
@@ -100,3 +100,65 @@ def test_a_choice_takes_along_those_that_need_it_and_an_idle_one_is_skipped():
         "joint_lstm: false, language.hidden: per_channel",
         "language.hidden: per_channel",
     ]
+
+
+def test_the_order_and_the_names_of_rivals_change_nothing(tmp_path, ray, quality):
+    """The third config is ahead only with as much compute as the first."""
+
+    def merit(config):
+        is_long_gru = config.architecture.cell == "gru" and config.training.steps_per_epoch > 3
+        return 0.5 if config.architecture.channels == 2 else 0.9 if is_long_gru else 0.1
+
+    quality(merit)
+    first = written(tmp_path / "a.yaml", architecture={"channels": 2})
+    second, third = written(tmp_path / "b.yaml"), written(tmp_path / "c.yaml", architecture={"cell": "gru"})
+    one, other = (
+        compare([first, *rivals], tmp_path / name) for name, rivals in [("x", [second, third]), ("y", [third, second])]
+    )
+    assert one.lines[0] == other.lines[0] == "Use c, equal compute. It beat a."
+    assert export(tmp_path / "x").config.architecture.cell == "gru"
+    trained = len(ray.jobs)
+    assert compare([first, third, second], tmp_path / "x").as_json() | {"comparisons": 0} == other.as_json() | {
+        "comparisons": 0
+    }
+
+    texts = second.read_text(), third.read_text()
+    third.write_text(texts[0])
+    second.write_text(texts[1])
+    swapped = compare([first, second, third], tmp_path / "x")
+    assert (swapped.lines[0], swapped.look, len(ray.jobs)) == ("Use b, equal compute. It beat a.", 1, trained)
+    assert swapped.comparisons[0].config["architecture"]["cell"] == "gru"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_presets_name_means_its_wiring(tmp_path, order):
+    mine = written(tmp_path / "mine.yaml", architecture={"channels": 2, "hidden_size": 24})
+    verdict = compare([mine, "up_down", "transformer"][::order], tmp_path / "run", seeds=3, tuning=0)
+    models = [verdict.winner, *verdict.comparisons[:2]]
+    assert [model.parameters for model in models] == pytest.approx([verdict.winner.parameters] * 3, rel=0.25)
+    assert {(model.epochs, model.config["training"]["batch_size"]) for model in models} == {
+        (2, load_config(mine).training.batch_size)
+    }
+
+
+def test_presets_alone_meet_at_the_default_settings(tmp_path):
+    settings = {"architecture.embedding_size": 8, "training.epochs": 1}
+    verdict = compare(["nttud_v1", "up_down"], tmp_path, data="demo", overrides=settings, seeds=3, tuning=0)
+    assert verdict.comparisons[0].parameters == pytest.approx(verdict.winner.parameters, rel=0.02)
+    assert verdict.winner.config["architecture"]["hidden_size"] == load_config({}).architecture.hidden_size
+
+
+def test_an_ablation_keeps_the_scale_the_seeds_and_the_advice_of_its_verdict(tmp_path):
+    run = searched(tmp_path, final={"training": {"epochs": 4}}, search={"tune": ["training.dropout"]})
+    verdict = confirm(
+        run, trial=next(row["number"] for row in results(run) if "2ch" in row["routing"]), final=True, seeds=4, tuning=2
+    )
+    ablated = ablate(run)
+    assert (ablated.winner.scores, ablated.winner.epochs, ablated.lines[0]) == (
+        verdict.winner.scores,
+        4,
+        verdict.lines[0],
+    )
+    assert ablate(run, final=True).look == ablated.look
+    assert ablate(run, final=False, seeds=3).winner.epochs == 2
+    assert ablate(run, final=True, overrides={"training.epochs": 3}, seeds=3).winner.epochs == 3

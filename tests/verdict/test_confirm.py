@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import nas_altcalc
-from nas_altcalc import InputError, confirm, export, paper, report
+from nas_altcalc import InputError, ablate, confirm, export, paper, report
 from nas_altcalc.cli import app
 from nas_altcalc.commands import judging
 from nas_altcalc.files import claiming
@@ -100,6 +100,44 @@ def test_the_winner_is_chosen_on_validation_and_may_be_worse_on_test(tmp_path, r
     assert "winner" not in " ".join(verdict.sentences) + export(run).yaml
 
 
+def test_another_reference_adds_its_row_and_leaves_the_earlier_intervals(tmp_path, quality):
+    quality(lambda config: 0.5 if config.architecture.routed else 0.9)
+    first = confirm(run := searched(tmp_path), finalists=1)
+    both = confirm(run, against="transformer")
+    assert (both.verdict, both.comparisons[0].name, both.comparisons[0].confidence) == ("worse", "transformer", 0.995)
+    rows = [(row.name, row.interval, row.confidence) for row in both.controls]
+    assert rows[: len(first.controls)] == [(row.name, row.interval, row.confidence) for row in first.controls]
+    assert both.lines[0] == confirm(run).lines[0] == export(run).lines[0] == "Use transformer. It beat trial 3."
+    assert "up_down" in both.lines[1] and "96% interval" in both.lines[2]
+
+
+def test_a_named_trial_is_tested_whatever_the_search_preferred(tmp_path, ray):
+    printed = CliRunner().invoke(app, ["confirm", str(searched(tmp_path)), "--trial", "1", "--seeds", "3"]).stdout
+    assert printed.splitlines()[0] == "Use up_down. Trial 1 did not clearly beat it."
+    assert "Next: `nas-altcalc export " in printed
+    assert (len(ray.jobs), "since" in export(tmp_path).evidence) == (2 * 3, False)
+    chosen = confirm(tmp_path)
+    assert (chosen.winner.number, len(chosen.finalists), chosen.look) == (3, 3, 2)
+    assert confirm(tmp_path, trial=3) == chosen
+
+
+def test_a_weak_look_is_told_before_it_is_taken(tmp_path, ray):
+    run = searched(tmp_path)
+    assert confirm(run, dry_run=True).warning is None
+    ray.score = lambda job: Random(job.seed).uniform(0.2, 0.8)
+    confirm(run, seeds=3, progress=(said := []).append)
+    (index,) = [index for index, line in enumerate(said) if "too weak" in line]
+    assert said[index + 1].startswith("Training the models to be tested")
+    assert "too weak" in ablate(run, dry_run=True).warning
+
+
+def test_a_run_without_gpus_reads_the_test_split_on_the_cpu(tmp_path, monkeypatch):
+    devices, predict = set(), scores.predict_from
+    monkeypatch.setattr(scores, "predict_from", lambda *given: devices.add(given[-1]) or predict(*given))
+    confirm(searched(tmp_path, resources={"gpus_per_trial": 0}), seeds=3, finalists=1)
+    assert devices == {"cpu"}
+
+
 def test_an_open_case_says_what_would_settle_it(tmp_path, quality):
     """Seeds differ by far more than the two models do, so that it is seeds that are lacking."""
     quality(lambda config: 0.4 + 0.1 * channels(config) + 0.3 * Random(config.training.seed).uniform(-1, 1))
@@ -167,7 +205,7 @@ def test_an_interrupted_confirmation_goes_on_to_the_same_verdict(tmp_path, ray, 
         confirm(run, seeds=3)
     assert not looks(run)
     ray.interrupt_after = None
-    assert confirm(run, seeds=3) == whole
+    assert confirm(run, seeds=3).as_json() == whole.as_json()
     assert len(ray.jobs) == trainings
 
 
@@ -294,6 +332,8 @@ def test_a_stored_verdict_is_not_shown_for_other_data(tmp_path):
         ({"final": True, "overrides": {"architecture.channels": 3}}, "unknown key"),
         ({"overrides": {"training.epochs": 3}}, "with --final"),
         ({"finalists": 0}, "1 or more"),
+        ({"trial": 9}, "has no trial 9"),
+        ({"trial": 1, "finalists": 2}, "one of the two"),
         ({"data": "missing.h5"}, "missing.h5"),
     ],
 )

@@ -1,6 +1,7 @@
 """Equal tuning, the control of equal compute, and what the verdict's words say of them."""
 
 import json
+from operator import attrgetter
 from pathlib import Path
 from random import Random
 
@@ -8,6 +9,7 @@ import pytest
 
 from nas_altcalc import check, confirm, export, load_config
 from nas_altcalc.notes import collecting_notes
+from nas_altcalc.routing import fingerprint
 from nas_altcalc.space import config_yaml
 from nas_altcalc.space.recipes import TUNABLE
 from tests.pretend_runs import searched
@@ -53,6 +55,17 @@ def test_every_model_gets_the_same_tuning_and_a_best_value_at_the_edge_is_told(t
     assert confirm(tmp_path) == verdict
     untuned = confirm(tmp_path, tuning=0)
     assert (untuned.look, untuned.winner.tuning, untuned.comparisons[0].tuning) == (2, 0, 0)
+
+
+def test_the_verdict_records_the_values_that_were_really_trained(tmp_path, ray):
+    verdict = confirm(searched(tmp_path, two_channels_win, search=TUNED), **BRIEFLY, tuning=2)
+    reference = verdict.comparisons[0]
+    tested = {seed for model in verdict.comparisons for seed in model.seeds}
+    swept = [
+        job.config for job in ray.jobs if fingerprint(job.config) == reference.fingerprint and job.seed not in tested
+    ]
+    assert len(swept) == reference.tuning == 2
+    assert reference.tried == {key: sorted({attrgetter(key)(config) for config in swept}) for key in TUNABLE}
 
 
 def test_what_the_file_writes_is_not_tuned(tmp_path, ray):

@@ -4,7 +4,7 @@ from nas_altcalc import confirm, export, load_config
 from nas_altcalc.routing import candidate_key
 from nas_altcalc.runs import open_run
 from nas_altcalc.training.trainer import Trainer
-from nas_altcalc.verdict.scales import scaled
+from nas_altcalc.verdict.design import scaled
 from tests.pretend_runs import searched
 from tests.support import tiny
 

@@ -1,19 +1,17 @@
 """Scores from elsewhere, and several data sets."""
 
 import json
+from functools import partial
+from random import Random
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from typer.testing import CliRunner
 
-from nas_altcalc import InputError, compare, confirm, paper, prepare_pairs
+from nas_altcalc import InputError, compare, confirm, export, paper, prepare_pairs
 from nas_altcalc.cli import app
-from nas_altcalc.training.task import Metric
-from nas_altcalc.verdict.judge import Scored, across, judge
-from nas_altcalc.verdict.looks import Plan
-from nas_altcalc.verdict.result import ModelResult
-from nas_altcalc.verdict.statistics import probability_of_improvement
 from tests.pretend_runs import searched
 from tests.support import tiny
 from tests.tasks.sequences.toy import spelled, table
@@ -48,43 +46,48 @@ def test_two_tables_get_a_verdict_in_either_direction_with_its_files(saved, tmp_
         compare(tables)
 
 
-def test_the_order_of_rows_and_a_spreadsheets_form_change_nothing(saved):
-    header, *rows = lines_of(0.5, 1)
-    german = ["Results", "", *(line.replace(",", ";").replace(".", ",") for line in [header.title(), *rows[::-1]])]
-    first = saved("ours", lines_of(0.7))
-    plain, other = (
-        compare([first, saved("theirs", lines)], higher_is_better=True) for lines in ([header, *rows], german)
-    )
-    assert plain == other
+def judged(*systems, **options):
+    return compare(systems, higher_is_better=True, **options)
 
 
-def test_examples_line_up_however_their_accents_are_stored(saved):
-    def judged(accented):
-        ours = [line.replace("word", "\u00e9") for line in lines_of(0.7)]
-        theirs = [line.replace("word", accented) for line in lines_of(0.5, 1)]
-        return compare([saved("ours", ours), saved("theirs", theirs)], higher_is_better=True)
+def test_single_runs_get_the_paired_test_and_copies_of_one_run_are_one():
+    first, second = np.random.default_rng(0).normal([[0.55], [0.5]], 0.1, (2, 80))
+    alone, copied = judged(first, second), judged(np.tile(first, (3, 1)), np.tile(second, (4, 1)))
+    paired = stats.ttest_rel(first, second).confidence_interval(0.96)
+    assert alone.comparisons[0].interval == copied.comparisons[0].interval == pytest.approx(paired)
+    assert alone.covers == copied.covers == ("examples",)
+    assert all("but not that of the seeds" in " ".join(verdict.lines) for verdict in (alone, copied))
+    assert "The 4 seeds of system 2 have identical scores, and count as one run." in copied.lines
 
-    assert judged("e\u0301") == judged("\u00e9")
+
+def test_one_score_for_each_seed_gets_welchs_test():
+    first, second = [0.82, 0.82, 0.8, 0.85], [0.79, 0.78, 0.8]
+    frames = {"ours": first, "theirs": second}
+    frames = {name: pd.DataFrame({"try": range(len(own)), "f1": own, "loss": 1.5}) for name, own in frames.items()}
+    verdict = compare(frames, higher_is_better=True, seed_column="try", score_column="f1")
+    welch = stats.ttest_ind(first, second, equal_var=False)
+    assert verdict.comparisons[0].interval == pytest.approx(welch.confidence_interval(0.96))
+    assert (verdict.covers, verdict.winner.name, verdict.metric.name) == (("seeds",), "ours", "f1")
+    assert "but not that of the examples" in " ".join(verdict.lines)
+    with pytest.raises(InputError, match="needs 3 seeds"):
+        judged(np.array([[0.8], [0.9]]), np.array([[0.5], [0.6], [0.7]]))
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda lines: lines[:-1], r"seed 3 lacks and others have: 1 \(word 29\)"),
-        (lambda lines: [line for line in lines if "word 7," not in line], r"theirs.csv lacks: 1 \(word 7\)"),
-        (lambda lines: [*lines[:-1], "3,Word 29,0.5"], r"only one seed has: 1 \('Word 29' in line 121\)"),
-        (lambda lines: [*lines[:-1], "3,word 29,"], "line 121: this is not a seed, an example and a score"),
-        (lambda lines: [*lines, lines[5]], "line 122: seed 0 has a second score for the example word 4"),
-        (lambda lines: [*lines, "4,word 1,nan"], "line 122: `nan` is not a score"),
-        (lambda lines: [*lines, '4,word 1,"1,234"'], "`1,234` is not a score"),
-        (lambda lines: lines[:61], "needs 3 seeds"),
-        (lambda lines: [line + ",x" for line in lines], "and one more with the score"),
-        (lambda lines: ["seed,example,loss", *lines[1:]], "Give them one name"),
-    ],
-)
-def test_tables_that_do_not_line_up_are_refused(saved, change, message):
-    with pytest.raises(InputError, match=message):
-        compare([saved("ours", lines_of(0.7)), saved("theirs", change(lines_of(0.5)))], higher_is_better=True)
+def test_it_says_when_a_few_examples_hold_most_of_the_variance():
+    first, second = np.random.default_rng(0).normal(0.5, 0.1, (2, 500))
+    assert "Most of the variance" not in " ".join(judged(first, second).lines)
+    first[:2] = 40, 30
+    assert "comes from 1 of the 500 examples" in " ".join(judged(first, second).lines)
+
+
+def test_the_command_takes_any_number_of_systems_and_names_its_files(saved, tmp_path):
+    tables = [
+        saved(name, lines_of(level, seed)) for seed, (name, level) in enumerate([("a", 0.7), ("b", 0.5), ("c", 0.9)])
+    ]
+    printed = CliRunner().invoke(app, ["compare", *tables, "--higher-is-better", "-o", str(tmp_path / "out")]).stdout
+    assert printed.startswith("Use c. It beat a.\n")
+    files = [path for path in (tmp_path / "out").iterdir() if not path.name.startswith(".")]
+    assert len(files) > 5 and all(str(path) in printed for path in files)
 
 
 def test_our_own_scores_give_our_own_verdict(tmp_path):
@@ -93,46 +96,6 @@ def test_our_own_scores_give_our_own_verdict(tmp_path):
     tables = [tmp_path / f"paper/scores-verdict-{name}.csv" for name in ("trial-3", "up_down")]
     assert compare(tables, higher_is_better=True).comparisons[0].interval == pytest.approx(
         verdict.comparisons[0].interval
-    )
-
-
-def made_up(rng, lead, scale=1.0, higher_is_better=True):
-    def scored(name, role, shift):
-        scores = scale * (shift + rng.normal(0, 1, (5, 1)) + rng.normal(0, 1, 20) + rng.normal(0, 1, (5, 20)))
-        fields = {"score": scores.mean(), "scores": scores.mean(1), "validation": [], "captions": [], "failed": 0}
-        return Scored(ModelResult(name=name, role=role, candidate=name, seeds=range(5), **fields), scores)
-
-    models = [scored("ours", "winner", lead if higher_is_better else -lead), scored("theirs", "reference", 0)]
-    return judge(
-        Plan(command="compare", against="theirs", seeds=5), [models], 1, Metric("x", higher_is_better, "words")
-    )
-
-
-def test_false_alarms_are_counted_across_data_sets(monkeypatch):
-    monkeypatch.setattr("nas_altcalc.verdict.judge._RESAMPLES", 2)
-    monkeypatch.setattr("nas_altcalc.verdict.statistics.MAX_SEEDS", 5)
-    rng, repeats, alone, together = np.random.default_rng(0), 500, 0, 0
-    for _ in range(repeats):
-        overall = across(verdicts := [made_up(rng, 0) for _ in range(5)])
-        alone += any(verdict.verdict != "no_clear_difference" for verdict in verdicts)
-        together += any(verdict.verdict != "no_clear_difference" for verdict in (overall, *overall.data_sets))
-    assert together <= 0.05 * repeats < alone
-
-
-def test_the_verdict_over_all_heeds_no_scale_and_no_direction_and_hides_no_loss():
-    def overall(*settings):
-        return across([made_up(np.random.default_rng(seed), *own) for seed, own in enumerate(settings)])
-
-    plain, mixed = overall((2,), (2,), (2,)), overall((2, 1000), (2, 0.001), (2,))
-    assert plain.verdict == mixed.verdict == overall((2,), (2, 1, False), (2,)).verdict == "better"
-    assert plain.improvements[0].p_value == pytest.approx(mixed.improvements[0].p_value)
-    assert overall((30,), (30,), (30,), (-9,)).verdict == "no_clear_difference"
-
-
-def test_the_probability_of_improvement_is_mann_and_whitneys():
-    first, second = np.random.default_rng(0).integers(0, 5, (2, 9))
-    assert probability_of_improvement(first, second[:7], np.random.default_rng(0), 1)[0] == pytest.approx(
-        stats.mannwhitneyu(first, second[:7])[0] / 63
     )
 
 
@@ -169,3 +132,17 @@ def test_a_winner_is_matched_and_tuned_anew_on_other_data(tmp_path, words):
     assert there.comparisons[0].parameters == pytest.approx(there.winner.parameters, rel=0.15)
     assert there.winner.tuning == there.comparisons[0].tuning == 2
     assert verdict.lines[0].endswith("over the 2 data sets.")
+    assert export(run).lines == verdict.lines
+
+
+def test_the_same_examples_count_once_and_another_choice_of_data_sets_is_another_look(tmp_path, words):
+    rows = table(spelled(300)).splitlines()
+    Random(0).shuffle(rows)
+    (tmp_path / "shuffled.tsv").write_text("\n".join(rows).upper())
+    prepare_pairs(tmp_path / "shuffled.tsv", shuffled := tmp_path / "shuffled.h5")
+    configs = [tiny(name="gru", architecture={"cell": "gru"}), tiny(name="lstm")]
+    ask = partial(compare, configs, tmp_path / "all", seeds=3)
+    verdict = ask(data=[words, "demo", shuffled])
+    assert (verdict.groups, verdict.look) == ([["words", "shuffled"]], 1)
+    assert "words and shuffled share examples, and so count as one data set." in verdict.lines
+    assert [ask(data=data).look for data in (["demo", words], [shuffled, "demo", words], [words, "demo"])] == [2, 1, 2]
