@@ -105,7 +105,7 @@ def test_the_data_file_and_the_model_folder_of_a_sequence_task(caplog):
     folder = STORED.with_name("format-3-pairs")
     assert nas_altcalc.evaluate(folder / "model") == {"word_error_rate": 0.5, "symbol_error_rate": 0.25}
     assert nas_altcalc.predict(folder / "model", ["été", "한"]) == ["e t e", "h a̠ n"]
-    assert not caplog.text  # which would say that the data has changed
+    assert "has changed" not in caplog.text and "was trained on 2 of the 2" in caplog.text
 
 
 INTERRUPTED = STORED.with_name("format-1-interrupted")

@@ -9,7 +9,7 @@ import pytest
 
 from nas_altcalc import check, confirm, export, load_config
 from nas_altcalc.notes import collecting_notes
-from nas_altcalc.routing import fingerprint
+from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.space import config_yaml
 from nas_altcalc.space.recipes import TUNABLE
 from tests.pretend_runs import searched
@@ -62,7 +62,7 @@ def test_the_verdict_records_the_values_that_were_really_trained(tmp_path, ray):
     reference = verdict.comparisons[0]
     tested = {seed for model in verdict.comparisons for seed in model.seeds}
     swept = [
-        job.config for job in ray.jobs if fingerprint(job.config) == reference.fingerprint and job.seed not in tested
+        job.config for job in ray.jobs if routing_summary(job.config) == reference.routing and job.seed not in tested
     ]
     assert len(swept) == reference.tuning == 2
     assert reference.tried == {key: sorted({attrgetter(key)(config) for config in swept}) for key in TUNABLE}

@@ -14,7 +14,7 @@ from nas_altcalc.routing.registry import TASK_PREFIX
 from nas_altcalc.seq2seq.decoding import check_beam
 from nas_altcalc.seq2seq.ensemble import predictor_of, weighted_folders
 from nas_altcalc.seq2seq.vocabulary import UNKNOWN
-from nas_altcalc.tasks.seen import require_unseen
+from nas_altcalc.tasks.seen import examples_to_leave_out
 from nas_altcalc.tasks.sequences.coding import Coding
 from nas_altcalc.tasks.sequences.pairs import Input
 from nas_altcalc.tasks.sequences.prepared import open_sequence_task
@@ -62,21 +62,24 @@ def evaluate_sequences(
         raise InputError(f"{models.folders[0].path} reads {_kind_of_input(coding)}, which {task.source} does not hold.")
     if not (pairs := task.pairs(split)):
         raise InputError(f"{task.source} has no examples in `{split}`. Choose another with --split.")
-    for folder in models.folders:
-        require_unseen(
-            folder, folder.record(SequenceRecord), task.marked, split, lambda source: open_sequence_task(source).marked
-        )
+    task.coding = coding
+    records = [(folder, folder.record(SequenceRecord)) for folder in models.folders]
+    leaked = examples_to_leave_out(records, task.marked, split, lambda source: open_sequence_task(source).marked)
+    examples = task.examples(split, np.arange(len(pairs)))
+    indices = np.array([index for index, example in enumerate(examples) if example.id not in leaked])
+    pairs = [pairs[index] for index in indices]
     sources = [Path(task.source), split, *(file for folder in models.folders for file in folder.files)]
     output = check_output(out, "evaluate", sources, force=force) if out else None
-    places, outputs = np.arange(len(pairs)), models.decode(task, [pair.input for pair in pairs], beam)
-    scores = task.scores(split, places, outputs)
+    outputs = models.decode(task, [pair.input for pair in pairs], beam)
+    scores = task.scores(split, indices, outputs)
     if output:
-        rows = zip(task.examples(split, places), outputs, scores.tolist(), strict=True)
+        rows = zip(task.examples(split, indices), outputs, scores.tolist(), strict=True)
         output.write_json(
             [{"input": id_, "output": text, "references": texts, "score": score} for (id_, texts), text, score in rows],
         )
     by_symbol = symbol_error_rate(outputs, [pair.references for pair in pairs], coding.outputs.tokenizer)
-    return {task.metric.name.replace(" ", "_"): float(scores.mean()), "symbol_error_rate": by_symbol}
+    left_out = {"left_out": len(examples) - len(pairs)} if leaked else {}
+    return {task.metric.name.replace(" ", "_"): float(scores.mean()), "symbol_error_rate": by_symbol, **left_out}
 
 
 def predict(

@@ -20,7 +20,7 @@ from nas_altcalc.tasks.seen import DataRecord, Marked, Marks, mark_of, seen_in
 from nas_altcalc.tasks.sequences.coding import Coding
 from nas_altcalc.tasks.sequences.encoded import EncodedPairs
 from nas_altcalc.tasks.sequences.pairs import Input, Pair, content_of, digest_of, kept_apart
-from nas_altcalc.tasks.sequences.symbols import normalised, tokenizer_named
+from nas_altcalc.tasks.sequences.symbols import Alphabet, normalised, tokenizer_named
 from nas_altcalc.training.runtime import seeded
 from nas_altcalc.training.task import Example, Metric
 
@@ -67,9 +67,19 @@ class SequenceTask:
 
     @property
     def marked(self) -> Marked:
+        """An input is known as it is written, and as a model with this `coding` reads it."""
+
+        def readings(input_: Input) -> list[Input]:
+            alphabet = self.coding.inputs
+            if isinstance(alphabet, Alphabet) and isinstance(input_, str) and not alphabet.unknown_in(input_):
+                return list({input_, alphabet.decode(alphabet.encode(input_))})
+            return [input_]  # unknown symbols all look alike, which makes no two inputs the same
+
         def marks(split: str) -> dict[object, Marks]:
             examples = zip(self.examples(split, np.arange(self.sizes[split])), self.pairs(split), strict=True)
-            return {example.id: [mark_of(content_of(pair.input))] for example, pair in examples}
+            return {
+                example.id: [mark_of(content_of(one)) for one in readings(pair.input)] for example, pair in examples
+            }
 
         return Marked(self.source, self.digest, marks)
 

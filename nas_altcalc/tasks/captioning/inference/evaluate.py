@@ -11,14 +11,14 @@ from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths
 from nas_altcalc.files.outputs import check_output
 from nas_altcalc.seq2seq.decoding import check_beam
-from nas_altcalc.tasks.captioning.data import Dataset, Split, open_dataset
+from nas_altcalc.tasks.captioning.data import Dataset, open_dataset
 from nas_altcalc.tasks.captioning.inference.ensembles import Loaded, load_models
 from nas_altcalc.tasks.captioning.inference.writing import grounded_words, text_of, write_captions
 from nas_altcalc.tasks.captioning.metrics import Metrics, Scorer, Scores
 from nas_altcalc.tasks.captioning.metrics.objects import held_out_scores, pointing_scores
 from nas_altcalc.tasks.captioning.metrics.scores import with_more
 from nas_altcalc.tasks.captioning.model_folder import TrainedOn, marked
-from nas_altcalc.tasks.seen import require_unseen
+from nas_altcalc.tasks.seen import examples_to_leave_out
 from nas_altcalc.training.runtime import flushing_denormals
 
 
@@ -50,30 +50,33 @@ def evaluate_captions(
     scorer.default_to(dataset.vocabulary)
 
     images = replace(dataset.split(split), vocabulary=models.vocabulary)  # the model's ids are its own words
-    for folder in models.folders:
-        require_unseen(folder, folder.trained_on, marked(dataset), split, lambda path: marked(open_dataset(path)))
+    records = [(folder, folder.trained_on) for folder in models.folders]
+    leaked = examples_to_leave_out(records, marked(dataset), split, lambda path: marked(open_dataset(path)))
+    indices = np.array([index for index, id_ in enumerate(images.ids) if id_ not in leaked], int)
+    ids, truths = [images.ids[index] for index in indices], [images.references[index] for index in indices]
     with flushing_denormals():
-        written = list(write_captions(models.predictor, images, np.arange(len(images)), beam, constraints))
+        written = list(write_captions(models.predictor, images, indices, beam, constraints))
     if dataset.watch:
         dataset.watch.require_unchanged()
     captions = list(map(text_of, written))
     if output:
         results: list[dict[str, Any]] = [
-            {"image_id": id_, "caption": text} for id_, text in zip(images.ids, captions, strict=True)
+            {"image_id": id_, "caption": text} for id_, text in zip(ids, captions, strict=True)
         ]
         if models.grounded and images.grounded:
-            for image, result in enumerate(results):
-                result["objects"] = grounded_words(written[image], images.grounded.objects.table.of_image(image))
+            for image, tokens, result in zip(indices.tolist(), written, results, strict=True):
+                result["objects"] = grounded_words(tokens, images.grounded.objects.table.of_image(image))
         output.write_json(results)
     if references:
-        references.write_json(_coco_annotations(images))
+        references.write_json(_coco_annotations(ids, truths))
 
-    of_objects = held_out_scores(captions, images.references, images.ids, dataset, scorer)
+    of_objects = held_out_scores(captions, truths, ids, dataset, scorer)
     if models.grounded and dataset.classes:
         pointed = [{token.label for token in tokens if token.label} for tokens in written]
-        of_objects = pointing_scores(pointed, images.references, dataset.classes) | of_objects
+        of_objects = pointing_scores(pointed, truths, dataset.classes) | of_objects
     reads_true_boxes = dataset.true_boxes and (models.grounded or dataset.boxes_as_features)
-    scores = with_more(scorer(captions, images.references), of_objects)
+    scores = with_more(scorer(captions, truths), of_objects)
+    scores |= {"left_out": len(leaked)} if leaked else {}
     return scores | ({"boxes": "ground truth"} if reads_true_boxes else {})
 
 
@@ -100,11 +103,11 @@ def _require_same_features(dataset: Dataset, trained_on: TrainedOn) -> None:
         )
 
 
-def _coco_annotations(split: Split) -> dict[str, Any]:
-    pairs = [(id_, text) for id_, texts in zip(split.ids, split.references, strict=True) for text in texts]
+def _coco_annotations(ids: Sequence[int | str], references: Sequence[Sequence[str]]) -> dict[str, Any]:
+    pairs = [(id_, text) for id_, texts in zip(ids, references, strict=True) for text in texts]
     return {
         "info": {},  # pycocotools expects these two
         "licenses": [],
-        "images": [{"id": id_} for id_ in split.ids],
+        "images": [{"id": id_} for id_ in ids],
         "annotations": [{"id": n, "image_id": id_, "caption": text} for n, (id_, text) in enumerate(pairs, start=1)],
     }
