@@ -66,7 +66,7 @@ def rounded_rows(rows: int) -> int:
 def product(x: Tensor, weight: Tensor, addend: Tensor | None = None) -> Tensor:
     """[channels, rows, inputs] times [channels, inputs, outputs]. It records no gradient."""
     channels, rows, inputs = x.shape
-    if not uses_onednn(x, channels * rows * inputs * weight.shape[2]):
+    if not uses_onednn(x, rows * inputs * weight.shape[2]):
         if addend is not None:
             return torch.baddbmm(addend, x, weight)
         return torch.bmm(x, weight, out=large_empty(x, channels, rows, weight.shape[2]))
@@ -78,7 +78,7 @@ def weight_gradient(inputs: Sequence[Tensor], gradients: Sequence[Tensor]) -> Te
     """Of several calls of `product` with one weight, from their inputs and their results' gradients."""
     rows = sum(x.shape[1] for x in inputs)
     (channels, _, outputs), size = gradients[0].shape, inputs[0].shape[2]
-    onednn = uses_onednn(gradients[0], channels * rows * size * outputs)
+    onednn = uses_onednn(gradients[0], rows * size * outputs)
     x, gradient = (_joined(parts, rounded_rows(rows) if onednn else rows) for parts in (inputs, gradients))
     x = x.mT.expand(channels, -1, -1)
     return _onednn_bmm(x, gradient) if onednn else torch.bmm(x, gradient, out=large_empty(x, channels, size, outputs))
@@ -94,10 +94,14 @@ def _joined(parts: Sequence[Tensor], rows: int) -> Tensor:
 
 
 def _onednn_bmm(left: Tensor, right: Tensor) -> Tensor:
+    """One channel at a time, since `bmm` would copy a factor that is shared by the channels or sliced."""
+    result = large_empty(left, *left.shape[:2], right.shape[2])
     settings = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, settings.fp32_precision = settings.fp32_precision, "bf16"
     try:
-        return torch.bmm(left, right, out=large_empty(left, *left.shape[:2], right.shape[2]))
+        for channel in range(left.shape[0]):
+            torch.mm(left[channel], right[channel], out=result[channel])
+        return result
     finally:
         settings.fp32_precision = before
 

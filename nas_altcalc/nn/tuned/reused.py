@@ -70,7 +70,7 @@ class ReusedWeight(Reused):
             self._sum.products.append((x.detach().to(narrow.dtype), narrow))
             return torch.bmm(self.value, narrow.mT).mT.contiguous().to(x.dtype)
         self._sum.products.append((x.detach(), gradient))
-        if self._in_cache or uses_onednn(x, gradient.numel() * x.shape[2]):
+        if self._in_cache or uses_onednn(x, gradient.shape[1] * self.value[0].numel()):
             return product(gradient, self._transposed)
         # With few rows BLAS is twice as fast when large weights are not the transposed factor.
         return torch.bmm(self.value, gradient.mT).mT.contiguous()
