@@ -33,7 +33,9 @@ def search(
     """Search a space, or resume a run."""
     budgets = {f"search.{key}": value for key, value in {"trials": trials, "time": time}.items() if value is not None}
     changes = overrides(assignments, trials=trials, time=time) | budgets
-    loaded = nas_altcalc.load_space(space, changes)  # a mistake shows before torch has loaded
+    from nas_altcalc.space.loading import read_space
+
+    loaded = read_space(space, changes)  # a mistake shows before torch has loaded
     from nas_altcalc.cli.board import LiveBoard
 
     try:

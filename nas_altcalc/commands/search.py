@@ -18,14 +18,16 @@ from nas_altcalc.routing import Config
 from nas_altcalc.runs import Loop, Run, SpaceCandidates
 from nas_altcalc.runs.beginning import begin_run, refuse_foreign
 from nas_altcalc.runs.database import Mirror, open_database
-from nas_altcalc.runs.folder import quiet_optuna
+from nas_altcalc.runs.folder import RECORD, quiet_optuna
 from nas_altcalc.searching.policies import search_policy
 from nas_altcalc.searching.policies.search import Listener, Progress
 from nas_altcalc.searching.ranking import Ranking, sources_of
 from nas_altcalc.searching.retention import BEST_KEPT, tidy
-from nas_altcalc.space import Options, Overrides, Range, Space, SpaceSource, load_space
+from nas_altcalc.space import Options, Overrides, Range, Space, SpaceSource
 from nas_altcalc.space.fairness import warn_of_tilted_space
+from nas_altcalc.space.loading import read_space, refuse_idle_keys
 from nas_altcalc.tasks import open_task
+from nas_altcalc.tasks.sequences.task import SequenceTask
 from nas_altcalc.views.rows import RunPath
 
 _STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ESTALE)
@@ -48,13 +50,14 @@ def search(
     `address` or RAY_ADDRESS names a Ray cluster to join. With `wait`, it need not yet have a node that fits a trial.
     """
     budgets = {key: value for key, value in {"search.trials": trials, "search.time": time}.items() if value is not None}
-    space = load_space(space, {**(overrides or {}), **budgets})
+    space = read_space(space, {**(overrides or {}), **budgets})
     space.require_same_code("The space")
     warn_of_tilted_space(space)
     task = open_task(space.settings.data or "")
     SpaceCandidates(space.on_data(task.dimensions))  # refuses a space that the data leaves empty
     task.check(_each_choice(space))  # what would fail many trials is better said before the first
     folder = default_folder(space) if out is None else Path(out)
+    refuse_idle_keys(space, captions=not isinstance(task, SequenceTask), resuming=(folder / RECORD).exists())
     refuse_foreign(folder)
     refuse_job_copy(folder)
     database = open_database(space.search.storage) if space.search.storage else None

@@ -23,7 +23,7 @@ def templates() -> dict[str, str]:
         if file.is_file()
     }
     presets = {
-        f"presets/{name}.yaml": f"# `preset: {name}`, with every setting written out.\n{config_yaml(load_config(name))}"
+        f"presets/{name}.yaml": f"# `preset: {name}`, with its settings written out.\n{config_yaml(load_config(name))}"
         for name in PRESETS
     }
     return shipped | presets

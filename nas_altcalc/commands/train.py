@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 from nas_altcalc.display.notebook import Block, Displayed
 from nas_altcalc.display.tables import COUNT, SCORE, PrintedTable, dataframe
 from nas_altcalc.files import PathLike, claiming
-from nas_altcalc.space import ConfigSource, Overrides, load_config
+from nas_altcalc.space import ConfigSource, Overrides
+from nas_altcalc.space.loading import read_config, refuse_idle_keys
 from nas_altcalc.tasks import open_task
+from nas_altcalc.tasks.sequences.task import SequenceTask
 from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.training.model_folder import ModelFolder
 from nas_altcalc.training.parallel import ParallelTrainer, is_leader, process_group, under_torchrun
@@ -58,14 +60,15 @@ def train(
     progress: TrainingProgress | None = None,
 ) -> Trained:
     """Train `config` into the folder `out`, or go on from the last epoch that it holds."""
-    settings = load_config(config, {**(overrides or {}), **({"data": data} if data else {})}, need_data=True)
-    assert settings.data
-    folder = ModelFolder(Path(out))
+    space = read_config(config, {**(overrides or {}), **({"data": data} if data else {})}, need_data=True)
+    settings, folder = space.written({}), ModelFolder(Path(out))
     if is_leader():
         folder.refuse_foreign()
+    task = open_task(settings.data or "")
+    refuse_idle_keys(space, captions=not isinstance(task, SequenceTask), resuming=folder.exists)
     with process_group(device) if under_torchrun() else nullcontext(choose_device(device)) as chosen:
         trainer_class = ParallelTrainer if under_torchrun() else Trainer
-        trainer = trainer_class(folder.resumed(settings), open_task(settings.data), chosen, stops_early=True)
+        trainer = trainer_class(folder.resumed(settings), task, chosen, stops_early=True)
         if isinstance(trainer, ParallelTrainer) and not is_leader():
             trainer.follow_leader()
             while not trainer.finished:

@@ -41,7 +41,8 @@ from nas_altcalc.routing.registry import IN_THE_CORE, ROUTED, Kind, lookup
 from nas_altcalc.routing.rules import LEARNED, RULES, Impossible, check_rule
 from nas_altcalc.routing.sources import Layer
 
-FORMAT_VERSION = 1
+# Settings that a program wrote out in full, with keys that have no effect, are of format 1. Format 2 holds none such.
+FULL_FORMAT, FORMAT_VERSION = 1, 2
 MAX_CHANNELS = 16
 SIZES = ("hidden_size", "embedding_size", "attention_size")
 
@@ -332,8 +333,8 @@ class Training(Section):
 class Config(Section):
     """One model with its training settings: what `export` writes and `train` reads."""
 
-    format_version: int = FORMAT_VERSION
-    """The version of the file's format, which `export` writes."""
+    format_version: int = FULL_FORMAT
+    """The version of the file's format. `export` writes 2. A file that says 1 may hold keys that have no effect."""
     name: str | None = None
     """A search's default folder is `runs/NAME`. Without this key, the name is the file's."""
     data: str | None = None

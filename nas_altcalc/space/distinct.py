@@ -133,8 +133,8 @@ class Distinct:
                 f"over the limit of {_MAX_FRAMES:,}. Search fewer of them at once."
             )
         typical = space.written({})
-        for point in _product(self._values(_FRAME_KEYS)):
-            config = _changed(typical, point)
+        for point in combinations(self._values(_FRAME_KEYS)):
+            config = with_checked_values(typical, point)
             layout = layout_of(config)
             if layout not in slots:
                 slots[layout] = list(self._slots(layout))
@@ -208,7 +208,7 @@ class Distinct:
         """
         rules = [key for key in self.space.choices if key.split(".")[1] in LAYERS]
         others = self._values([key for key in self.space.choices if key not in (*_FRAME_KEYS, *rules)])
-        for rest in _product(others):
+        for rest in combinations(others):
             for families in self._families.values():
                 for family in families.values():
                     for parts in itertools.product(*(slot.fillings.values() for slot in family.slots)):
@@ -225,7 +225,7 @@ class Distinct:
             ]
             if None in parts:
                 continue
-            for rest in _product(self._values(["routing.cell_clamp", "training.output_dropout"])):
+            for rest in combinations(self._values(["routing.cell_clamp", "training.output_dropout"])):
                 point = self._whole(own, family.point, rest, *filter(None, parts))
                 with suppress(Impossible):
                     if candidate_key(self.space.config(point)) == key:
@@ -305,7 +305,7 @@ class Distinct:
 
     def _routings(self, key: str) -> list[tuple[Point, Routing]]:
         if key not in self._known_routings:
-            points = _product(self._values([key]))
+            points = combinations(self._values([key]))
             self._known_routings[key] = [(point, self.space.written(point).routing) for point in points]
         return self._known_routings[key]
 
@@ -324,7 +324,7 @@ class Distinct:
 
     @cached_property
     def _dropouts(self) -> list[Training]:
-        return [self.space.written(point).training for point in _product(self._values(["training.output_dropout"]))]
+        return [self.space.written(point).training for point in combinations(self._values(["training.output_dropout"]))]
 
 
 def _split_by_structure(
@@ -345,7 +345,7 @@ def _split_by_structure(
         )
 
 
-def _changed(config: Config, point: Point) -> Config:
+def with_checked_values(config: Config, point: Point) -> Config:
     """For plain values that have been checked. Checking them again is most of what a structure would cost."""
     sections: dict[str, dict[str, Any]] = defaultdict(dict)
     for key, value in point.items():
@@ -356,5 +356,5 @@ def _changed(config: Config, point: Point) -> Config:
     )
 
 
-def _product(values: Mapping[str, Sequence[Any]]) -> Iterator[Point]:
+def combinations(values: Mapping[str, Sequence[Any]]) -> Iterator[Point]:
     return (dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*values.values()))

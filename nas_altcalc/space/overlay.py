@@ -29,9 +29,11 @@ def with_value(tree: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
 
 
 def without(tree: dict[str, Any], key: str) -> dict[str, Any]:
-    """A copy of `tree` that lacks the key `SECTION.NAME`."""
-    section, name = key.split(".")
-    return tree | {section: {other: value for other, value in tree.get(section, {}).items() if other != name}}
+    """A copy of `tree` that lacks the dotted `key`."""
+    name, _, rest = key.partition(".")
+    if rest:
+        return tree | {name: without(tree.get(name, {}), rest)}
+    return {other: value for other, value in tree.items() if other != name}
 
 
 def writes(tree: dict[str, Any], key: str) -> bool:

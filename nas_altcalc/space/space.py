@@ -24,7 +24,7 @@ from nas_altcalc.space.recipes import TUNABLE, built_in_range, is_recipe
 from nas_altcalc.space.settings import Resources, Search, SpaceSettings
 
 WIRING_SECTIONS = ("architecture", "routing")
-_TAKEN_BY_BASELINES = (*SIZES, "attention_heads", "refiner_layers", "layers", "readout", "output_scale")
+TAKEN_BY_BASELINES = (*SIZES, "attention_heads", "refiner_layers", "layers", "readout", "output_scale")
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Space(Displayed):
     recorded_hashes: Mapping[str, str] = field(default_factory=dict)  # the `source_hashes` of a stored file
     own_baselines: Mapping[str, Any] = field(default_factory=dict)  # the wiring of each that is a file, by its name
     left_out: frozenset[str] = frozenset()  # the keys that its file left to be made fair
+    # Where the user wrote each key, as in `space.yaml:12`. It lacks the keys of presets and of stored settings.
+    written_at: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def search(self) -> Search:
@@ -120,7 +122,7 @@ class Space(Displayed):
         return self.matched(self._preset(name))
 
     def _preset(self, name: str) -> Config:
-        sizes = {size: self._typical["architecture"][size] for size in _TAKEN_BY_BASELINES}
+        sizes = {size: self._typical["architecture"][size] for size in TAKEN_BY_BASELINES}
         wiring = {section: (PRESETS.get(name) or self.own_baselines[name])[section] for section in WIRING_SECTIONS}
         config = Config.model_validate(self._typical | overlay(wiring, {"architecture": sizes}))
         for key, choice in self.built_in_recipe.items():  # another kind of decoder has another best guess

@@ -112,6 +112,8 @@ def _changes(old: Config, new: Config, history: list[Epoch], sign: int) -> list[
     changes = changed_settings(before, after)
     for key in ("training.backend", "training.cuda_graphs"):  # all ways of running compute one function
         changes.pop(key, None)
+    if not new.training.weight_decay:  # AdamW is then Adam
+        changes.pop("training.optimizer", None)
     epochs_done = len(history)
     if all(epoch.reward is None for epoch in history):
         changes = {key: phrase for key, phrase in changes.items() if not key.startswith("training.self_critical")}

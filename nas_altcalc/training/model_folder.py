@@ -98,7 +98,7 @@ class ModelFolder:
             raise InputError(f"{self.path} holds a model but no checkpoint to go on from. Choose another folder.")
         record = trainer.task.model_record(trainer.model)
         write_json(self._record, {"format_version": FORMAT_VERSION} | record)
-        write_text(self._config, config_yaml(trainer.config))
+        write_text(self._config, config_yaml(trainer.config, in_full=True))
 
     def begin_epoch(self, trainer: Trainer) -> None:
         """Keeps what a later, longer training or the next stage starts from."""

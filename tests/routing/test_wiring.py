@@ -21,11 +21,12 @@ EXAMPLE = AS_WRITTEN | {
         "gates": ["cascaded", "none"],
     },
 }
+UNCHECKED = AS_WRITTEN | {"format_version": 1}  # which may hold keys that have no effect
 
 
 def model(channels=1, joint=False, feedback=True, **routing):
     architecture = {"channels": channels, "joint_lstm": joint, "feedback": feedback}
-    return load_config({"architecture": architecture, "routing": routing} | AS_WRITTEN)
+    return load_config({"architecture": architecture, "routing": routing} | UNCHECKED)
 
 
 def test_the_example_space_has_120_models():
@@ -67,7 +68,7 @@ def rules(*names):
     ),
 )
 def test_counting_and_listing_agree_with_trying_every_combination(architecture, routing):
-    space = load_space({"data": "demo", "architecture": architecture, "routing": routing} | AS_WRITTEN)
+    space = load_space({"data": "demo", "architecture": architecture, "routing": routing} | UNCHECKED)
     every = set()
     for values in itertools.product(*(choice.values for choice in space.choices.values())):
         try:
@@ -83,7 +84,7 @@ def test_counting_and_listing_agree_with_trying_every_combination(architecture, 
     [
         (model(), model(attention="ring", language="merged", merge="mean", gates="scaled")),
         (model(2, feedback=False), model(2, feedback=False, merge="mean")),
-        (model(2), load_config({"architecture": {"channels": 2}, "routing": {"joint": "per_channel"}})),
+        (model(2), load_config({"architecture": {"channels": 2}, "routing": {"joint": "per_channel"}} | UNCHECKED)),
         (model(), load_config({"data": "demo", "training": {"seed": 4, "dropout": 0.1}})),
     ],
 )

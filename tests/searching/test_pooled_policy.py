@@ -139,11 +139,6 @@ def test_it_ends_with_a_small_space(tmp_path):
     assert len(search.folder.trials()) == 2 and trained.total() <= 4
 
 
-def test_a_setting_that_it_ignores_is_named(tmp_path, caplog):
-    Search(SPACE, tmp_path, **{"search.prune_factor": 3})
-    assert "`search.prune_factor` does not steer" in caplog.text and "prune_on" not in caplog.text
-
-
 def test_several_objectives_fall_back_on_tpe(tmp_path):
     assert isinstance(Search(SPACE, tmp_path, **{"search.objectives": ["parameters"]}).policy, HalvingPolicy)
 

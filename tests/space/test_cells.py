@@ -23,7 +23,7 @@ MERGES = ["sum", "mean", "max", "learned", "concat"]
 def model(preset="up_down", **keys):
     """`routing__merge` stands for `routing.merge`."""
     sizes = {"architecture.hidden_size": 8, "architecture.embedding_size": 4}
-    return load_config(preset, sizes | {key.replace("__", "."): value for key, value in keys.items()})
+    return load_config({"preset": preset, "format_version": 1} | sizes | {key.replace("__", "."): value for key, value in keys.items()})
 
 
 def test_each_cell_merge_and_residual_is_a_model_of_its_own():
@@ -75,7 +75,7 @@ def test_counting_and_listing_agree_with_trying_every_combination(architecture, 
     architecture |= {"hidden_size": 8, "embedding_size": 4, "channels": [1, *architecture["channels"]]}
     architecture["joint_lstm"] = [False, *architecture["joint_lstm"]]
     search = {"constraints": constraints} | AS_WRITTEN["search"]
-    tree = {"data": "demo", "architecture": architecture, "routing": routing, "search": search}
+    tree = {"format_version": 1, "data": "demo", "architecture": architecture, "routing": routing, "search": search}
     space = load_space(tree | {"architecture": architecture | {"attention_size": 2}}).on_data(DataSizes(50, 10))
     combinations = itertools.product(*(choice.values for choice in space.choices.values()))
     every = models(space, (dict(zip(space.choices, values, strict=True)) for values in combinations))

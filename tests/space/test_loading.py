@@ -100,7 +100,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, encoding):
         ("final:\n  architecture:\n    channels: 2", r":4: final.architecture.channels: unknown key"),
         ("resources:\n  gpus_per_trial: 1.5", r":3: .*a whole number"),
         ("preset: nttud_v3", r":2: .*Did you mean `nttud_v"),
-        ("format_version: 2", r"Upgrade"),
+        ("format_version: 3", r"Upgrade"),
         ("architecture:\n  channels: 17", r":3: .*16"),
         ("architecture:\n  hidden_size: 1e9", r":3: .*16384"),
         ("name: " + "[" * 5000, r":2: nested deeper"),

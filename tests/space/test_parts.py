@@ -65,7 +65,8 @@ def test_each_recipe_is_a_training_of_its_own():
     ],
 )
 def test_settings_that_no_part_reads_leave_the_fingerprint_alone(base, unread):
-    assert fingerprint(load_config({"architecture": base | unread})) == fingerprint(load_config({"architecture": base}))
+    stored = load_config({"format_version": 1, "architecture": base | unread})
+    assert fingerprint(stored) == fingerprint(load_config({"architecture": base}))
 
 
 def some(*values):
@@ -83,7 +84,7 @@ def some(*values):
 )
 def test_counting_agrees_with_trying_every_combination(architecture):
     routing = {"language": ["per_channel", "merged"], "merge": ["sum", "mean"]}
-    space = load_space({"data": "demo", "architecture": architecture, "routing": routing} | AS_WRITTEN)
+    space = load_space({"format_version": 1, "data": "demo", "architecture": architecture, "routing": routing} | AS_WRITTEN)
     every, listed = set(), set()
     for values in itertools.product(*(choice.values for choice in space.choices.values())):
         with suppress(Impossible):

@@ -97,7 +97,7 @@ def test_each_cell_reads_the_states_that_describe_prints(name):
         calls = [line.partition(" = ")[2] for line in lines if re.search(r"(LSTM|Cell)_[AL]", line)]
         return [re.findall(r"clip|G\d|\b[hcs](?:[AL]\d|J)'?", re.sub(r"M\(.*?\)", "", call)) for call in calls]
 
-    config = overlay({"architecture": {"hidden_size": 8}}, MODELS[name])
+    config = tiny(**MODELS[name])
     lines = [re.sub(r"previous\.(\w+)", r"\1'", line) for line in StepSource(build_model(config, 5, 1).core).lines]
     assert cells(lines) == cells(describe(config, vocab_size=5, feature_size=1).equations) != []
 
