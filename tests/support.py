@@ -15,6 +15,7 @@ AS_WRITTEN = {"search": {"tune": "off", "match_parameters": "off"}}  # one recip
 def tiny(**sections):
     """Settings on the demo data that train in a fraction of a second."""
     base = {
+        "format_version": 1,  # so that these keys may stand beside a model or data that does not read them
         "data": "demo",
         "architecture": {"hidden_size": 8, "embedding_size": 8, "attention_size": 4},
         "training": {

@@ -1,26 +1,34 @@
 """Starting or resuming a search."""
 
 import errno
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
+
+from optuna import Study
+from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial
 
 from nas_altcalc.errors import InputError
 from nas_altcalc.executors import choose_executor
+from nas_altcalc.executors.ray.embedded import environment
 from nas_altcalc.executors.ray.joining import refuse_job_copy
 from nas_altcalc.executors.signals import exiting_on_termination, uninterrupted
 from nas_altcalc.files import PathLike, claiming
 from nas_altcalc.notes import note
 from nas_altcalc.routing import Config
-from nas_altcalc.runs import Loop, Run, SpaceCandidates
+from nas_altcalc.runs import Loop, Run, SpaceCandidates, Trial
 from nas_altcalc.runs.beginning import begin_run, refuse_foreign
 from nas_altcalc.runs.database import Mirror, open_database
 from nas_altcalc.runs.folder import RECORD, quiet_optuna
-from nas_altcalc.searching.policies import search_policy
-from nas_altcalc.searching.policies.search import Listener, Progress
+from nas_altcalc.searching.policies import require_sampler, search_policy
+from nas_altcalc.searching.policies.search import Listener, Progress, SearchPolicy
 from nas_altcalc.searching.ranking import Ranking, sources_of
 from nas_altcalc.searching.retention import BEST_KEPT, tidy
 from nas_altcalc.space import Options, Overrides, Range, Space, SpaceSource
@@ -29,6 +37,8 @@ from nas_altcalc.space.loading import read_space, refuse_idle_keys
 from nas_altcalc.tasks import open_task
 from nas_altcalc.tasks.sequences.task import SequenceTask
 from nas_altcalc.views.rows import RunPath
+
+Callback = Callable[[Study, FrozenTrial], object]
 
 _STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ESTALE)
 
@@ -42,15 +52,20 @@ def search(
     overrides: Overrides = None,
     address: str | None = None,
     wait: bool = False,
+    sampler: BaseSampler | None = None,
+    callbacks: Iterable[Callback] | None = None,
     progress: Listener | None = None,
 ) -> Path:
     """Search `space`, or resume the run in `out`, up to a total of `trials`. Gives the run folder.
 
     `time`, such as `2h`, limits this call, after which the running trainings pause at the end of their epochs.
     `address` or RAY_ADDRESS names a Ray cluster to join. With `wait`, it need not yet have a node that fits a trial.
+    `sampler` is any of Optuna's. Each of `callbacks` is called as `callback(study, trial)` when a trial has ended.
     """
-    budgets = {key: value for key, value in {"search.trials": trials, "search.time": time}.items() if value is not None}
-    space = read_space(space, {**(overrides or {}), **budgets})
+    keys = {"search.trials": trials, "search.time": time, "search.sampler": None if sampler is None else "custom"}
+    space = read_space(space, {**(overrides or {}), **{key: value for key, value in keys.items() if value is not None}})
+    require_sampler(space.search, sampler)
+    callbacks = _checked(callbacks or ())
     space.require_same_code("The space")
     warn_of_tilted_space(space)
     task = open_task(space.settings.data or "")
@@ -66,8 +81,9 @@ def search(
         if mirror := Mirror(run, database) if database else None:
             note(f"The study's name in the database is `{mirror.name}`.")
         try:
-            listener = _noting_zeros(_tidying(run, mirror, progress))
-            policy = search_policy(run.study, SpaceCandidates(run.space), run.space.search, sources_of(run))
+            listener = _noting_equal_scores(_tidying(run, mirror, progress))
+            policy = search_policy(run.study, SpaceCandidates(run.space), run.space.search, sources_of(run), sampler)
+            policy.on_finish = partial(_call_back, callbacks, policy, os.environ.get("HOME"))
             loop = Loop(policy, run.ledger, on_change=lambda: listener(policy.progress()))
             loop.run(choose_executor(run, task, address, wait))
         finally:
@@ -96,7 +112,9 @@ def _tidying(run: Run, mirror: Mirror | None, listener: Listener | None) -> List
 
     def listen(progress: Progress) -> None:
         nonlocal finished
-        if finished != (finished := sum(trial.finished for trial in progress.trials)):
+        count = sum(trial.finished for trial in progress.trials)
+        if count != finished:
+            finished = count
             tidy(run, progress.trials, spare=BEST_KEPT)
         if mirror:
             mirror.update()
@@ -106,23 +124,59 @@ def _tidying(run: Run, mirror: Mirror | None, listener: Listener | None) -> List
     return listen
 
 
-def _noting_zeros(listener: Listener) -> Listener:
-    """Once a trial has ended, says so if no epoch of any trial has scored."""
+def _noting_equal_scores(listener: Listener) -> Listener:
+    """Once a trial has ended, says so if the trials cannot be told apart. It stops looking when two are complete."""
     judged = False
 
     def listen(progress: Progress) -> None:
         nonlocal judged
-        if not judged and any(trial.finished and trial.epochs for trial in progress.trials):
-            judged, metric = True, progress.trials[0].metric
-            scores = (seed.score for trial in progress.trials for seeds in trial.epochs for seed in seeds)
-            if metric.higher_is_better and not any(scores):
+        scored = [] if judged else [trial for trial in progress.trials if trial.score is not None]
+        if any(trial.finished for trial in scored):
+            finding = _equal_scores(scored)
+            judged = bool(finding) or sum(trial.state == "COMPLETE" for trial in scored) > 1
+            if finding:
                 note(
-                    f"Every {metric.name} so far is 0, and a search cannot rank zeros. Check the data's --tokenizer "
-                    "and --encoding in `prepare`, or train each trial for longer. Ctrl-C stops the search."
+                    f"{finding}, and a search cannot rank equal scores. If that score is poor, check the data's "
+                    "--tokenizer and --encoding in `prepare`, or train each trial for longer. If it is perfect, the "
+                    "task is too easy to tell models apart. Ctrl-C stops the search."
                 )
         listener(progress)
 
     return listen
+
+
+def _equal_scores(trials: list[Trial]) -> str | None:
+    name = trials[0].metric.name
+    first, *others = {seed.score for trial in trials for seeds in trial.epochs for seed in seeds}
+    if not others and (len(trials) > 1 or first in (0, 1)):  # at an end of the scale, one trial is evidence enough
+        return f"Every {name} so far is {first:.3g}"
+    last = [trial.score for trial in trials if trial.state == "COMPLETE"]
+    if len(last) > 1 and len(set(last)) == 1:
+        return f"Every complete trial has the same {name}, {last[0]:.3g}"
+    return None
+
+
+def _checked(callbacks: Iterable[Callback]) -> list[Callback]:
+    listed = list(callbacks) if isinstance(callbacks, Iterable) else None
+    if listed is None or not all(map(callable, listed)):
+        raise InputError(f"`callbacks` must be a list of functions of a study and a trial, not {callbacks!r}.")
+    return listed
+
+
+def _call_back(callbacks: list[Callback], policy: SearchPolicy, home: str | None, number: int) -> None:
+    """The trial is stored by now, so a callback that fails costs only its own work."""
+    for callback in callbacks:
+        study = policy.study.for_callbacks()
+        try:
+            # The private Ray has a scratch home, and a logger's settings lie in the user's own.
+            with environment({"HOME": home} if home else {}):
+                callback(study, deepcopy(policy.study.stored(number)))
+        except Exception as error:
+            name = getattr(callback, "__name__", type(callback).__name__)
+            cause = f"{type(error).__name__}: {str(error).rstrip('.')}"
+            note(f"The callback `{name}` failed for trial {number}, and the search goes on. {cause}.")
+        if study.is_stopped:
+            policy.stop()
 
 
 @contextmanager

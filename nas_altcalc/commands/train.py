@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nas_altcalc.display.notebook import Block, Displayed
 from nas_altcalc.display.tables import COUNT, SCORE, PrintedTable, dataframe
@@ -24,6 +24,7 @@ from nas_altcalc.training.trainer import Trainer
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+OnEpoch = Callable[[dict[str, Any]], object]
 TrainingProgress = Callable[[int, int, list[Epoch]], None]  # updates done, updates in all, the epochs so far
 
 
@@ -57,9 +58,13 @@ def train(
     data: PathLike | None = None,
     overrides: Overrides = None,
     device: str | None = None,
+    on_epoch: OnEpoch | None = None,
     progress: TrainingProgress | None = None,
 ) -> Trained:
-    """Train `config` into the folder `out`, or go on from the last epoch that it holds."""
+    """Train `config` into the folder `out`, or go on from the last epoch that it holds.
+
+    `on_epoch` gets each new epoch's row of `epochs.csv`, with `score` too, once the epoch is saved. It may raise.
+    """
     space = read_config(config, {**(overrides or {}), **({"data": data} if data else {})}, need_data=True)
     settings, folder = space.written({}), ModelFolder(Path(out))
     if is_leader():
@@ -75,11 +80,13 @@ def train(
                 trainer.run_epoch()
         else:
             with claiming(folder.path, "training"):
-                _train_into(folder, trainer, progress)
+                _train_into(folder, trainer, on_epoch, progress)
     return Trained(folder.path, trainer.history, trainer.best, trainer.task.metric.name, trainer.task.metric.key)
 
 
-def _train_into(folder: ModelFolder, trainer: Trainer, progress: TrainingProgress | None) -> None:
+def _train_into(
+    folder: ModelFolder, trainer: Trainer, on_epoch: OnEpoch | None, progress: TrainingProgress | None
+) -> None:
     folder.begin(trainer)
     if isinstance(trainer, ParallelTrainer):
         trainer.follow_leader()
@@ -98,3 +105,5 @@ def _train_into(folder: ModelFolder, trainer: Trainer, progress: TrainingProgres
         folder.end_epoch(trainer)
         log_epochs(folder.path / "tensorboard", [epoch], trainer.task.metric)
         report(0)
+        if on_epoch:
+            on_epoch(epoch.row(trainer.task.metric.key) | {"score": epoch.score})

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import count, takewhile
-from typing import Any
+from typing import Any, NoReturn
 
 import optuna
 from optuna.distributions import BaseDistribution
@@ -10,6 +10,7 @@ from optuna.samplers import RandomSampler
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
+from nas_altcalc.errors import InputError
 from nas_altcalc.routing import Config
 from nas_altcalc.runs.candidates import Candidates, Proposal
 from nas_altcalc.runs.ledger import Candidate, Ledger
@@ -33,6 +34,24 @@ def params_in(trial: FrozenTrial) -> dict[str, Any]:
     return dict(trial.system_attrs.get("fixed_params", trial.params))
 
 
+class StoppableStudy(optuna.Study):
+    """Optuna allows `stop` only within `optimize`, which a search does not call."""
+
+    is_stopped = False
+
+    def stop(self) -> None:
+        self.is_stopped = True
+
+
+class _CallbackStudy(StoppableStudy):
+    """A trial that the search has not made would lack its config, and the run could no longer be read."""
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise InputError("a callback cannot add or end trials. To have a model tried, list it in `search.baselines`")
+
+    add_trial = enqueue_trial = ask = tell = optimize = _refuse
+
+
 class Study:
     """Samplers are asked directly rather than through `ask`, which would store every rejected draw as a trial."""
 
@@ -53,6 +72,9 @@ class Study:
     def optuna(self) -> optuna.Study:
         """A new object each time, since Optuna's keeps its trials from one `ask` to the next."""
         return optuna.Study(self._name, self._storage, sampler=RandomSampler())
+
+    def for_callbacks(self) -> StoppableStudy:
+        return _CallbackStudy(self._name, self._storage, sampler=RandomSampler())
 
     def __len__(self) -> int:
         return self._storage.get_n_trials(self._id)

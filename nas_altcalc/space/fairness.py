@@ -41,7 +41,7 @@ def made_fair(space: Space, document: Document) -> Space:
 
 def as_written(space: Space) -> Space:
     """A training config is one model, with nothing to be fair to."""
-    return _with_search(space, {"tune": (), "match_parameters": None})
+    return _with_search(space, {"tune": (), "match_parameters": None, "baselines": ()})
 
 
 def _with_search(space: Space, keys: dict[str, Any]) -> Space:

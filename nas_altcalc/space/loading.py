@@ -55,11 +55,11 @@ def load_configs(sources: Sequence[ConfigSource], overrides: Overrides, need_dat
     return [space.written({}) for space in spaces]
 
 
-def read_space(source: SpaceSource, overrides: Overrides = None) -> Space:
+def read_space(source: SpaceSource, overrides: Overrides = None, need_data: bool = True) -> Space:
     """`load_space`, short of `refuse_idle_keys`."""
     if isinstance(source, Space) and not overrides:
         return source
-    return _read(source, overrides, need_data=True, is_space=True)
+    return _read(source, overrides, need_data, is_space=True)
 
 
 def read_config(source: ConfigSource, overrides: Overrides = None, need_data: bool = False) -> Space:

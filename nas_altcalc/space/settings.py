@@ -123,8 +123,9 @@ class Search(Section):
     """The budget, over all starts of the run. The default does not apply where `time` is set."""
     time: Annotated[str | None, BeforeValidator(_duration)] = None
     """A [limit on each start](search.md#when-to-stop), such as `90m`, `2h` or `1:30:00`."""
-    sampler: Annotated[Literal["pooled", "tpe", "random", "grid"], Word] = "pooled"
-    """What chooses the trials: the [pooled model](sampler.md), Optuna's TPE, chance, or each candidate in turn."""
+    sampler: Annotated[Literal["pooled", "tpe", "random", "grid", "custom"], Word] = "pooled"
+    """What chooses the trials: the [pooled model](sampler.md), Optuna's TPE, chance, or each candidate in turn.
+    `custom` stands for an Optuna sampler that is [given in Python](python.md#your-own-sampler-and-callbacks)."""
     pruner: Annotated[Literal["asha", "none"], WordOrNone] = "asha"
     """`asha` [stops weak trials early](search.md#trials), and `none` trains all to the end."""
     prune_on: Annotated[Literal["score", "val_loss"], BeforeValidator(_score_for_its_name)] = "score"

@@ -23,7 +23,9 @@ MERGES = ["sum", "mean", "max", "learned", "concat"]
 def model(preset="up_down", **keys):
     """`routing__merge` stands for `routing.merge`."""
     sizes = {"architecture.hidden_size": 8, "architecture.embedding_size": 4}
-    return load_config({"preset": preset, "format_version": 1} | sizes | {key.replace("__", "."): value for key, value in keys.items()})
+    return load_config(
+        {"preset": preset, "format_version": 1} | sizes | {key.replace("__", "."): value for key, value in keys.items()}
+    )
 
 
 def test_each_cell_merge_and_residual_is_a_model_of_its_own():

@@ -97,7 +97,7 @@ def test_an_override_needs_an_effect_but_may_take_one_away():
 
 
 def test_a_stored_config_opens_and_an_edit_to_an_export_is_checked(tmp_path):
-    config, path = load_config({"format_version": 1, "architecture.layers": 6}), tmp_path / "best.yaml"
+    config, path = load_config({"format_version": 1, "name": "best", "architecture.layers": 6}), tmp_path / "best.yaml"
     path.write_text(config_yaml(config, in_full=True))
     assert load_config(path) == config and config.architecture.layers == 6
     path.write_text(config_yaml(config))

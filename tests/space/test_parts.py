@@ -84,7 +84,9 @@ def some(*values):
 )
 def test_counting_agrees_with_trying_every_combination(architecture):
     routing = {"language": ["per_channel", "merged"], "merge": ["sum", "mean"]}
-    space = load_space({"format_version": 1, "data": "demo", "architecture": architecture, "routing": routing} | AS_WRITTEN)
+    space = load_space(
+        {"format_version": 1, "data": "demo", "architecture": architecture, "routing": routing} | AS_WRITTEN
+    )
     every, listed = set(), set()
     for values in itertools.product(*(choice.values for choice in space.choices.values())):
         with suppress(Impossible):

@@ -43,6 +43,7 @@ MODELS = {
     "single": {"architecture": SINGLE | {"refiner": "plain", "cell": "gru"}, "routing": {"merge": "max"}},
     "gate": {"architecture": {"aoa_gate": True, "refiner": "bilstm", "channels": 3}, "routing": {"language": "ring"}},
     "transformer": {"architecture": {"decoder": "transformer", "attention_heads": 3}},
+    "norm": {"architecture": {"refiner": "norm"}},
     "own cell and merge": OWN,
     "own decoder": {"architecture": {"decoder": "convolutional"}},
 }

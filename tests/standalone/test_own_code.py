@@ -70,6 +70,9 @@ FILES = {
         "f(y) * sqrt(pi)",
     ),
     "a later change": cell("k = 1", "y.tanh() * k * self.scale", after="Mine.scale = 2\nk = 3\n"),
+    "a matrix memory": cell("", "y.tanh() + (m @ h[..., None]).sin()[..., 0], m / 2 + h[:, None] * h[..., None] / 8")
+    .replace("x, h):", "x, h, m):")
+    .replace("states = 1", "states = 1\n    def extra_states(self, h):\n        return (torch.diag_embed(h + 0.3),)"),
     "a variant": "from nas_altcalc import register as add\nimport nas_altcalc.nn.cells\n"
     "class Short(nas_altcalc.nn.cells.Mogrifier):\n    rounds = 2\nadd('mine')(Short)\n",
     "a factory": HEAD + "def make(k):\n"

@@ -61,7 +61,7 @@ def test_weight_matrices_decay_and_biases_do_not(optimizer, left):
 
 def test_settings_that_change_no_training_change_no_key():
     def key(**training):
-        return candidate_key(load_config({"training": training}))
+        return candidate_key(load_config({"format_version": 1, "training": training}))
 
     assert key() == key(optimizer="adamw") == key(patience=2) == key(output_dropout=0)
     assert len({key(), key(weight_decay=0.1), key(weight_decay=0.1, optimizer="adamw"), key(output_dropout=0.1)}) == 4

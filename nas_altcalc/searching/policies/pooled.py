@@ -5,7 +5,6 @@ from itertools import chain, count
 
 import numpy as np
 
-from nas_altcalc.notes import note
 from nas_altcalc.routing import model_key
 from nas_altcalc.runs import Candidates, Proposal, Request, Study, Trial
 from nas_altcalc.searching.policies.search import SearchPolicy
@@ -36,9 +35,6 @@ class PooledPolicy(SearchPolicy):
         sources: Sequence[Source] = (),
     ) -> None:
         super().__init__(study, candidates, search)
-        for key in HALVING_KEYS:
-            if getattr(search, key) != getattr(Search(), key):
-                note(f"`search.{key}` does not steer `sampler: pooled`. Remove it, or choose `sampler: tpe`.")
         self.model = RunModel(candidates, study.metric, sources)
         self._in_order = candidates.in_order()
         self._failed_a_further_seed: set[int] = set()

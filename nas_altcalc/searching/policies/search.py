@@ -46,6 +46,7 @@ class SearchPolicy(ABC):
         self._tried = {trial.proposal.identity for trial in self.trials.values()}
         self._queue: deque[Request] = deque()
         self.open: dict[Request, bool] = {}  # those that have not ended, and whether a worker has taken each
+        self.on_finish: Callable[[int], None] = lambda number: None  # called once a trial's end is stored
         self._retry_after_false_start()
 
     @abstractmethod
@@ -153,6 +154,11 @@ class SearchPolicy(ABC):
             self._queue.remove(request)
             del self.open[request]
         self._refresh(trial.number)
+        self.on_finish(trial.number)
+
+    def stop(self) -> None:
+        """As when `search.time` is over."""
+        self._deadline = monotonic()
 
     def signal(self, seeds: list[Epoch]) -> float:
         """What the study shows of an epoch, and a pruner compares. It has the score's direction."""
