@@ -237,7 +237,8 @@ def _labels(records: Records, names: list[str]) -> str:
 
 def _options(records: Records, inputs: list[str], output: str) -> str:
     numbers = {name: str(number) for number, name in enumerate(records.fields, start=1)}
-    return f"--input-column {','.join(numbers.get(name, name) for name in inputs)} --output-column {numbers[output]}"
+    *first, last = (numbers.get(name, name) for name in (*inputs, output))
+    return f"--input-column {','.join(first)} --output-column {last}"
 
 
 def _joined(records: Records, names: list[str]) -> list[str]:

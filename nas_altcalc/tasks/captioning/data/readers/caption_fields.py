@@ -112,7 +112,7 @@ def with_caption_fields(
             inner = [part.split(".")[1] if "." in part else part for part in parts]
             holders = [name for name in names if field_named(_keys_inside(records, name), *inner)]
             holder = holders[0] if holders else holder
-            records = records.exploded(holder) if holder else records
+            records = records.exploded(holder) if holder and holder in names else records
         fields = records.named(choice.caption, "--caption-column")
     elif holder:
         fields = [holder]
