@@ -81,7 +81,10 @@ def read_scores(
     known = [name for name in known if not name.isdecimal()]
 
     def is_header(cells: list[str]) -> int:
-        return sum(field_named([cell], *known) is not None for cell in cells[:50]) if len(cells) > 1 else 0
+        numbers = [cell for cell in cells if not math.isnan(number_of(cell))]  # which name seeds side by side
+        if len(cells) < 2 or len(numbers) == 1 or not all(map(str.isdecimal, numbers)):
+            return 0
+        return sum(field_named([cell], *known) is not None for cell in cells[:50])
 
     records = records_in(source, label, is_header, ("example", "score"))
     if records and not records.has_names and all(_is_name(cell) for cell in records.first_row() if cell):

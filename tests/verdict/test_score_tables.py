@@ -108,7 +108,8 @@ def test_a_comma_before_three_digits_is_decimal_only_if_another_number_shows_it(
         read_scores(saved("id;loss\na;1,234\nb;987\n"))
 
 
-def test_mean_may_be_an_example(saved):
+def test_any_word_may_be_an_example(saved):
+    assert read_scores(saved("Wort,Wert\ncat,1\nitem,0\n"), example_column="1").examples == ["cat", "item"]
     assert read_scores(saved("example,acc\ncat,1\ndog,0\nmean,0\n")).examples == ["cat", "dog", "mean"]
 
 

@@ -16,7 +16,8 @@ from nas_altcalc.routing import model_key
 from nas_altcalc.runs import Candidate, Candidates, Params, Proposal, Run, SpaceCandidates, open_run
 from nas_altcalc.runs.csv_tables import Cells, choices_in, number_in, point_in, scored_rows
 from nas_altcalc.runs.distributions import point_of
-from nas_altcalc.space import Overrides, Point, Space, SpaceSource, load_space
+from nas_altcalc.space import Overrides, Point, Space, SpaceSource
+from nas_altcalc.space.loading import read_space
 from nas_altcalc.space.settings import Search
 from nas_altcalc.training.epoch import Epoch
 
@@ -95,7 +96,7 @@ def read_table(path: Path, space: SpaceSource | None, overrides: Overrides, enco
     except KeyError as missing:
         seed, epoch = missing.args[0]
         raise InputError(f"{path}: not every trial has seed {seed:g}, epoch {epoch:g}. All need the same.") from None
-    loaded, (score, val_loss, cpu_seconds) = load_space(loaded, overrides), np.moveaxis(np.array(measured), 3, 0)
+    loaded, (score, val_loss, cpu_seconds) = read_space(loaded, overrides), np.moveaxis(np.array(measured), 3, 0)
     keys = {identity: place for place, identity in enumerate(trained)}
     return Table(loaded.search, SpaceCandidates(loaded), keys, sign * score, val_loss, cpu_seconds)
 
@@ -107,7 +108,7 @@ def _require_two(trained: Sized, path: Path) -> None:
 
 def _of_run(run: Run) -> _Measured:
     """A table has no data by which to match sizes, so a candidate goes by its choices as they are written."""
-    loaded = load_space(run.space, {"search.match_parameters": "off"})
+    loaded = read_space(run.space, {"search.match_parameters": "off"})
     trained = {
         _identity(loaded, point_of(run.space, trial.params)): {
             (float(seed), float(epoch.epoch)): [getattr(epoch, measure) for measure in _MEASURES]
@@ -135,13 +136,13 @@ def _of_csv(path: Path, space: SpaceSource | None, encoding: str | None) -> _Mea
     _require_two(trained, path)
     epochs = {epoch for curves in trained.values() for _, epoch in curves}
 
-    named = load_space(space) if space else None
+    named = read_space(space) if space else None
     columns = dict(next(iter(trained)))
     tuned = {"search.tune": [key for key in (named.search.tune if named else ()) if key in columns]}
     points = [point_in(choices, named) for choices in trained]
     advice = "Name the space file that it was made from with --space."
     try:
-        loaded = load_space(space or {"data": "demo", "training.epochs": len(epochs)} | _choices_in(points), tuned)
+        loaded = read_space(space or {"data": "demo", "training.epochs": len(epochs)} | _choices_in(points), tuned)
         by_identity = {_identity(loaded, point): own for point, own in zip(points, trained.values(), strict=True)}
     except (ValueError, KeyError) as error:
         if space is not None and isinstance(error, InputError):
