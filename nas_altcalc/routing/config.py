@@ -188,7 +188,7 @@ class Routing(Section):
     language: LayerRules = LayerRules()
     """The rule of the language LSTMs."""
     joint: JointRules = JointRules()
-    """The rule of the joint LSTM. It is ignored where there is none."""
+    """The rule of the joint LSTM, in the models that have one."""
     merge: Annotated[str, Word, _known("merge")] = "sum"
     """How the channels' states are combined: by a [built-in merge](models.md#merges), or your own."""
     gates: Annotated[Literal["cascaded", "scaled", "none"], WordOrNone] = "cascaded"

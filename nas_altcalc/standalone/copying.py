@@ -8,10 +8,8 @@ import ast
 import inspect
 import keyword
 import re
-import site
 import symtable
 import sys
-import sysconfig
 from collections import defaultdict
 from collections.abc import Iterator
 from importlib import import_module
@@ -29,7 +27,8 @@ _STAND_INS = {
     "dropout": 'def dropout(x, *settings, **options):\n    """Nothing is dropped outside training."""\n    return x',
     "register": 'def register(name):\n    """Nothing is looked up by name here."""\n    return lambda cls: cls',
 }
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_LIBRARIES = {"torch", *sys.stdlib_module_names}  # wherever they lie
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 _IMPORTS = ast.Import | ast.ImportFrom
 
@@ -84,10 +83,15 @@ class Copies:
         value, self._names[module] = getattr(module, name), PACKAGE
         if name in _STAND_INS:
             self._statements[PACKAGE][-1, list(_STAND_INS).index(name)] = _STAND_INS[name]
-        elif name not in vars(module):  # a public name, which is imported when first used
-            self.add(value)
-        else:
+        elif name in vars(module):
             self._copy_statements(module, name)
+        elif value.__module__.startswith((f"{PACKAGE}.nn.", f"{PACKAGE}.errors")):  # a public name
+            self.add(value)
+        else:  # a command, which must not run again when the copy is imported
+            raise InputError(
+                f"A class of your own depends on a statement that uses `{PACKAGE}.{name}`, which a standalone model "
+                "lacks. Give the class constants that are set apart from that statement."
+            )
 
     def _copy_statements(self, module: ModuleType, name: str) -> None:
         source, statements = self._parse(module)
@@ -115,6 +119,8 @@ class Copies:
             self._need(module, name)
         first = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", [])])
         lines = source.split("\n")[first - 1 : statement.end_lineno]
+        if not hasattr(statement, "body") and ";" in "".join(lines):  # it may share its line with others
+            lines = [ast.unparse(statement)]
         inner_imports = [node for node in ast.walk(statement) if isinstance(node, _IMPORTS)]
         known = dict(vars(module))
         for inner in sorted(inner_imports, key=lambda inner: -inner.lineno):
@@ -163,8 +169,8 @@ class Copies:
         if module is None:
             return False
         file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", [])), "")
-        is_loose = Path(file).is_absolute() and not any(map(Path(file).is_relative_to, _LIBRARY_FOLDERS))
-        return is_loose or package_of(module) in self._packages
+        is_library = package_of(module) in _LIBRARIES or not file or _LIBRARY_FOLDERS.intersection(Path(file).parts)
+        return not is_library or package_of(module) in self._packages
 
     def _name_of(self, module: ModuleType) -> str:
         if package_of(module) == PACKAGE:

@@ -69,6 +69,7 @@ FILES = {
         "except ImportError:\n    f = torch.nn.functional.softsign",
         "f(y) * sqrt(pi)",
     ),
+    "several statements a line": cell("import nas_altcalc as na; K = [1]; K.append(2)", "y.tanh() / sum(K)"),
     "a later change": cell("k = 1", "y.tanh() * k * self.scale", after="Mine.scale = 2\nk = 3\n"),
     "a matrix memory": cell("", "y.tanh() + (m @ h[..., None]).sin()[..., 0], m / 2 + h[:, None] * h[..., None] / 8")
     .replace("x, h):", "x, h, m):")
@@ -126,6 +127,7 @@ def test_a_package_is_followed_and_the_rest_of_a_script_stays_behind(pairs, tmp_
     [
         (cell("T = torch.randn(8)", "y.tanh() * T"), "would be another model: at step 1"),
         (cell("", "y.tanh() * k", after="globals()['k'] = 2"), "would not run: NameError"),
+        (cell("for k in (1, 2):\n    nas_altcalc.load_config('up_down')", "y * k"), "uses `nas_altcalc.load_config`"),
     ],
 )
 def test_nothing_is_written_that_differs(source, message, pairs, tmp_path, run_source):  # noqa: F811
