@@ -20,8 +20,8 @@ from nas_altcalc.routing.fields import plain_word
 from nas_altcalc.runs import Candidate, open_run
 from nas_altcalc.runs.beginning import begin_run, refuse_foreign
 from nas_altcalc.runs.folder import RECORD, quiet_optuna
-from nas_altcalc.space import ConfigSource, Overrides, Space, load_config, load_space
-from nas_altcalc.space.loading import keys_left_out
+from nas_altcalc.space import ConfigSource, Overrides, Space, load_config
+from nas_altcalc.space.loading import keys_left_out, load_configs, read_space
 from nas_altcalc.space.presets import PRESETS
 from nas_altcalc.space.recipes import RATE, SCALE, TUNABLE, built_in_range
 from nas_altcalc.tasks import open_task
@@ -37,7 +37,7 @@ from nas_altcalc.verdict.trainings import Trainings
 
 _TABLES = {".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".npy"}
 _NO_BASELINES: dict[str, Any] = {"search.baselines": []}
-_DIRECTION = "which way its scores are better, with --higher-is-better or --lower-is-better"
+_DIRECTION = "which way is better, with --higher-is-better or --lower-is-better"
 
 
 def compare(
@@ -79,7 +79,7 @@ def compare(
             raise InputError("Tables of scores are judged as they are, so give no option that is about training.")
         return _compare_scores(configs, higher_is_better, reading, out, force)
     if any(reading.values()) or any(map(_is_table, configs.values() if isinstance(configs, Mapping) else configs)):
-        raise InputError(f"For a table, say {_DIRECTION}.")
+        raise InputError(f"For a table of scores, say {_DIRECTION}.")
     if isinstance(configs, Mapping):
         raise InputError("Give two configs or more, in a list: the one to be judged, then those to compare it with.")
     named = _loaded(configs, overrides)
@@ -98,7 +98,7 @@ def compare(
     source = str(data or "") or _common_data(named) or (run.space.settings.data if run else None)
     # The first config's space becomes that of a new run, and may say what `resources` a training takes.
     anchor = _anchor(configs, named)
-    space = load_space({} if anchor is None else configs[anchor], {**(overrides or {}), "data": source} | _NO_BASELINES)
+    space = read_space({} if anchor is None else configs[anchor], {**(overrides or {}), "data": source} | _NO_BASELINES)
     task = open_task(space.settings.data or "")
     left_out = [keys_left_out({} if _is_preset(one) else one, overrides, LEFT_TO_COMPARE) for one in configs]
     models = contenders(_as_wirings(configs, named, overrides, space, task.dimensions), left_out, task.dimensions)
@@ -168,15 +168,13 @@ def _names(sources: Sequence[Any], noun: str, own_names: Sequence[str | None] = 
 
 
 def _loaded(sources: Sequence[ConfigSource], overrides: Overrides) -> dict[str, Config]:
-    configs = []
-    for source in sources:
-        try:
-            configs.append(load_config(source, overrides))
-        except InputError as error:
-            path = Path(str(source))
-            if _is_path(source) and path.is_file() and path.suffix.lower() not in (".yaml", ".yml"):
-                raise InputError(f"{error}\nIf {source} is a table and no config, say {_DIRECTION}.") from error
-            raise
+    try:
+        configs = load_configs(sources, overrides)
+    except InputError as error:
+        files = [Path(str(source)) for source in sources if _is_path(source)]
+        if any(file.is_file() and file.suffix.lower() not in (".yaml", ".yml") for file in files):
+            raise InputError(f"{error}\nFor a table of scores, say {_DIRECTION}.") from error
+        raise
     names = _names(sources, "config", [config.name for config in configs])
     if len(set(names)) < len(names):
         raise InputError("A config is given twice, and would be the same model. Give it once.")
@@ -197,8 +195,8 @@ def _as_wirings(
 ) -> dict[str, Config]:
     """With each preset as its wiring alone. Among nothing but presets, the settings are the defaults."""
     index = _anchor(sources, named)
-    anchor = load_config({}, overrides) if index is None else list(named.values())[index]
-    wirings = load_space(anchor, {"data": space.settings.data} | _NO_BASELINES)
+    anchor = load_config(load_config({}), overrides) if index is None else list(named.values())[index]
+    wirings = read_space(anchor, {"data": space.settings.data} | _NO_BASELINES)
     configs = dict(named)
     for name, source in zip(named, sources, strict=True):
         if _is_preset(source):

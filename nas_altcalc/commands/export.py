@@ -67,7 +67,8 @@ def export(
         exported = Exported(_tested_config(opened, last, last.favoured), last.favoured.name, None, True, last.lines)
     else:
         exported = _of_search(opened, ranking, looks, trial)
-    exported = replace(exported, config=load_config(exported.config, overrides))
+    # As a mapping, so that an override which has no effect on this model is refused.
+    exported = replace(exported, config=load_config(exported.config.model_dump(mode="json"), overrides))
     if out is not None:
         opened.output(out, "export", force, content=exported.yaml).write(exported.yaml)
     return exported

@@ -27,10 +27,10 @@ from nas_altcalc.verdict.looks import Plan
 from nas_altcalc.verdict.models import Model, changed, sized_like
 from nas_altcalc.verdict.questions import Question
 from nas_altcalc.verdict.result import RIVALS
+from nas_altcalc.verdict.statistics import MORE_COMPUTE
 from nas_altcalc.verdict.trainings import Branch, Stage, Trainings
 from nas_altcalc.verdict.tuning import tune
 
-MORE_COMPUTE = 1.1  # a winner that takes this many times a rival's operations meets a copy of it with equal compute
 _MORE_DROPOUT = 0.2
 _COUNTED_EXAMPLES = 16
 _WITH_BACKWARD = 3  # the backward pass makes two products for each of the forward pass

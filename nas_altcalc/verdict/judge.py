@@ -34,7 +34,6 @@ from nas_altcalc.verdict.statistics import (
     Difference,
     holm_levels,
     look_level,
-    next_level,
     probability_of_improvement,
 )
 
@@ -62,7 +61,6 @@ def judge(
     verdict = Verdict(
         command=plan.command,
         against=plan.against,
-        verdict=outcome_of(ladder[-1].comparisons),
         plain_routing=plain_routing,
         winner=Winner(number=plan.winner, **dict(top[0].result)),
         comparisons=ladder[-1].comparisons,
@@ -74,7 +72,7 @@ def judge(
     )
     if lower:
         verdict = verdict.model_copy(update={"ladder": ladder, "trends": list(_trends(verdict, lower[0], top))})
-    return _concluded(verdict)
+    return verdict.concluded()
 
 
 def judge_systems(systems: Mapping[str, tuple[Sequence[int], np.ndarray]], metric: Metric) -> Verdict:
@@ -181,41 +179,6 @@ def _trends(verdict: Verdict, bottom: Sequence[Scored], top: Sequence[Scored]) -
         yield Trend(name=control.name, role=control.role, lead=lead, **estimate)
 
 
-def outcome_of(comparisons: Sequence[Comparison]) -> Outcome:
-    """Never `better` while any control is clearly ahead."""
-    asked_for = {control.verdict for control in comparisons if control.is_primary}
-    if "worse" in asked_for:
-        return "worse"
-    is_vetoed = any(control.vetoes for control in comparisons)
-    return "better" if asked_for == {"better"} and not is_vetoed else "no_clear_difference"
-
-
-def _concluded(verdict: Verdict) -> Verdict:
-    """With all that follows from its comparisons."""
-    comparisons = verdict.comparisons
-    primary = [control for control in comparisons if control.is_primary]
-    is_gain = bool(verdict.winner.parameters) and all(control.verdict == "better" for control in primary)
-
-    def survives(role: Role, by_design: bool) -> bool | None:
-        outcomes = [control.verdict == "better" for control in comparisons if control.role == role]
-        return all(outcomes) if is_gain and (outcomes or by_design) else None
-
-    needed = [
-        control.statistics.seeds_to_settle(next_level(1 - control.confidence, verdict.look, verdict.look))
-        for control in primary
-        if control.verdict == "no_clear_difference" and control.statistics
-    ]
-    can_settle = verdict.command != "ablate" and "seeds" in verdict.covers and None not in needed
-    conclusions = {
-        "verdict": outcome_of(comparisons),
-        "survives_size_match": survives("size_matched", by_design=True),
-        "survives_tuning": survives("tuned", by_design=all(control.tuning for control in primary)),
-        "survives_equal_time": survives("equal_time", by_design=verdict.command != "ablate"),
-        "seeds_to_settle": max(filter(None, needed), default=None) if can_settle else None,
-    }
-    return verdict.model_copy(update=conclusions)
-
-
 def across(verdicts: Sequence[Verdict], look: int = 1, groups: Sequence[Sequence[int]] | None = None) -> Verdict:
     """One verdict over several data sets, whose scores differ in scale and perhaps in kind, so none is averaged.
 
@@ -249,7 +212,7 @@ def _at_level(verdict: Verdict, rivals: Sequence[str], level: float, look: int) 
         return control.model_copy(update=_estimate(control.statistics, level, verdict.metric) | {"look": look})
 
     comparisons = [widened(control) for control in verdict.comparisons]
-    return _concluded(verdict.model_copy(update={"comparisons": comparisons, "look": look}))
+    return verdict.model_copy(update={"comparisons": comparisons, "look": look}).concluded()
 
 
 def _improvement(verdicts: Sequence[Verdict], rival: str, groups: Sequence[Sequence[int]], level: float) -> Improvement:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from nas_altcalc import migrations
 from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import read_json, write_json
-from nas_altcalc.verdict.result import Command, Finalist, Verdict, renamed
+from nas_altcalc.verdict.result import Command, Finalist, Rung, Verdict, renamed
 
 FORMAT_VERSION = 3
 _FILE = Path("confirm", "looks.json")
@@ -190,8 +190,5 @@ def _joined(verdict: Verdict, alike: list[Verdict]) -> Verdict:
         was_asked_for = control is not controls[0] and any(other.is_primary for other in same)
         role = "rival" if was_asked_for else control.role
         comparisons.append(same[0].model_copy(update={"name": control.name, "role": role}))
-    # The outcome is about this call's reference. An earlier one has a veto, like any control.
-    outcome = comparisons[0].verdict
-    if outcome == "better" and any(control.vetoes for control in comparisons):
-        outcome = "no_clear_difference"
-    return verdict.model_copy(update={"comparisons": comparisons, "verdict": outcome})
+    ladder = [*verdict.ladder[:-1], *(Rung(winner=top.winner, comparisons=comparisons) for top in verdict.ladder[-1:])]
+    return verdict.model_copy(update={"comparisons": comparisons, "ladder": ladder}).concluded()

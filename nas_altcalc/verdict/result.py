@@ -9,7 +9,7 @@ from nas_altcalc.display.notebook import Block, Displayed, Heading
 from nas_altcalc.display.tables import dataframe
 from nas_altcalc.training.task import Metric
 from nas_altcalc.verdict import tables, words
-from nas_altcalc.verdict.statistics import MIN_SEEDS, Difference
+from nas_altcalc.verdict.statistics import MIN_SEEDS, Difference, look_level
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -161,7 +161,7 @@ class Recommended(BaseModel):
 class Verdict(BaseModel, Displayed):
     command: Command = "confirm"
     against: str = ""
-    verdict: Outcome  # of the winner against the reference, or against all the configs that it was compared with
+    verdict: Outcome = "no_clear_difference"  # of the winner against the reference, or all that it was compared with
     plain_routing: str | None = None  # the name of the control that is its architecture under plain routing
     winner: Winner
     comparisons: list[Comparison]  # the reference first
@@ -254,6 +254,38 @@ class Verdict(BaseModel, Displayed):
     @property
     def sentences(self) -> list[str]:
         return [*self.lines, *self.notes]
+
+    def concluded(self) -> Self:
+        """With all that follows from its comparisons. It is never `better` while any control is clearly ahead."""
+        # An earlier reference of `confirm` is not what this call asked about, but has a veto like any control.
+        asked_for = self.comparisons[:1] if self.command == "confirm" else [c for c in self.comparisons if c.is_primary]
+        outcomes = {control.verdict for control in asked_for}
+        is_better = outcomes == {"better"} and not any(control.vetoes for control in self.comparisons)
+
+        def survives(role: Role, by_design: bool) -> bool | None:
+            beaten = [control.verdict == "better" for control in self.comparisons if control.role == role]
+            return all(beaten) if outcomes == {"better"} and self.winner.parameters and (beaten or by_design) else None
+
+        needed = [self.seeds_against(control) for control in asked_for if control.verdict == "no_clear_difference"]
+        conclusions = {
+            "verdict": "worse" if "worse" in outcomes else "better" if is_better else "no_clear_difference",
+            "survives_size_match": survives("size_matched", by_design=True),
+            "survives_tuning": survives("tuned", by_design=all(control.tuning for control in asked_for)),
+            "survives_equal_time": survives("equal_time", by_design=self.command != "ablate"),
+            "seeds_to_settle": None if None in needed else max(filter(None, needed), default=None),
+        }
+        return self.model_copy(update=conclusions)
+
+    def next_level(self, control: Comparison) -> float:
+        """The level at which the next look would repeat a comparison."""
+        last = max(other.look or self.look for other in self.comparisons)
+        return (1 - control.confidence) * look_level(last + 1) / look_level(control.look or self.look)
+
+    def seeds_against(self, control: Comparison) -> int | None:
+        """How many seeds would find its difference at the next look. None if seeds are not what is lacking."""
+        if self.command == "ablate" or "seeds" not in self.covers or not control.statistics:
+            return None
+        return control.statistics.seeds_to_settle(self.next_level(control))
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """With the models' new names, by their old ones."""

@@ -16,6 +16,7 @@ FALSE_ALARMS = 0.05  # over all looks at a run's test split
 POWER = 0.8
 MIN_SEEDS = 3  # with two, the spread is too poorly known to keep to `FALSE_ALARMS`
 MAX_SEEDS = 1000
+MORE_COMPUTE = 1.1  # a model that takes this many times another's operations has had more compute
 _FIRST_LOOK = 0.04
 _ROUNDING = 1e-12  # of the largest score
 # Tuning on noisy scores picks a recipe short of the best, by an amount that no test seed averages out. Its variance is
@@ -27,11 +28,6 @@ TUNING_LUCK, LEAST_WHEN_TUNED = 0.15, 0.4
 def look_level(look: int) -> float:
     """The share of false alarms that a look, counted from 1, may spend. The shares sum to `FALSE_ALARMS`."""
     return _FIRST_LOOK if look == 1 else (FALSE_ALARMS - _FIRST_LOOK) / (look * (look - 1))
-
-
-def next_level(level: float, look: int, looks_taken: int) -> float:
-    """That of a test which had `level` at `look`, if it is repeated at the next look."""
-    return level * look_level(looks_taken + 1) / look_level(look)
 
 
 @dataclass(frozen=True)
@@ -109,26 +105,25 @@ class Difference:
             return (2 * abs(self.mean) or self.score_range) * (1 - math.pow(level / 2, 1 / self.examples))
         return float(error * stdtrit(freedom, 1 - level / 2))
 
-    def detectable(self, level: float, seeds: float) -> float:
-        """The true difference that this many seeds, which may be `math.inf`, would find with probability `POWER`."""
+    def detectable(self, level: float, seeds: int) -> float:
+        """The true difference that this many seeds would find with probability `POWER`."""
         error, freedom = self._error((seeds, seeds))
         return float(error * (stdtrit(freedom, 1 - level / 2) + stdtrit(freedom, POWER)))
 
     def seeds_to_settle(self, level: float) -> int | None:
         """How many seeds would find a true difference as large as this one. None if `MAX_SEEDS` would not."""
-        if not any(self.seed_variances):
+        if not any(self.seed_variances) or self.mean * self.against_failures < 0:
             return None
         more = range(max(self.seeds) + 1, MAX_SEEDS + 1)
         index = bisect_left(more, True, key=lambda seeds: self.detectable(level, seeds) < abs(self.mean))
         return more[index] if index < len(more) else None
 
-    def _error(self, seeds: tuple[float, float]) -> tuple[float, float]:
+    def _error(self, seeds: tuple[int, int]) -> tuple[float, float]:
         """The standard error, and Satterthwaite's degrees of freedom."""
-        parts = [(self.example_variance, self.examples - 1.0)]
-        for variance, count, trained in zip(self.seed_variances, seeds, self.seeds, strict=True):
+        parts = [(self.example_variance, self.examples - 1)]
+        for variance, count in zip(self.seed_variances, seeds, strict=True):
             share = max(1 / count + TUNING_LUCK, LEAST_WHEN_TUNED) if self.tuned_apart else 1 / count
-            # With endless seeds, those that were trained are still all that tells their variance.
-            parts.append((variance * share, (trained if math.isinf(count) else count) - 1))
+            parts.append((variance * share, count - 1))
         total = sum(part for part, _ in parts)
         if total == 0:
             return 0.0, 1.0

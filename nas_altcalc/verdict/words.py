@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -12,12 +13,13 @@ from nas_altcalc.display.numbers import decimals_for, number_text
 from nas_altcalc.display.tables import value_text
 from nas_altcalc.notes import in_series, with_noun
 from nas_altcalc.space.recipes import TUNABLE, is_recipe
-from nas_altcalc.verdict.statistics import MAX_SEEDS, POWER, next_level
+from nas_altcalc.verdict.statistics import MAX_SEEDS, MORE_COMPUTE, POWER
 
 if TYPE_CHECKING:
     from nas_altcalc.verdict.result import Comparison, ModelResult, Trend, Verdict
 
-_SAME_SIZE = 0.03  # as near as a whole hidden size brings two small models
+_SAME_SIZE = 1.06  # as near as whole hidden sizes bring two small models
+_STAND_INS = "Choices that stand in for each other may each seem idle here, although one of them is needed."
 
 
 def reason(verdict: Verdict) -> str:
@@ -60,21 +62,16 @@ def lines(verdict: Verdict) -> Iterator[str]:
 
 def notes(verdict: Verdict) -> Iterator[str]:
     if verdict.data_sets:
-        for own in verdict.data_sets:
-            yield from (f"{own.data}: {line}" for line in (_conditions([own.winner, *_decisive(own)]), *_caveats(own)))
-    elif verdict.command == "ablate":
-        yield "Choices that stand in for each other may each seem idle here, although one of them is needed."
+        yield from (f"On {own.data}. {_conditions([own.winner, *_decisive(own)])}" for own in verdict.data_sets)
     else:
-        yield from _outlook(verdict)
-        yield from _further_controls(verdict)
-        yield from _output_dropout(verdict.winner, verdict.comparisons[0])
-    if not verdict.data_sets:
+        yield from [_STAND_INS] if verdict.command == "ablate" else chain(_outlook(verdict), _further_controls(verdict))
+        yield from _inequalities(verdict)
         yield from (_trend(verdict, trend) for trend in verdict.trends)
-        yield from _tuning([verdict.winner, *verdict.controls])
+        yield from _tuning([model for model in (verdict.winner, *verdict.controls) if model.role != "equal_time"])
     if verdict.command == "confirm" and not verdict.final:
         yield "This holds at the search's size and epochs. `confirm --ladder N` says whether it lasts."
     if (look := max(control.look or verdict.look for control in verdict.comparisons)) > 1:
-        yield f"The test split has had {look} looks, and each has wider intervals than the one before."
+        yield f"This was look {look} at the test split, so its intervals are wider than those of the first."
 
 
 def scale_text(verdict: Verdict) -> str:
@@ -138,7 +135,7 @@ def _lead(verdict: Verdict, control: Comparison, names_both: bool = True) -> str
 def _conditions(models: Sequence[ModelResult]) -> str:
     """What all models had in common, and then what each had for itself."""
     sizes = [model.parameters for model in models if model.parameters]
-    is_one_size = bool(sizes) and max(sizes) <= (1 + 2 * _SAME_SIZE) * min(sizes)
+    is_one_size = bool(sizes) and max(sizes) <= _SAME_SIZE * min(sizes)
     is_equally_tuned = len(models) > 1 and len({model.tuning for model in models}) == 1
 
     def facts(model: ModelResult) -> list[str]:
@@ -199,7 +196,7 @@ def _caveats(verdict: Verdict) -> Iterator[str]:
 
 def _over_data_sets(verdict: Verdict) -> Iterator[str]:
     for own in verdict.data_sets:
-        yield f"{own.data}: {_scores(own, [own.winner, *_decisive(own)])}"
+        yield " ".join([f"On {own.data}: {_scores(own, [own.winner, *_decisive(own)])}", *_caveats(own)])
     for rival in verdict.improvements:
         low, high = rival.interval
         finding = {"better": "is ahead of", "worse": "is behind"}.get(rival.verdict, "does not clearly differ from")
@@ -217,28 +214,20 @@ def _choice(verdict: Verdict, variant: Comparison) -> str:
     choice = f"`{key.partition('.')[2]}: {value_text(verdict.winner.settings[key])}`"
     merit = {"better": "earns its place", "worse": "does harm"}.get(variant.verdict, "makes no clear difference")
     gain = _number(verdict, verdict.metric.sign * variant.difference, signed=True)
-    return f"Its {choice} {merit}: it gains {gain} ({_interval(verdict, variant, verdict.metric.sign)})."
+    return f"Its {choice} {merit}: it is worth {gain} ({_interval(verdict, variant, verdict.metric.sign)})."
 
 
 def _outlook(verdict: Verdict) -> Iterator[str]:
     """What would settle each open case."""
     for control in _decisive(verdict):
         difference = control.statistics
-        if not (difference and control.is_primary and control.verdict == "no_clear_difference"):
+        if control.verdict != "no_clear_difference" or not (difference and difference.mean):
             continue
-        if not difference.mean or difference.against_failures or "seeds" not in verdict.covers:
-            continue
-        level = next_level(1 - control.confidence, control.look or verdict.look, verdict.look)
-        if seeds := difference.seeds_to_settle(level):
+        if seeds := verdict.seeds_against(control):
             yield f"If the difference from {control.name} is real, {seeds} seeds would show it {POWER:.0%} of the time."
-        elif (least := difference.detectable(level, math.inf)) >= abs(difference.mean):
-            luck = " and the luck of tuning" if difference.tuned_apart else ""
-            yield (
-                f"No number of seeds would settle the difference from {control.name}: with {difference.examples:,} "
-                f"test {verdict.metric.examples}{luck}, one below {_number(verdict, least)} cannot be shown reliably."
-            )
-        elif any(difference.seed_variances):
-            yield f"It would take more than {MAX_SEEDS:,} seeds to settle the difference from {control.name}."
+        elif "seeds" in verdict.covers and any(difference.seed_variances) and not difference.against_failures:
+            least = _number(verdict, difference.detectable(verdict.next_level(control), MAX_SEEDS))
+            yield f"More seeds will not settle it against {control.name}: even {MAX_SEEDS:,} need a lead of {least}."
 
 
 def _further_controls(verdict: Verdict) -> Iterator[str]:
@@ -253,16 +242,20 @@ def _further_controls(verdict: Verdict) -> Iterator[str]:
             yield _sentence(_lead(verdict, control))
 
 
-def _output_dropout(winner: ModelResult, reference: ModelResult) -> Iterator[str]:
-    if not (winner.output_dropout and reference.output_dropout):
-        return
-    light, heavy = sorted((winner, reference), key=lambda model: fmean(model.output_dropout))
-    if not math.isclose(fmean(light.output_dropout), fmean(heavy.output_dropout)):
-        rates = [", ".join(map(value_text, model.output_dropout)) for model in (heavy, light)]
-        yield (
-            f"Output dropout is unequal: {rates[0]} for {heavy.name} against {rates[1]} for {light.name}. "
-            f"In a brief training that favours {light.name}."
-        )
+def _inequalities(verdict: Verdict) -> Iterator[str]:
+    """What favours one side, and has no control."""
+    winner = verdict.winner
+    for rival in _decisive(verdict):
+        if winner.operations and rival.operations and rival.operations >= MORE_COMPUTE * winner.operations:
+            ratio = rival.operations / winner.operations
+            yield _sentence(f"{rival.name} takes {ratio:.1f} times the compute of {winner.name}")
+        light, heavy = sorted((winner, rival), key=lambda model: fmean(model.output_dropout or [0]))
+        if light.output_dropout and not math.isclose(fmean(light.output_dropout), fmean(heavy.output_dropout or [0])):
+            rates = [", ".join(map(value_text, model.output_dropout)) for model in (heavy, light)]
+            yield (
+                f"Output dropout is unequal: {rates[0]} for {heavy.name} against {rates[1]} for {light.name}. "
+                f"In a brief training that favours {light.name}."
+            )
 
 
 def _trend(verdict: Verdict, trend: Trend) -> str:
@@ -279,25 +272,19 @@ def _trend(verdict: Verdict, trend: Trend) -> str:
 
 
 def _tuning(models: Sequence[ModelResult]) -> Iterator[str]:
-    """Only a key that was varied was chosen."""
-    names_by_choice = defaultdict(list)
-    for model in models:
-        if model.varied and model.role != "equal_time":
-            names_by_choice[_settings({key: model.settings[key] for key in model.varied})].append(model.name)
-    if names_by_choice:
-        chosen = "; ".join(f"{recipe} for {in_series(names)}" for recipe, names in names_by_choice.items())
+    def by_model(keys_of: Callable[[ModelResult], list[str]]) -> str:
+        names = defaultdict(list)
+        for model in filter(keys_of, models):
+            names[_settings({key: model.settings[key] for key in keys_of(model)})].append(model.name)
+        return "; ".join(f"{values} for {in_series(own)}" for values, own in names.items())
+
+    if chosen := by_model(lambda model: model.varied):
         yield f"Tuning, in {with_noun(max(model.tuning for model in models), 'training')} each, chose {chosen}."
-    tuned = [model for model in models if model.tuning and model.tried]
-    offered = dict.fromkeys(key for model in tuned for key in model.tried or ())
-    if idle := [key_text(key) for key in offered if not any(key in model.varied for model in tuned)]:
+    offered = dict.fromkeys(key for model in models for key in model.tried or ())
+    if idle := [key_text(key) for key in offered if not any(key in model.varied for model in models)]:
         yield f"The budget of --tuning was too small to vary the {in_series(idle)}."
-    edges = [
-        f"{_settings({key: model.settings[key] for key in model.at_the_edge})} for {model.name}"
-        for model in models
-        if model.at_the_edge
-    ]
-    if edges:
-        yield f"A better value may lie beyond the edge of its range: {'; '.join(edges)}."
+    if edges := by_model(lambda model: model.at_the_edge):
+        yield f"A better value may lie beyond the edge of its range: {edges}."
 
 
 def _recipe_of(model: ModelResult) -> dict[str, object]:

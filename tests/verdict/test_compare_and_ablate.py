@@ -162,3 +162,15 @@ def test_an_ablation_keeps_the_scale_the_seeds_and_the_advice_of_its_verdict(tmp
     assert ablate(run, final=True).look == ablated.look
     assert ablate(run, final=False, seeds=3).winner.epochs == 2
     assert ablate(run, final=True, overrides={"training.epochs": 3}, seeds=3).winner.epochs == 3
+
+
+def test_a_stored_comparison_without_its_statistics_is_widened_like_a_new_one(tmp_path, quality):
+    quality(lambda config: 0.2 + 0.2 * config.architecture.channels)
+    configs, data = [tiny(architecture={"channels": 2}), tiny()], ["demo", small_data(tmp_path / "small.h5")]
+    new = compare(configs, tmp_path / "out", data=data, seeds=3, tuning=2)
+    for path in tmp_path.glob("out/*/confirm/looks.json"):
+        stored = json.loads(path.read_text()) | {"format_version": 2}
+        for row in stored["looks"][0]["verdict"]["comparisons"]:
+            del row["statistics"]
+        path.write_text(json.dumps(stored))
+    assert compare(configs, tmp_path / "out", data=data) == new

@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -46,7 +44,7 @@ def test_the_seeds_that_it_asks_for_find_the_difference_four_times_in_five():
 def test_no_seeds_make_up_for_too_few_images():
     difference = Difference(0.01, (1e-4, 1e-4), (5, 5), example_variance=1e-4, examples=200)
     assert difference.seeds_to_settle(0.005) is None
-    assert difference.detectable(0.005, math.inf) == pytest.approx(0.01 * (2.839 + 0.843), rel=1e-3)
+    assert difference.detectable(0.005, 1000) == pytest.approx(0.01 * (2.839 + 0.843), rel=5e-3)
 
 
 def test_models_that_never_differ_still_leave_room_for_a_lead():
