@@ -15,8 +15,7 @@ from nas_altcalc.runs import Trial
 from nas_altcalc.searching.policies.search import Progress
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.space.settings import NO_LIMIT
-from nas_altcalc.views.rows import trial_row
-from nas_altcalc.views.tables import trial_table
+from nas_altcalc.views.rows import trial_row, trial_table
 
 LEADERS = 5
 _SHARE_FOR_RANKING = 0.1  # of the driver's time, at most

@@ -1,4 +1,4 @@
-"""`confirm`, `compare`, `ablate`, `report` and `paper`."""
+"""`confirm`, `compare` and `ablate`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -126,28 +126,6 @@ def ablate(
     options = {"against": against, "trial": trial, "seeds": seeds, "tuning": tuning, "dry_run": dry_run}
     scale = {"final": final, "overrides": overrides(assignments)}
     _ask(nas_altcalc.ablate, run, as_json, **options, **scale, data=data, address=address, wait=wait)
-
-
-def report(
-    run: RunFolder,
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="The page. By default RUN/report.html.")] = None,
-    data: MovedData = None,
-    force: Force = False,
-) -> None:
-    """Write one HTML page on a run, which opens without a network."""
-    print(nas_altcalc.report(run, out, data=data, force=force))
-
-
-def paper(
-    run: RunFolder,
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="The folder. By default RUN/paper.")] = None,
-    formats: Annotated[
-        list[str] | None, typer.Option("--format", help="tex, md, csv, svg or pdf. May be repeated. By default all.")
-    ] = None,
-    force: Force = False,
-) -> None:
-    """Write a run's tables as LaTeX, Markdown and CSV, its figures as SVG and PDF, and a paragraph of methods."""
-    print(*nas_altcalc.paper(run, out, formats=formats, force=force), sep="\n")
 
 
 def _ask(command: Callable[..., Any], subject: object, as_json: bool, **options: Any) -> None:

@@ -115,10 +115,9 @@ def _contents(task: Task, split: str) -> list[list[str]]:
 
 
 def written(verdict: Verdict, name: str, folder: Path, sources: Sequence[Path], force: bool) -> Verdict:
-    """With its table and its figure in `folder`."""
-    from nas_altcalc.views.paper.contents import PaperContents  # these import Matplotlib
-    from nas_altcalc.views.paper.files import write_contents
+    """With its page, its table and its figure in `folder`."""
+    from nas_altcalc.views.paper.files import write_verdict  # this imports Matplotlib
 
     check = partial(check_output, command="compare", sources=[str(source.resolve()) for source in sources], force=force)
-    files = write_contents(PaperContents.of_verdict(name, verdict), folder, check)
+    files = write_verdict(verdict, name, folder, check)
     return verdict.model_copy(update={"files": [str(file) for file in files]})

@@ -18,8 +18,7 @@ from nas_altcalc.verdict.finalists import best_trials, chosen_trial, confirmed_w
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.verdict.models import changed, reference_config
 from nas_altcalc.verdict.result import ModelResult, Verdict
-from nas_altcalc.views.pareto import pareto_front
-from nas_altcalc.views.pick import chance_text, estimate_text
+from nas_altcalc.views.pick import chance_text, estimate_text, pareto_front
 
 
 @dataclass(frozen=True)

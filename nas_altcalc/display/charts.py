@@ -8,7 +8,7 @@ Span = tuple[float, float] | None
 
 class Axis(NamedTuple):
     title: str = ""
-    names: Sequence[str] = ()  # of the places 0, 1, ..., which run downwards
+    names: Sequence[str] = ()  # of the positions 0, 1, ..., which run downwards
     log_ticks: Sequence[float] = ()  # with these, the axis is logarithmic
     limits: Span = None
     marks_zero: bool = False
@@ -31,19 +31,15 @@ class Series(NamedTuple):
     labels: Sequence[str] = ()
 
 
-class Panel(NamedTuple):
-    x: Axis
-    y: Axis
-    series: Sequence[Series]  # the last is on top
-
-
 class Chart(NamedTuple):
     title: str
     caption: str
-    panels: Sequence[Panel]  # side by side
+    x: Axis
+    y: Axis
+    series: Sequence[Series]  # the last is on top
     height: int = 340  # pixels
     is_small: bool = False  # such charts stand in rows, and so show their titles
 
 
-def tick_text(place: float) -> str:
-    return f"{float(f'{place:.3g}'):,g}"
+def tick_text(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,g}"

@@ -68,11 +68,13 @@ def _table(table: PrintedTable) -> str:
         return f"<tr>{''.join(_cell(tag, text, left) for text, left in zip(texts, is_text, strict=True))}</tr>"
 
     body = "".join(row("td", cells) for cells in replace(table, rows=table.rows[:MOST_ROWS]).cells())
-    cut = f"These are the first {MOST_ROWS} of {len(table.rows):,} rows. " * (len(table.rows) > MOST_ROWS)
+    cut = f"These are the first {MOST_ROWS} of {len(table.rows):,} rows. " if len(table.rows) > MOST_ROWS else ""
     note = f"<p><small>{escape(cut + table.caption)}</small></p>" if cut or table.caption else ""
     return f"<table><thead>{row('th', table.columns)}</thead><tbody>{body}</tbody></table>{note}"
 
 
 def _cell(tag: str, text: str, is_text: bool) -> str:
-    style = "text-align: left" if is_text else "text-align: right" + "; white-space: nowrap" * (tag == "td")
+    style = "text-align: left" if is_text else "text-align: right"
+    if tag == "td" and not is_text:
+        style += "; white-space: nowrap"
     return f'<{tag} style="{style}">{escape(text)}</{tag}>'

@@ -5,13 +5,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
+from nas_altcalc.display.numbers import decimals_for, number_text
+
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 Row = dict[str, Any]
 
-TEXT, COUNT, SCORE, LEAD = "{}", "{:,}", "{:.3f}", "{:+z.3f}"
-INTERVAL, SPAN = "{0[0]:+z.3f} to {0[1]:+z.3f}", "{0[0]:.3f} to {0[1]:.3f}"  # of a low and a high end
+TEXT, COUNT = "{}", "{:,}"
+# A column's format is a format string, or one of these four, whose decimals follow from the table's values.
+SCORE, LEAD = "score", "lead"
+SPAN, INTERVAL = "span", "interval"  # the low and the high end of a score, and of a lead
 GAP = "{0[0]:+.4f} ({0[1]:+.4f} to {0[2]:+.4f})"  # of a difference and its two ends
 
 
@@ -32,10 +36,24 @@ class PrintedTable:
         return tuple(heading for heading, form in self.columns.items() if form == TEXT)
 
     def cells(self) -> list[list[str]]:
+        decimals = {heading: self._decimals(heading) for heading in self.columns}
         return [
-            ["" if row.get(heading) is None else form.format(row[heading]) for heading, form in self.columns.items()]
+            [_cell(row.get(heading), form, decimals[heading]) for heading, form in self.columns.items()]
             for row in self.rows
         ]
+
+    def _decimals(self, heading: str) -> int:
+        """Beside their differences, scores get the decimals that tell them apart, and all else gets as many."""
+        scores = [other for other, form in self.columns.items() if form == SCORE]
+        if scores and LEAD in self.columns.values():
+            return max(decimals_for(self._numbers(scores[0])), 3)
+        return usual_decimals(self._numbers(heading))
+
+    def _numbers(self, heading: str) -> list[float]:
+        values = [row[heading] for row in self.rows if row.get(heading) is not None]
+        if self.columns[heading] in (SPAN, INTERVAL):
+            return [end for ends in values for end in ends]
+        return values if self.columns[heading] in (SCORE, LEAD) else []
 
     def records(self) -> list[Row]:
         """Numbers are not rounded, and each end of an interval has a column."""
@@ -48,6 +66,21 @@ class PrintedTable:
         if names := ends.get(self.columns[heading]):
             return zip(names, value or [None] * len(names), strict=True)
         return [(heading, value)]
+
+
+def _cell(value: Any, form: str, decimals: int) -> str:
+    if value is None:
+        return ""
+    if form in (SCORE, LEAD):
+        return number_text(value, decimals, signed=form == LEAD)
+    if form in (SPAN, INTERVAL):
+        return " to ".join(number_text(end, decimals, signed=form == INTERVAL) for end in value)
+    return form.format(value)
+
+
+def usual_decimals(values: Iterable[float]) -> int:
+    """Three, or for small values as many as show two digits of the largest."""
+    return max(decimals_for([max(map(abs, values), default=0)]) - 1, 3)
 
 
 def flattened(rows: Iterable[Row]) -> list[Row]:

@@ -17,7 +17,7 @@ from nas_altcalc import migrations
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import replacing, write_json, write_text
 from nas_altcalc.notes import note
-from nas_altcalc.runs import format_1
+from nas_altcalc.runs import format_1, own_classes
 from nas_altcalc.runs.candidates import SpaceCandidates
 from nas_altcalc.runs.database import open_database, public_url
 from nas_altcalc.runs.folder import FORMAT_VERSION, JOURNAL, RECORD, SOURCES, SPACE, Run, open_run
@@ -83,6 +83,7 @@ def _record(space: Space, task: Task, earlier: Run | None) -> dict[str, Any]:
         "space": resolved,
         "data": {"digest": task.digest, "examples": task.sizes} | task.dimensions._asdict(),
         "metric": task.metric._asdict(),
+        "own_classes": own_classes.described(resolved),
         "starts": [*record["starts"], _circumstances()],
     }
 

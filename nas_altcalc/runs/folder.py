@@ -17,9 +17,9 @@ from nas_altcalc import migrations
 from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import PathLike, read_json
 from nas_altcalc.files.outputs import Content, Output, check_output
-from nas_altcalc.routing import DataSizes
-from nas_altcalc.routing.registry import TASK_PREFIX
-from nas_altcalc.runs import format_1
+from nas_altcalc.routing import DataSizes, fingerprint
+from nas_altcalc.routing.registry import TASK_PREFIX, standing_in
+from nas_altcalc.runs import format_1, own_classes
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.runs.journal import Journal
 from nas_altcalc.runs.ledger import Candidate, Ledger
@@ -45,7 +45,30 @@ class Run:
 
     @cached_property
     def space(self) -> Space:
+        own_classes.require(self.record, self.path, own_classes.named_in(self.record["space"]))
         return load_space(self.record["space"]).on_data(self.data_sizes)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Within it, the run can be read without the user's classes. Train no model of a run that has entered it."""
+        with standing_in(self._stand_ins):
+            if self._stand_ins:  # which cannot count their parameters, so the trials tell what sizes were matched
+                for trial in self.trials():
+                    self.space.adopt_size(trial.candidate.config)
+            yield
+
+    @cached_property
+    def _stand_ins(self) -> list[own_classes.StandIn]:
+        guesses = own_classes.stand_ins(self.record)
+        if not guesses or "own_classes" in self.record:
+            return guesses
+        with standing_in(
+            guesses
+        ):  # an older run did not record a cell's states, but its fingerprints tell one from two
+            trials = [trial for trial in Run(self.path, self.record).trials() if trial.in_space]
+            misread = (one.candidate.config for one in trials if fingerprint(one.candidate.config) != one.fingerprint)
+            one_state = tuple(config.architecture.cell for config in misread)
+        return own_classes.stand_ins(self.record, one_state)
 
     @property
     def is_fair(self) -> bool:
@@ -145,6 +168,7 @@ class Run:
     def task(self, moved_to: PathLike | None = None) -> Task:
         """The data that was searched. This imports torch."""
         self.space.require_same_code(self.path)
+        own_classes.require(self.record, self.path, own_classes.tasks_in(self.record["space"]))
         task = open_task((self.space.settings.data or "") if moved_to is None else Path(moved_to).resolve())
         if task.digest != self.record["data"]["digest"]:
             raise InputError(f"{task.source} is not the data that {self.path} searched. Give that file with --data.")

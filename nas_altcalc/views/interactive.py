@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from plotly.graph_objects import Figure
-from plotly.subplots import make_subplots
 
 from nas_altcalc.display.charts import Axis, Chart, Series, Span, tick_text
 
@@ -14,15 +13,15 @@ _SYMBOLS = {"dot": "circle", "ring": "circle-open", "cross": "x-thin-open", None
 
 
 def plotly_figure(chart: Chart) -> Figure:
-    figure, in_key = make_subplots(cols=len(chart.panels), horizontal_spacing=0.09), set()
-    for column, panel in enumerate(chart.panels, start=1):
-        for series in panel.series:
-            figure.add_scatter(**_trace(series), showlegend=series.name not in in_key, row=1, col=column)
-            in_key.add(series.name)
-        figure.update_xaxes(_axis(panel.x), showgrid=False, col=column).update_yaxes(_axis(panel.y), col=column)
+    figure, in_key = Figure(), set()
+    for series in chart.series:
+        figure.add_scatter(**_trace(series), showlegend=series.name not in in_key)
+        in_key.add(series.name)
     return figure.update_layout(
         template="none",
         height=chart.height,
+        xaxis=_axis(chart.x) | {"showgrid": False},
+        yaxis=_axis(chart.y),
         title={"text": _text(chart.title), "font": {"size": 13}, "y": 0.97} if chart.is_small else None,
         margin={"l": 105 if chart.is_small else 60, "r": 16, "t": 56 if chart.is_small else 12, "b": 44},
         font={"family": "system-ui, sans-serif", "size": 12, "color": _INK},
@@ -68,14 +67,20 @@ def _bars(values: Sequence[Any], spans: Sequence[Span], colour: str) -> dict[str
 
 def _axis(axis: Axis) -> dict[str, Any]:
     style: dict[str, Any] = {"automargin": True, "gridcolor": "#eaeef2", "linecolor": _GREY, "ticks": "outside"}
-    style |= {"title_text": _text(axis.title), "range": axis.limits, "zeroline": axis.marks_zero, "zerolinecolor": _INK}
+    style |= {
+        "title": {"text": _text(axis.title)},
+        "range": axis.limits,
+        "zeroline": axis.marks_zero,
+        "zerolinecolor": _INK,
+    }
     if axis.marks_zero:
         style |= {"rangemode": "tozero"}
     if axis.counts:
         style |= {"tickformatstops": [{"dtickrange": [None, 0.9], "value": ".1f"}], "nticks": 5}
     if axis.log_ticks:
         style |= {"type": "log", "tickvals": axis.log_ticks, "ticktext": [*map(tick_text, axis.log_ticks)]}
-    if count := len(axis.names):
+    if axis.names:
+        count = len(axis.names)
         style |= {"tickvals": list(range(count)), "ticktext": [*map(_text, axis.names)], "range": [count - 0.5, -0.5]}
     return style
 

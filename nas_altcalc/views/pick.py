@@ -1,65 +1,140 @@
-"""Which trial a run recommends, and why, in the words that every view shows."""
+"""Which trials stand out: the answer that every view opens with, and the Pareto front."""
 
-from dataclasses import dataclass
+import os
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from nas_altcalc.display.tables import value_text
+import numpy as np
+from pydantic import ValidationError
+
+from nas_altcalc.display.numbers import decimals_for, number_text
+from nas_altcalc.display.tables import usual_decimals, value_text
+from nas_altcalc.errors import InputError
+from nas_altcalc.routing import Config
+from nas_altcalc.routing.diagram import Diagram, wiring_diagram
 from nas_altcalc.runs import Run, Trial
 from nas_altcalc.runs.candidates import recipe_in
 from nas_altcalc.runs.distributions import point_of
 from nas_altcalc.searching.pooled.estimates import Estimate
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.space.recipes import at_the_edge, is_recipe
-from nas_altcalc.verdict.finalists import confirmed_winner
+from nas_altcalc.verdict.finalists import confirmed_winner, next_command, opening, settled_config, stale_note
 from nas_altcalc.verdict.looks import Looks
+from nas_altcalc.verdict.result import Verdict
 
 FURTHER_TRAININGS = 20
 NOTATION = (
-    "A routing such as `2ch+joint A:merged L:circular sum cascaded` names the channels and whether there is a joint "
-    "LSTM, the rules that give the attention (A) and language (L) LSTMs their start states, the merge and the gates."
+    "A routing such as `2ch+joint A:merged L:circular J:from_language sum cascaded` names the channels and whether "
+    "there is a joint LSTM, the rules that give the attention (A), language (L) and joint (J) LSTMs their start "
+    "states, the merge and the gates."
 )
+_COSTS = {"parameters": "parameters", "decoding_time": "decoding time (ms)"}
 
 
 @dataclass(frozen=True)
-class Recommendation:
-    trial: Trial
-    confirmed: bool
-    reason: str
+class Answer:
+    """The model that the verdict recommends, or without a verdict the search's pick."""
+
+    lines: list[str]  # the first names the model
+    name: str | None = None
+    config: dict[str, Any] | None = None
+    trial: Trial | None = None  # of that model; a control may have none
+    verdict: Verdict | None = None
 
     @classmethod
-    def of(cls, ranking: Ranking, looks: Looks) -> Self | None:
-        """The winner of `confirm`, or else the search's pick."""
-        if winner := confirmed_winner(ranking, looks):
-            reason = f"{_subject(ranking, winner)} is the confirmed winner: it was the best finalist on fresh seeds."
-            return cls(winner, True, reason)
-        return cls(ranking.pick, False, _why_picked(ranking, ranking.pick)) if ranking.pick else None
+    def of(cls, ranking: Ranking, looks: Looks) -> Self:
+        winner, verdict = confirmed_winner(ranking, looks), looks.verdict
+        if winner and verdict:
+            model = verdict.favoured
+            namesakes = (trial for trial in ranking.complete if ranking.name(trial) == model.name)
+            trial = winner if model.is_same_as(verdict.winner) else next(namesakes, None)
+            config = model.config or _config(trial)  # a verdict of format 1 holds none
+            return cls(opening(ranking.run, ranking, looks), model.name, config, trial, verdict)
+        if pick := ranking.pick:
+            return cls(list(_about_the_pick(ranking, looks, pick)), ranking.name(pick), _config(pick), pick)
+        compared = [look.verdict for look in looks.looks if look.verdict and look.plan.command == "compare"]
+        if compared and not ranking.trials:
+            answer = cls.of_verdict(compared[-1])
+            return replace(answer, lines=[*answer.lines, f"Next: `{next_command(ranking.run, looks, compared[-1])}`"])
+        return cls(["No trial in the space is complete yet."])
+
+    @classmethod
+    def of_verdict(cls, verdict: Verdict) -> Self:
+        """For one that followed no search."""
+        return cls(verdict.lines, verdict.recommended.name, verdict.recommended.config, None, verdict)
+
+    def diagram(self) -> Diagram | None:
+        """None for a control whose class is not known here, and was never part of the search."""
+        try:
+            return wiring_diagram(Config.model_validate(self.config)) if self.config else None
+        except (InputError, ValidationError):
+            return None
 
 
-def _subject(ranking: Ranking, trial: Trial) -> str:
-    return f"Trial {trial.number}" + (f" ({ranking.name(trial)})" if trial.model in ranking.baselines else "")
+def _config(trial: Trial | None) -> dict[str, Any] | None:
+    return settled_config(trial).model_dump(mode="json") if trial else None
 
 
-def _why_picked(ranking: Ranking, pick: Trial) -> str:
-    estimate, metric = ranking.estimate(pick), pick.metric.title
-    if {trial.score for trial in ranking.complete} == {0 if pick.metric.higher_is_better else 1}:
-        return (
-            f"Every trial has a validation {metric} of {pick.score:g}, so trial {pick.number} is the pick by chance. "
-            "No model has learned to write a right output yet: train for more epochs or steps, or check the data."
-        )
-    merit = "estimate" if ranking.by_estimate else "score, by which this run has picked since it began"
-    return (
-        f"{_subject(ranking, pick)} is the pick, as the model in the space with the best {merit}. "
-        f"Its validation {metric} over many seeds is estimated at {estimate_text(estimate)}, and "
-        f"its chance of being the best of those tried is {chance_text(estimate.chance_best)}."
+def _about_the_pick(ranking: Ranking, looks: Looks, pick: Trial) -> Iterator[str]:
+    run, metric, name = ranking.run, pick.metric, ranking.name(pick)
+    subject = name.capitalize() if name == f"trial {pick.number}" else name
+    if pick.model in ranking.baselines:  # whose name stands for several trials
+        subject = f"Trial {pick.number} ({name})"
+    if {trial.score for trial in ranking.complete} == {0 if metric.higher_is_better else 1}:
+        yield f"{subject} is the pick by chance: every trial has a validation {metric.name} of {pick.score:g}."
+        yield "No model has learned to write a right output yet. Train for more epochs or steps, or check the data."
+        return
+    merit = "estimate" if ranking.by_estimate else "score"
+    yield f"{subject} is the pick: it has the best {merit} in the space. It is not confirmed."
+    estimate = ranking.estimate(pick)
+    yield (
+        f"Its validation {metric.title} is estimated at {estimate_text(estimate)}, "
+        f"and it is the best of those tried with a chance of {chance_text(estimate.chance_best)}."
     )
+    baselines = [trial for trial in ranking.models if trial.model in ranking.baselines and trial.state == "COMPLETE"]
+    yield from (_against_a_baseline(ranking, pick, trial) for trial in baselines if trial.model != pick.model)
+    settings = settings_text(pick.params)
+    yield f"Its routing is `{pick.routing}`" + (f", with {settings}." if settings else ".")
+    at_edge = at_the_edge(point_of(run.space, recipe_in(pick.params)), run.space.choices)
+    if at_edge:
+        values = settings_text({key: pick.params[key] for key in at_edge})
+        yield f"Its recipe lies at the edge of a range ({values}). A wider range may hold a better one."
+    if looks.verdict:
+        yield f"The verdict on {looks.verdict.winner.name} no longer stands. {stale_note(run, ranking, looks)}"
+    folder = min(os.path.relpath(run.path), str(run.path), key=len)
+    yield f"Next: `nas-altcalc confirm {shlex.quote(folder)}`"
+
+
+def _against_a_baseline(ranking: Ranking, pick: Trial, baseline: Trial) -> str:
+    estimate, other = (ranking.estimate(trial).estimate or 0 for trial in (pick, baseline))
+    lead = pick.metric.sign * (estimate - other)
+    name = ranking.name(baseline) + ("" if baseline.in_space else ", which lies outside the space,")
+    if lead == 0:
+        return f"The baseline {name} is level with it."
+    gap = number_text(abs(lead), usual_decimals([estimate]))
+    return f"The baseline {name} is {'behind' if lead > 0 else 'ahead of'} it by {gap}, which may be luck."
+
+
+def outlook(ranking: Ranking) -> list[str]:
+    """What more searching is likely to gain. Empty until two scores differ."""
+    gain = ranking.assessment.gain(FURTHER_TRAININGS)
+    if gain is None:
+        return []
+    likely, at_most = (f"{value:.{max(decimals_for([gain.at_most]), 4)}f}" for value in gain)
+    return [
+        f"{FURTHER_TRAININGS} more trainings are expected to improve the search's best {ranking.run.metric.name} "
+        f"by {likely}, and searching without end by {at_most}."
+    ]
 
 
 def estimate_text(estimate: Estimate) -> str:
     if estimate.estimate is None:
         return "-"
-    return f"{estimate.estimate:.3f}" + (
-        "" if estimate.low is None else f" ({estimate.low:.3f} to {estimate.high:.3f})"
-    )
+    figures = [figure for figure in (estimate.estimate, estimate.low, estimate.high) if figure is not None]
+    mean, *ends = (number_text(figure, usual_decimals(figures)) for figure in figures)
+    return f"{mean} ({' to '.join(ends)})" if ends else mean
 
 
 def chance_text(chance: float) -> str:
@@ -67,34 +142,24 @@ def chance_text(chance: float) -> str:
     return "<1%" if chance < 0.005 else ">99%" if chance > 0.995 else f"{chance:.0%}"
 
 
-def advice(run: Run, ranking: Ranking, looks: Looks) -> list[str]:
-    """Which trial is recommended and why, and what more searching may bring."""
-    if not (recommended := Recommendation.of(ranking, looks)):
-        return []
-    return list(filter(None, [recommended.reason, _edge_note(run, recommended.trial), outlook(ranking)]))
-
-
-def _edge_note(run: Run, trial: Trial) -> str | None:
-    if not (keys := at_the_edge(point_of(run.space, recipe_in(trial.params)), run.space.choices)):
-        return None
-    values = settings_text({key: trial.params[key] for key in keys})
-    return f"Its recipe lies at the edge of a range ({values}). A wider range in the space file may find a better one."
-
-
-def outlook(ranking: Ranking) -> str | None:
-    """What more searching is likely to gain. None until two scores differ."""
-    if (gain := ranking.assessment.gain(FURTHER_TRAININGS)) is None:
-        return None
-    return (
-        f"{FURTHER_TRAININGS} more trainings are expected to improve the pick's {ranking.trials[0].metric.name} "
-        f"by {gain.likely:.4f}, and searching without end by {gain.at_most:.4f}."
-    )
-
-
-def is_setting(key: str) -> bool:
-    """Whether a choice needs telling beside the routing line, which says the rest."""
-    return key.startswith("training.") or is_recipe(key) or key.endswith("_size")
-
-
 def settings_text(params: dict[str, Any]) -> str:
-    return ", ".join(f"{key.partition('.')[2]}: {value_text(params[key])}" for key in filter(is_setting, params))
+    """The choices that need telling beside the routing line, which says the rest."""
+    keys = [key for key in params if key.startswith("training.") or is_recipe(key) or key.endswith("_size")]
+    return ", ".join(f"{key.partition('.')[2]}: {value_text(params[key])}" for key in keys)
+
+
+def objective_names(run: Run) -> tuple[str, ...]:
+    """The score's comes first."""
+    return tuple(_COSTS.get(objective, run.metric.title) for objective in run.space.search.objectives)
+
+
+def pareto_front(run: Run, trials: list[Trial]) -> list[Trial]:
+    """Those of `trials` in the space that no other there beats on every objective. Empty with one objective."""
+    objectives = run.space.search.objectives
+    rivals = [trial for trial in trials if trial.state == "COMPLETE" and trial.in_space]
+    if len(objectives) == 1 or not rivals:
+        return []
+    signs = [-run.metric.sign] + [1] * (len(objectives) - 1)  # the score comes first
+    costs = np.array([trial.values(objectives) for trial in rivals]) * signs
+    beaten = [((costs <= cost).all(1) & (costs < cost).any(1)).any() for cost in costs]
+    return [trial for trial, lost in zip(rivals, beaten, strict=True) if not lost]

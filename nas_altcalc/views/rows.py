@@ -1,26 +1,52 @@
-"""A run's trials as rows."""
+"""A run's trials as records, and as the tables that the terminal, a notebook, the report and a paper show."""
 
 import csv
 import io
+import re
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nas_altcalc.display.containers import RowList
 from nas_altcalc.display.notebook import Block
-from nas_altcalc.display.tables import Row, flattened
+from nas_altcalc.display.tables import (
+    COUNT,
+    INTERVAL,
+    LEAD,
+    SCORE,
+    TEXT,
+    PrintedTable,
+    Row,
+    duration,
+    flattened,
+    value_text,
+)
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
 from nas_altcalc.notes import in_series, with_noun
 from nas_altcalc.runs import Run, Trial, open_run
 from nas_altcalc.runs.folder import RECORD
+from nas_altcalc.searching.pooled.estimates import Estimate
 from nas_altcalc.searching.ranking import Ranking
+from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.training.task import Metric
 from nas_altcalc.verdict.looks import Looks
-from nas_altcalc.views.pareto import objective_names, pareto_front
-from nas_altcalc.views.pick import advice
-from nas_altcalc.views.tables import effect_table, epoch_table, front_table, trial_table
+from nas_altcalc.views.pick import (
+    Answer,
+    chance_text,
+    estimate_text,
+    objective_names,
+    outlook,
+    pareto_front,
+    settings_text,
+)
 
+ESTIMATE = (
+    "An estimate is of a model's mean score over many seeds, pooled from all trainings, and has a 95% interval. "
+    "`best?` is its chance of being the best of those tried."
+)
+FRONT = "No other trial in the space beats those on the front in every objective."
+_RIGHT = "{!s}"  # unlike TEXT, it stands right
 _FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -32,25 +58,40 @@ def results(run: PathLike, *, epochs: bool = False, effects: bool = False) -> Ro
     if epochs and effects:
         raise InputError("Give --epochs or --effects, not both.")
     opened = open_run(run)
-    ranking = Ranking(opened)
-    if effects:
-        rows = [{"choice": key} | effect._asdict() for key, own in ranking.assessment.effects.items() for effect in own]
-        return RowList(rows, lambda rows: [effect_table(opened.metric, rows)])
-    if epochs:
-        rows = [row for trial in ranking.trials for row in _epoch_rows(trial)]
-        return RowList(rows, lambda rows: [epoch_table(opened.metric, rows)])
-    return RowList(trial_rows(opened, ranking), partial(overview, opened, ranking))
+
+    def layout(rows: list[Row]) -> list[Block]:
+        with opened.reading():
+            return list(overview(opened, ranking, rows))
+
+    with opened.reading():
+        ranking = Ranking(opened)
+        if effects:
+            by_choice = ranking.assessment.effects.items()
+            rows = [{"choice": key} | effect._asdict() for key, values in by_choice for effect in values]
+            return RowList(rows, lambda rows: [_effect_table(opened.metric, rows)])
+        if epochs:
+            rows = [row for trial in ranking.trials for row in _epoch_rows(trial)]
+            return RowList(rows, lambda rows: [_epoch_table(opened.metric, rows)])
+        return RowList(trial_rows(opened, ranking), layout)
 
 
 def overview(run: Run, ranking: Ranking, rows: list[Row], every_trial: bool = False) -> Iterator[Block]:
-    """Each model once, at its best recipe, then the front and the pick."""
+    """The answer, then each model once at its best recipe, then the front."""
+    answer = Answer.of(ranking, Looks.of(run.path))
+    yield from answer.lines
+    if not ranking.trials:
+        return
+    if answer.verdict:
+        yield "The table has the search's own recipes and validation scores."
     shown = rows if every_trial else [row for row in rows if row["best_recipe"]] or rows
     yield trial_table(run, shown)
-    if hidden := len(rows) - len(shown):
+    hidden = len(rows) - len(shown)
+    if hidden:
         yield f"Each model stands once, at its best recipe. `results --all` adds {with_noun(hidden, 'other trial')}."
-    if (front := front_table(run, rows)).rows:
-        yield from (f"The Pareto front of {in_series(objective_names(run))}:", front)
-    yield from advice(run, ranking, Looks.of(run.path))
+    if any(row.get("pareto") for row in rows):
+        yield f"The Pareto front of {in_series(objective_names(run))}, among the trials in the space:"
+        yield front_table(run, rows)
+    yield from outlook(ranking)
     yield from (f"Trial {row['number']} failed: {row['failure']}" for row in rows if row["failure"])
 
 
@@ -69,25 +110,6 @@ def trial_rows(run: Run, ranking: Ranking) -> list[Row]:
         return rows
     front = {trial.number for trial in pareto_front(run, ranking.trials)}
     return [row | {"pareto": row["number"] in front} for row in rows]
-
-
-def to_csv(rows: list[Row]) -> str:
-    flat = flattened(rows)
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list({key: None for row in flat for key in row}), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({key: _inert(value) for key, value in row.items()} for row in flat)
-    return text.getvalue()
-
-
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_SIGNS) else value
-
-
-def _identity(trial: Trial) -> Row:
-    names = ("number", "state", "fingerprint", "params", "parameters", "baseline", "in_space", "routing")
-    return {name: getattr(trial, name) for name in names}
 
 
 def trial_row(trial: Trial, ranking: Ranking) -> Row:
@@ -109,3 +131,105 @@ def _epoch_rows(trial: Trial) -> list[Row]:
         for seed, history in trial.histories.items()
         for epoch in history
     ]
+
+
+def _identity(trial: Trial) -> Row:
+    names = ("number", "state", "fingerprint", "params", "parameters", "baseline", "in_space", "routing")
+    return {name: getattr(trial, name) for name in names}
+
+
+def named_trainings(run: Run) -> dict[str, tuple[Epoch, ...]]:
+    """Every training in the ledger, under a relative path such as `trial-3/seed-0`."""
+    folders = {}  # by candidate
+    for look in Looks.of(run.path).looks:
+        for model in (look.verdict.winner, *look.verdict.comparisons) if look.verdict else ():
+            words = re.findall(r"\w+", model.name[:40])
+            folders[model.candidate] = "-".join(["tested", *words, model.candidate or ""])
+    with run.reading():
+        trials = run.trials()
+    folders |= {trial.candidate.key: f"trial-{trial.number}" for trial in trials}
+    # Trials that differ only in their seeds share a candidate.
+    numbers = {trial.candidate.training(seed): trial.number for trial in trials for seed in trial.histories}
+    named = {}
+    for training, epochs in run.ledger.histories().items():
+        candidate, _, seed = training.rpartition("-")
+        folder = f"trial-{numbers[training]}" if training in numbers else folders.get(candidate, f"other-{candidate}")
+        if epochs:
+            named[f"{folder}/seed-{seed}"] = epochs
+    return named
+
+
+def to_csv(rows: list[Row]) -> str:
+    flat = flattened(rows)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list({key: None for row in flat for key in row}), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: _inert(value) for key, value in row.items()} for row in flat)
+    return text.getvalue()
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_SIGNS) else value
+
+
+def on_validation(run: Run) -> str:
+    """How every caption of a search begins."""
+    training, epochs = run.space.settings.training, "the epochs that were searched"
+    if "training.epochs" not in run.space.choices:
+        epochs = f"the search's {with_noun(training.all_epochs, 'epoch')}"
+    counts = [training.validation_images, run.record["data"].get("examples", {}).get("val")]
+    size = f"{min(filter(None, counts)):,} validation {run.metric.examples}" if any(counts) else "the validation split"
+    seeds = with_noun(run.space.search.seeds, "seed")
+    return f"{run.metric.title} on {size} of {run.data_name}, after {epochs}. A trial's score is the mean over {seeds}."
+
+
+def trial_table(run: Run, rows: list[Row]) -> PrintedTable:
+    """From the rows of `results`."""
+    columns = {"model": TEXT, "state": TEXT, "estimate (95%)": _RIGHT, "best?": _RIGHT, run.metric.title: SCORE}
+    columns |= {"seeds": COUNT, "epochs": COUNT, "parameters": COUNT, "time": _RIGHT, "routing": TEXT, "note": TEXT}
+    return PrintedTable.of(columns, map(_trial_cells, rows), f"{on_validation(run)} {ESTIMATE}")
+
+
+def _trial_cells(row: Row) -> tuple[object, ...]:
+    estimate = Estimate(*(row[name] for name in Estimate._fields))
+    told = (None, None) if estimate.estimate is None else (estimate_text(estimate), chance_text(estimate.chance_best))
+    notes = {
+        f"trial {row['number']}": row["name"] != f"trial {row['number']}",
+        "outside the space": not row["in_space"],
+        "on the Pareto front": row.get("pareto"),
+        settings_text(row["params"]): True,
+    }
+    note = "; ".join(text for text, applies in notes.items() if text and applies)
+    measures = row[row["metric"]], row["seeds"], row["epochs"], row["parameters"], duration(row["seconds"])
+    return row["name"], row["state"], *told, *measures, row["routing"], note
+
+
+def front_table(run: Run, rows: list[Row]) -> PrintedTable:
+    keys = {"parameters": "parameters", "decoding_time": "decoding_ms"}
+    fields = [keys.get(objective, run.metric.key) for objective in run.space.search.objectives]
+    forms = [COUNT if field == "parameters" else SCORE for field in fields]
+    columns = {"model": TEXT} | dict(zip(objective_names(run), forms, strict=True)) | {"routing": TEXT}
+    front = ([row[key] for key in ("name", *fields, "routing")] for row in rows if row.get("pareto"))
+    caption = f"The Pareto front. {FRONT}"
+    outside = {row["name"]: None for row in rows if row["state"] == "COMPLETE" and not row["in_space"]}
+    if outside:
+        caption += f" Baselines from outside the space may, and are left out: {in_series(outside)}."
+    return PrintedTable.of(columns, front, f"{caption} {on_validation(run)}")
+
+
+def _epoch_table(metric: Metric, rows: list[Row]) -> PrintedTable:
+    columns = {"trial": _RIGHT, "seed": _RIGHT, "epoch": COUNT, "training loss": SCORE, "validation loss": SCORE}
+    columns |= {metric.title: SCORE, "learning rate": "{:.2g}", "clamped": "{:.1%}", "routing": TEXT}
+    keys = "number", "seed", "epoch", "train_loss", "val_loss", metric.key, "learning_rate", "clamped", "routing"
+    return PrintedTable.of(columns, ([row[key] for key in keys] for row in rows))
+
+
+def _effect_table(metric: Metric, rows: list[Row]) -> PrintedTable:
+    columns = {"choice": TEXT, "value": TEXT, f"effect on {metric.title}": LEAD, "95% interval": INTERVAL, "note": TEXT}
+    values = []
+    for row in rows:
+        interval, note = ((row["low"], row["high"]), "") if row["tried"] else (None, "untried")
+        values.append((row["choice"], value_text(row["value"]), row["effect"], interval, note))
+    caption = "A value's effect is how far it moves the final score from the mean over that choice's tried values."
+    return PrintedTable.of(columns, values, caption)

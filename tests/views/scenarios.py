@@ -1,20 +1,31 @@
 """A run for each situation that the two views must show. The real loop makes them, from made-up scores."""
 
+import io
 import math
+from dataclasses import replace
 from random import Random
 
 import pytest
 
 from nas_altcalc import confirm
 from nas_altcalc.commands import judging
+from nas_altcalc.runs import open_run
 from nas_altcalc.verdict import scores
+from nas_altcalc.views.dashboard.server import Dashboard
 from tests.pretend import Search, epochs_of
 from tests.pretend_runs import PretendRay, pretend_predictions
 from tests.support import tiny
 
+BEGAN = 1_800_000_000
 OUT_OF_MEMORY = (
     "OutOfMemoryError: <b>CUDA</b> out of memory. Tried to allocate 2.00 GiB. See " + "/a/long/path/without/a/space" * 6
 )
+
+
+def served(run, path):
+    """What the dashboard answers, without a server."""
+    request = {"PATH_INFO": path, "QUERY_STRING": "", "REQUEST_METHOD": "GET", "HTTP_HOST": "localhost"}
+    return b"".join(Dashboard(open_run(run))(request | {"wsgi.errors": io.StringIO()}, lambda *_: None)).decode()
 
 
 def space(**search):
@@ -49,6 +60,8 @@ def advance(search, requests=math.inf, fails=lambda job: False):
             search.on_failure(job.training, OUT_OF_MEMORY)
             continue
         epochs = epochs_of(job, score, job.candidate.epochs, val_loss=lambda job: 3 - merit(job.config))
+        starts = (BEGAN + 100 * job.trial + 10 * epoch.epoch for epoch in epochs)  # with a pause after each
+        epochs = [replace(epoch, started=at, ended=at + 2) for epoch, at in zip(epochs, starts, strict=True)]
         done = job.until
         while search.on_epochs(job.training, epochs[:done]):
             done += 1

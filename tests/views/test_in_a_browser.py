@@ -21,12 +21,8 @@ from tests.views import scenarios
 pytestmark = pytest.mark.slow
 
 WIDTH, HEIGHT = 1280, 720
+PHONE = {"width": 390, "height": 844}
 SEARCHES = ["no_verdict", "failed_trials", "two_objectives", "thousand_trials"]
-VERDICTS = {  # the verdict in brief, and the answer to the report's first question
-    "better": ("better", "Yes"),
-    "worse": ("worse", "No, up_down is ahead"),
-    "no_clear_difference": ("no clear difference", "Not clearly"),
-}
 CHANNELS, JOINT = "architecture.channels", "architecture.joint_lstm"
 
 # What is wider than its place, and any plot that leaves much of its place empty.
@@ -37,12 +33,25 @@ MISFITS = """() => [
         .filter(plot => Math.abs(plot._fullLayout.width / plot.clientWidth - 1) > 0.05),
 ].map(each => `${each.tagName} ${each.id} ${each.className}`)"""
 
+# The titles, labels and keys that reach beyond their plot, and the labels of rows that touch the next one.
+CUT_OR_OVERLAPPING = """plots => [...document.querySelectorAll(plots)].flatMap(plot => {
+    const frame = plot.getBoundingClientRect(), box = text => text.getBoundingClientRect();
+    const inside = ({left, right, top, bottom}) =>
+        left > frame.left - 1 && right < frame.right + 1 && top > frame.top - 1 && bottom < frame.bottom + 1;
+    const rows = [...plot.querySelectorAll(".ytick text")].sort((one, other) => box(one).top - box(other).top);
+    const texts = [...plot.querySelectorAll(".xtitle, .ytitle, .gtitle, .ytick text, .legendtext")];
+    return [
+        ...texts.filter(text => !inside(box(text))),
+        ...rows.slice(1).filter((row, index) => box(row).top < box(rows[index]).bottom - 1),
+    ].map(text => text.textContent);
+})"""
+
 
 class Case(NamedTuple):
     name: str
     folder: object
     rows: list
-    pick: dict  # the row of the winner, or else of the first trial
+    pick: dict  # the row of the model that is recommended
     report: str
     dashboard: str
 
@@ -50,10 +59,10 @@ class Case(NamedTuple):
 @pytest.fixture(scope="module")
 def case(request, tmp_path_factory):
     getattr(scenarios, request.param)(folder := tmp_path_factory.mktemp(request.param))
-    rows, verdict = results(folder), Looks.of(folder).verdict
-    number = verdict.winner.number if verdict else export(folder).trial.number
+    rows = results(folder)
+    name = export(folder).name
     with serving(folder) as url:
-        pick = next(row for row in rows if row["number"] == number)
+        pick = next(row for row in rows if row["name"] == name)
         yield Case(request.param, folder, rows, pick, report(folder).as_uri(), url)
 
 
@@ -89,7 +98,7 @@ def leaders_of(rows, pick):
 
 
 def recommending(row):
-    return re.compile(rf"Trial {row['number']}( \(\w+\))? is the")
+    return re.compile(rf"Trial {row['number']}( \(\w+\))? is the pick|Use {row['name']}\.")
 
 
 def front_of(case):
@@ -123,8 +132,8 @@ def check_report(page, address, rows, pick):
     assert page.evaluate(MISFITS) == []
     for state, count in Counter(row["state"] for row in rows).items():
         assert f"{count} {state.lower().replace('fail', 'failed')}" in page.inner_text("h1 + p")
-    assert page.inner_text("#diagram h2").endswith(f": {pick['name']}")
-    assert pick["routing"] in page.inner_text("#verdict .verdict")
+    assert page.inner_text("#diagram h2") == f"The wiring of {pick['name']}"
+    assert recommending(pick).match(page.inner_text(".answer h2")) and on_the_first_screen(page, ".answer")
 
     for shown, row in zip(cells(page, "#trials tr")[1:], rows, strict=True):
         is_scored = row["cider"] is not None
@@ -158,6 +167,8 @@ def check_first_page(page, rows, pick):
     leaders = leaders_of(rows, pick)
     estimates = [trace["x"][0] for trace in traces(page, "user-defined-plot:estimates")]
     assert estimates[: len(leaders)] == pytest.approx([row["estimate"] for row in leaders])
+    assert page.get_by_text("Timeline", exact=True).count() == 1 and traces(page, "user-defined-plot:timeline")
+    assert page.evaluate(CUT_OR_OVERLAPPING, "[id='user-defined-plot:choices']") == []
     (importances,) = traces(page, "graph-hyperparameter-importances")
     assert CHANNELS in importances["y"][-2:]  # it moves the made-up scores most
     if "pareto" not in pick:
@@ -230,7 +241,7 @@ def check_two_trials(page, case):
 
 def check_report_of_a_search(page, case):
     check_report(page, case.report, case.rows, case.pick)
-    assert page.inner_text("#verdict h2") == "No verdict yet" and on_the_first_screen(page, "#verdict")
+    assert case.pick["routing"] in page.inner_text(".answer")
     assert not page.locator("#unfinished").count()
 
     failed = ", ".join(str(row["number"]) for row in case.rows if row["state"] == "FAIL")
@@ -253,7 +264,7 @@ def test_both_views_show_a_search(page, case):
     check_report_of_a_search(page, case)
     page.goto(case.dashboard)
     check_first_page(page, case.rows, case.pick)
-    assert "verdict" not in page.inner_text("#summary")
+    assert "It is not confirmed" in page.inner_text("#summary")
     if front := front_of(case):
         (best,) = (trace for trace in traces(page, "graph-pareto-front") if trace["marker"].get("colorscale") == "Reds")
         assert dots([best]) == sorted((round(row["cider"], 4), row["parameters"]) for row in front)
@@ -267,20 +278,38 @@ def test_both_views_show_a_search(page, case):
     check_two_trials(page, case)
 
 
-@cases(*VERDICTS)
+@cases("worse")
 def test_both_views_open_with_the_verdict(page, case):
-    verdict, (brief, answer) = Looks.of(case.folder).verdict, VERDICTS[case.name]
+    verdict = Looks.of(case.folder).verdict
     check_report(page, case.report, case.rows, case.pick)
-    assert page.inner_text("#verdict h2") == f"Verdict on {case.pick['name']}: {verdict.in_brief}"
-    assert verdict.in_brief.startswith(brief)
-    assert page.locator("#answers b").first.inner_text() == answer and on_the_first_screen(page, "#answers")
+    assert page.locator(".answer :is(h2, p)").all_inner_texts()[:-1] == verdict.lines
     leads = [row.difference for row in verdict.controls]
-    assert [trace["x"][0] for trace in charted(page, "verdict")[: len(leads)]] == leads
-    assert [row[4] for row in cells(page, "#verdict > .scroll tr")[2:]] == [f"{lead:+z.3f}" for lead in leads]
+    assert [trace["x"][0] for trace in charted(page, "verdict")] == leads
+    printed = [float(row[4]) for row in cells(page, "#verdict > .scroll tr")[2:]]
+    assert printed == pytest.approx(leads, abs=5e-4)
 
     page.goto(case.dashboard)
     check_first_page(page, case.rows, case.pick)
-    assert f"Against up_down: {verdict.in_brief}. {verdict.sentences[0]}" in page.inner_text("#summary")
+    assert "\n".join(verdict.lines) in page.inner_text("#summary")
+
+
+@cases("worse")
+def test_on_a_phone_the_report_fits_and_a_swipe_on_a_chart_scrolls(browser, case):
+    with browser.context.browser.new_context(viewport=PHONE, is_mobile=True, has_touch=True, offline=True) as phone:
+        page = phone.new_page()
+        page.goto(case.report)
+        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+        assert page.evaluate("innerWidth") == PHONE["width"]
+        assert page.evaluate(MISFITS) == [] and page.evaluate(CUT_OR_OVERLAPPING, ".chart") == []
+
+        plot = page.locator("#leaders .nsewdrag")
+        plot.scroll_into_view_if_needed()
+        box, before, touch = plot.bounding_box(), page.evaluate("scrollY"), phone.new_cdp_session(page)
+        x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+        for kind, moved in [("touchStart", 0), *(("touchMove", moved) for moved in range(20, 160, 20))]:
+            touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": x, "y": y - moved}]})
+        touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+        page.wait_for_function("before => scrollY > before + 80", arg=before, timeout=20_000)
 
 
 def test_both_views_follow_a_search_from_its_first_trial_to_its_verdict(page, tmp_path):
@@ -299,7 +328,7 @@ def test_both_views_follow_a_search_from_its_first_trial_to_its_verdict(page, tm
         verdict = scenarios.confirm_with(tmp_path, lambda config: 0.5)
         page.locator("#summary").get_by_text(verdict.sentences[0]).wait_for()
         rows = results(tmp_path)
-        check_first_page(page, rows, next(row for row in rows if row["number"] == verdict.winner.number))
+        check_first_page(page, rows, next(row for row in rows if row["name"] == verdict.recommended.name))
 
         check_report(page, midway_report.as_uri(), midway, midway[0])
         assert on_the_first_screen(page, "#unfinished")

@@ -19,6 +19,7 @@ from nas_altcalc.commands.doctor import Diagnosis
 from nas_altcalc.commands.doctor.finding import Finding
 from nas_altcalc.commands.plan import Forecast
 from nas_altcalc.display.containers import RowList
+from nas_altcalc.display.tables import INTERVAL, LEAD, SCORE, PrintedTable
 from nas_altcalc.verdict.looks import Looks
 from tests.support import tiny
 from tests.views import scenarios
@@ -31,8 +32,8 @@ def shown(result):
     return BeautifulSoup(HTMLFormatter()(result), "html.parser")
 
 
-def table_of(result):
-    table = shown(result).select("table")[-1]
+def table_of(result, index=-1):
+    table = shown(result).select("table")[index]
     headings = [cell.text for cell in table.select("thead th")]
     return [dict(zip(headings, (cell.text for cell in row), strict=True)) for row in table.select("tbody tr")]
 
@@ -71,7 +72,9 @@ def test_results_convert_with_a_column_for_each_choice(run, rows):
     }
     assert [cells["CIDEr"] for cells in table_of(epochs)] == [f"{row['cider']:.3f}" for row in epochs]
     assert effects.to_dataframe().replace({float("nan"): None}).to_dict("records") == effects
-    assert [cells["effect on CIDEr"] for cells in table_of(effects)] == [f"{row['effect']:+z.3f}" for row in effects]
+    for cells, row in zip(table_of(effects), effects, strict=True):
+        printed = float(cells["effect on CIDEr"])
+        assert printed == pytest.approx(row["effect"], abs=5e-4) and printed * row["effect"] > 0
 
 
 def test_a_long_table_is_cut_and_says_so():
@@ -79,6 +82,13 @@ def test_a_long_table_is_cut_and_says_so():
     assert table_of(rows) == [{"image_id": str(number), "caption": MARKUP} for number in range(30)]
     assert "the first 30 of 1,000 rows" in shown(rows).text and len(rows.to_dataframe()) == 1000
     assert shown(RowList()).text == "There are no rows." and RowList().to_dataframe().empty
+
+
+def test_a_table_tells_scores_apart_and_rounds_no_number_to_zero():
+    columns = {"score": SCORE, "difference": LEAD, "interval": INTERVAL}
+    close = PrintedTable.of(columns, [(0.5, None, None), (0.5002, -0.0002, (-0.00001, 0.01))])
+    assert close.cells() == [["0.5000", "", ""], ["0.5002", "-0.0002", "-0.00001 to +0.0100"]]
+    assert PrintedTable.of({"score": SCORE}, [[0.000052], [0.0]]).cells() == [["0.000052"], ["0.000000"]]
 
 
 def test_without_pandas_only_the_conversion_is_refused(rows, monkeypatch):
@@ -99,11 +109,9 @@ def test_a_verdict_and_its_cost(tmp_path):
     scenarios.better(tmp_path)
     verdict = Looks.of(tmp_path).verdict
     paragraphs = [paragraph.text for paragraph in shown(verdict).select("p")]
-    assert paragraphs[0] == verdict.sentences[0] and paragraphs[1].startswith(
-        f"Verdict on {verdict.winner.name}: better"
-    )
+    assert paragraphs[0] == f"Use {verdict.winner.name}. It beat up_down."
     assert {sentence.replace("`", "") for sentence in verdict.sentences} <= set(paragraphs)
-    assert [cells["difference"] for cells in table_of(verdict)[1:]] == [
+    assert [cells["difference"] for cells in table_of(verdict, 0)[1:]] == [
         f"{row.difference:+.3f}" for row in verdict.comparisons
     ]
     frame = verdict.to_dataframe()
@@ -113,7 +121,7 @@ def test_a_verdict_and_its_cost(tmp_path):
     cost = nas_altcalc.confirm(tmp_path, seeds=8, dry_run=True)
     assert cost.epochs == cost.to_dataframe().epochs.sum() == sum(int(cells["epochs"]) for cells in table_of(cost)) > 0
     exported = nas_altcalc.export(tmp_path)
-    assert "The confirmed winner" in shown(exported).text
+    assert verdict.lines[0] in shown(exported).text
     assert nas_altcalc.load_config(yaml.safe_load(shown(exported).pre.text)) == exported.config
 
 

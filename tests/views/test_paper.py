@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 from itertools import combinations
+from statistics import fmean
 from xml.etree import ElementTree
 
 import pytest
@@ -11,14 +12,17 @@ import pytest
 from nas_altcalc import InputError, ablate, compare, confirm, paper, report
 from nas_altcalc.runs import open_run
 from nas_altcalc.searching.ranking import Ranking
+from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.views import figures
 from nas_altcalc.views.paper.drawing import chart_figure
+from nas_altcalc.views.pick import Answer
 from tests.pretend import Search, run_through
 from tests.pretend_runs import searched
-from tests.support import ROOT, tiny
+from tests.support import ROOT, run_command, tiny
 from tests.views import scenarios
 
 pytestmark = pytest.mark.usefixtures("ray", "quality")
+TEXTS = (".md", ".tex", ".csv", ".svg")
 OBJECTIVES = ["score", "parameters"]
 
 
@@ -41,7 +45,7 @@ def test_a_run_gives_every_table_and_figure_and_its_methods(tmp_path, ray):
     assert all(words in methods for words in ("on 3 seeds", "2 looks", "4% and 0.5%", f"{4 + len(ray.jobs)} trainings"))
     assert all(f'<section id="{name}">' in report(run).read_text() for name in ("ladder", "ablation"))
 
-    (axes,) = chart_figure(figures.of_verdict("ladder", verdict)).axes
+    (axes,) = chart_figure(figures.ShownVerdict.of(verdict).chart).axes
     assert list(axes.lines[0].get_ydata()) == [rung.comparisons[0].difference for rung in verdict.ladder]
     assert axes.collections[1].get_segments()[0][:, 1] == pytest.approx(reference.interval)
     caption = "CIDEr on the 200 test images of the demo scenes, over 3 seeds."
@@ -65,10 +69,105 @@ def test_a_model_has_one_name_and_one_score_everywhere(tmp_path):
     )
 
 
+def written(run, **options):
+    return {path.name: path.read_text() for path in paper(run, formats=["md", "csv"], **options)}
+
+
+def records(text):
+    return list(csv.DictReader(text.splitlines()))
+
+
+def test_the_methods_name_only_what_was_varied_and_hold_no_raw_key(tmp_path, ray):
+    tuned = ["training.learning_rate", "training.dropout", "architecture.output_scale"]
+    run = searched(tmp_path, search={"tune": tuned, "sampler": "random", "trials": 8})
+    verdict = confirm(run, seeds=3, finalists=1, tuning=2)
+    methods = written(run)["methods.md"]
+    claims = " ".join(re.findall(r"we chose (.*?) on validation", methods))
+    trained = [job.config.model_dump() for job in ray.jobs if job.config.architecture.channels == 1]
+    is_varied = {key: len({config[key.split(".")[0]][key.split(".")[1]] for config in trained}) > 1 for key in tuned}
+    assert set(is_varied.values()) == {True, False} and verdict.comparisons[0].name == "up_down"
+    assert {key: key.partition(".")[2].replace("_", " ") in claims for key in tuned} == is_varied
+    assert "over the number of channels" in methods and "the language layer's rule" in methods
+    assert not re.search(r"(training|architecture|routing)\.\w|output_scale|learning_rate", methods)
+
+
+def test_the_reference_is_never_compared_with_itself(tmp_path):
+    run = searched(tmp_path, lambda job, *_: -job.trial)
+    confirm(run, seeds=3, finalists=1)
+    subject, rivals = re.search(r"Look 1 at the test split (\w+ \w+)(.*?), at ", written(run)["methods.md"]).groups()
+    assert subject.endswith(" up_down") and "up_down" not in rivals
+
+
+def test_later_looks_add_to_the_table_and_every_look_is_kept(tmp_path, quality):
+    quality(lambda config: 0.5 if config.architecture.routed else 0.9)
+    run = searched(tmp_path, final={"training": {"epochs": 4}}, search={"baselines": ["up_down", "nttud_v1"]})
+    small = confirm(run, seeds=3, tuning=0, finalists=1)
+    first = confirm(run, final=True)
+    confirm(run, final=True, against="transformer")
+    files = written(run)
+    table = {row["model"]: row for row in records(files["verdict.csv"])}
+    assert list(table) == [first.winner.name, *(control.name for control in first.controls), "transformer"]
+    for control in first.controls:
+        assert (float(table[control.name]["low"]), float(table[control.name]["high"])) == control.interval
+    assert files["findings.md"].startswith("Use transformer.") and "up_down" in files["findings.md"].split("\n\n")[1]
+    assert float(records(files["look-1.csv"])[1]["low"]) == small.controls[0].interval[0]
+    assert "the search's settings" in files["look-1.md"] and "the final settings" in files["verdict.md"]
+    assert {row["epochs"] for row in records(files["key.csv"]) if row["model"] == "up_down"} == {"2", "4"}
+    page = report(run).read_text()
+    assert '<section id="look-1">' in page and page.count("<h2>Use ") == 1
+
+
+def test_no_two_models_share_a_file_of_scores(tmp_path, quality):
+    names = ["base+aoa", "base-aoa", "base aoa", "Base-AoA"]
+    quality(lambda config: config.architecture.hidden_size / 20)
+    configs = [tiny(name=name, architecture={"hidden_size": 4 * n}) for n, name in enumerate(names, start=1)]
+    verdict = compare(configs, tmp_path, seeds=3, tuning=0)
+    files = written(tmp_path)
+    owners = {row["model"]: row["file"] for row in records(files["scores.csv"])}
+    assert len({file.casefold() for file in owners.values()}) == len(owners) >= len(names)
+    for model in (verdict.winner, *verdict.comparisons):
+        assert fmean(float(row["cider"]) for row in records(files[owners[model.name]])) == pytest.approx(model.score)
+
+
+def test_a_rule_of_ones_own_is_defined_and_a_model_takes_its_new_name_everywhere(tmp_path, quality):
+    quality(lambda config: 0.9 if config.routing.language.hidden == "leaky" else 0.3)
+    routing = {"rules": {"leaky": "0.5 * self + 0.5 * attention", "idle": "0"}, "language": ["per_channel", "leaky"]}
+    run = searched(tmp_path / "run", routing=routing)
+    old = confirm(run, seeds=3, finalists=1).winner.name
+    ablate(run, seeds=3)
+    before = paper(run, formats="csv")
+    done = run_command("paper", run, "--name", f"{old}=Leaky & co", "--name", "up_down=Up-Down")
+    assert "Use Leaky & co. It beat Up-Down." in done.stderr
+    texts = {path.name: path.read_text() for path in (run / "paper").glob("*.*") if path.suffix in TEXTS}
+    assert [name for name, text in texts.items() if re.search(rf"(?i){old}\b|up\\?_down", text)] == []
+    assert all("Leaky" in texts[name] for name in ("verdict.svg", "leaders.svg", "ablation.tex", "methods.md"))
+    assert "Leaky & co, plain routing" in texts["verdict.csv"] and not all(path.exists() for path in before)
+    for name in ("methods.md", "key.md"):
+        assert r"rule leaky, an LSTM starts from the state 0.5 \* self + 0.5 \* attention." in texts[name]
+        assert "idle" not in texts[name]
+
+    refused = {"Did you mean `up_down`": {"updown": "A"}, "both be called": {old: "up_down"}, "a new name": {old: " "}}
+    for message, names in refused.items():
+        with pytest.raises(InputError, match=message):
+            paper(run, names=names)
+
+
+def test_the_front_shows_a_baseline_from_outside_the_space_that_beats_it(tmp_path):
+    def score(job, *_):
+        return 0.9 if job.config.architecture.channels == 1 else 0.1 * job.trial
+
+    run = searched(tmp_path, score, architecture={"channels": [2, 3]}, search={"objectives": OBJECTIVES})
+    assert "Baselines from outside the space may, and are left out: up_down." in written(run)["front.md"]
+    ranking = Ranking(open_run(run))
+    chart = figures.SearchCharts(ranking, Answer.of(ranking, Looks())).fronts()["parameters"]
+    assert [series.y for series in chart.series if series.name == "outside the space"] == [[0.9]]
+    assert "No other trial in the space" in chart.caption
+
+
 def test_labels_leave_room_for_a_plot_and_for_each_other(tmp_path):
     scenarios.two_objectives(tmp_path)
-    ranking = Ranking(run := open_run(tmp_path))
-    charts = figures.SearchCharts(run, ranking, ranking.pick)
+    ranking = Ranking(open_run(tmp_path))
+    charts = figures.SearchCharts(ranking, Answer.of(ranking, Looks()))
     board, front = chart_figure(charts.leader_board()), chart_figure(charts.fronts()["parameters"])
     board.draw_without_rendering(), front.draw_without_rendering()
     assert board.axes[0].get_position().width > 0.75

@@ -5,21 +5,22 @@ import io
 import json
 import shutil
 from dataclasses import replace
-from datetime import datetime
 
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
 from typer.testing import CliRunner
 
-from nas_altcalc import InputError, confirm, export, report, results
+from nas_altcalc import InputError, confirm, export, paper, report, results
 from nas_altcalc.cli import app
 from nas_altcalc.cli.board import LiveBoard
 from nas_altcalc.runs import open_run
 from nas_altcalc.searching.policies.search import Progress
 from nas_altcalc.searching.ranking import Ranking
-from nas_altcalc.views.dashboard.server import Dashboard
+from nas_altcalc.verdict.looks import Looks
 from tests.pretend_runs import searched
+from tests.views import scenarios
+from tests.views.scenarios import served
 
 RATES = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]
 LUCKY = {"architecture.channels": 1, "routing.language": "per_channel", "training.dropout": 0.3}
@@ -52,11 +53,6 @@ def printed(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
-def served(run, path, query=""):
-    request = {"PATH_INFO": path, "QUERY_STRING": query, "REQUEST_METHOD": "GET", "HTTP_HOST": "localhost"}
-    return b"".join(Dashboard(open_run(run))(request | {"wsgi.errors": io.StringIO()}, lambda *_: None)).decode()
-
-
 def test_all_views_name_the_best_estimate(run):
     rows = results(run)
     pick, luckiest = rows[0], max(rows, key=lambda row: row["cider"])
@@ -79,7 +75,7 @@ def test_all_views_name_the_best_estimate(run):
         study["best_trials"][0]["note"]["body"],
     ):
         assert said in text and interval in text
-    assert "20 more trainings are expected to improve the pick's CIDEr by 0.0" in table
+    assert "20 more trainings are expected to improve the search's best CIDEr by 0.0" in table
     assert list(csv.DictReader(io.StringIO(served(run, "/csv/0")))) == list(
         csv.DictReader(io.StringIO(printed("results", run, "--csv")))
     )
@@ -89,18 +85,68 @@ def test_all_views_name_the_best_estimate(run):
     assert f"trial {pick['number']} leads" in board._status()
 
 
-def test_confirm_begins_from_the_best_estimates_and_then_all_views_name_its_winner(run, ray, quality):
+def test_confirm_begins_from_the_best_estimates(run, ray, quality):
     rows = results(run)
     ray.score = lambda job: job.config.routing.language.hidden != rows[0]["params"]["routing.language"]
+    quality(lambda config: 0.9 if config.architecture.channels == 2 else 0.3)
     verdict = confirm(run, finalists=2)
-    best_of_each_model = list({row["fingerprint"]: row["number"] for row in reversed(rows)}.values())
-    assert [trial.number for trial in verdict.finalists] == [
-        row["number"] for row in rows if row["number"] in best_of_each_model
-    ][:2]
+    assert [trial.number for trial in verdict.finalists] == [row["number"] for row in rows if row["best_recipe"]][:2]
     winner = verdict.winner.number
     assert winner != rows[0]["number"] and export(run).trial.number == winner
     assert json.loads(served(run, "/api/studies/0"))["best_trials"][0]["number"] == winner
-    assert f"Trial {winner} is the confirmed winner" in printed("results", run)
+
+
+@pytest.mark.parametrize("outcome", ["better", "worse", "no_clear_difference"])
+def test_every_view_opens_with_the_verdicts_own_lines(outcome, tmp_path):
+    getattr(scenarios, outcome)(tmp_path)
+    verdict = Looks.of(tmp_path).verdict
+    name = verdict.winner.name if outcome == "better" else "up_down"
+    assert verdict.verdict == outcome and verdict.lines[0].startswith(f"Use {name}. ") and export(tmp_path).name == name
+
+    page, study = (
+        BeautifulSoup(report(tmp_path).read_text(), "html.parser"),
+        json.loads(served(tmp_path, "/api/studies/0")),
+    )
+    said = []
+    paper(tmp_path, formats="md", progress=said.append)
+    openings = [
+        printed("results", tmp_path).splitlines(),
+        [line.text for line in page.select(".answer :is(h2, p)")],
+        study["user_attrs"][0]["value"].splitlines(),
+        said[0].splitlines(),
+    ]
+    for lines in openings:
+        assert lines[: len(verdict.lines)] == verdict.lines and "nas-altcalc export" in lines[len(verdict.lines)]
+    assert (tmp_path / "paper/findings.md").read_text().startswith(verdict.lines[0])
+    assert page.select_one("#diagram h2").text == f"The wiring of {name}"
+    (best,) = study["best_trials"]
+    assert {"key": "model", "value": name} in best["user_attrs"]
+
+    for script in page.select("script"):
+        script.decompose()
+    texts = [printed("results", tmp_path), page.text, json.dumps(study)]
+    texts += (path.read_text() for path in tmp_path.glob("paper/*.md"))
+    assert not [text for text in texts if "winner" in text or "the pick" in text]
+
+
+@pytest.mark.parametrize(("up_down", "side"), [(0.9, "ahead of"), (0.1, "behind")])
+def test_without_a_verdict_the_pick_has_a_lead_only_if_it_leads(up_down, side, tmp_path):
+    def score(job, *_):
+        return up_down if job.config.architecture.channels == 1 else 0.5 + 0.01 * job.trial
+
+    run = searched(tmp_path, score, architecture={"channels": [2, 3]})
+    opening = BeautifulSoup(report(run).read_text(), "html.parser").select_one(".answer").text
+    for text in (printed("results", run), opening):
+        assert f"up_down, which lies outside the space, is {side} it by 0." in text and "nas-altcalc confirm" in text
+    assert "lead" not in opening.partition("Next:")[0]
+
+
+def test_tensorboard_gets_every_training_of_the_ledger(run, ray, quality, tmp_path):
+    confirm(run, seeds=3, tuning=2)
+    printed("results", run, "--tensorboard", tmp_path / "curves")
+    written = [path.parent.relative_to(tmp_path / "curves") for path in tmp_path.glob("curves/*/*/events.*")]
+    assert len(set(written)) == len(written) == 24 + len(ray.jobs)
+    assert {path.parts[0].split("-")[0] for path in written} >= {"trial", "other"}
 
 
 def test_a_run_begun_in_format_1_goes_on_picking_by_score(run):
@@ -148,18 +194,3 @@ def test_a_value_that_was_never_tried_is_marked(tmp_path):
     one, two, three = (row for row in results(run, effects=True) if "channels" in row["choice"])
     assert one["effect"] == pytest.approx(-two["effect"]) and one["low"] < one["high"] and three["low"] is None
     assert printed("results", run, "--effects").count("untried") == 1 and "3 (untried)" in report(run).read_text()
-
-
-def test_the_dashboards_study_has_true_durations_numbers_in_order_and_every_choice(tmp_path):
-    sizes = {"hidden_size": [16, 32, 8], "channels": [1, 2]}
-    run = searched(tmp_path, architecture=sizes, routing={}, search={"baselines": ["nttud_v2"], "trials": 7})
-    study = json.loads(served(run, "/api/studies/0"))
-    for trial in study["trials"]:
-        start, end = (datetime.fromisoformat(trial[f"datetime_{name}"]) for name in ("start", "complete"))
-        assert (end - start).total_seconds() == 4
-    shared = {choice["name"]: choice["distribution"] for choice in study["intersection_search_space"]}
-    assert [(shared[f"architecture.{key}"]["type"], shared[f"architecture.{key}"]["high"]) for key in sizes] == [
-        ("IntDistribution", 32),
-        ("IntDistribution", 3),
-    ]
-    assert "Shift-click" in study["note"]["body"]

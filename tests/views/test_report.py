@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 from bs4 import BeautifulSoup
 
-from nas_altcalc import InputError, confirm, load_config, report, results
+from nas_altcalc import InputError, compare, confirm, load_config, report, results
 from nas_altcalc.routing.diagram import wiring_diagram
 from nas_altcalc.runs import open_run
 from nas_altcalc.tasks.captioning.data import Dataset, open_dataset
@@ -39,7 +39,7 @@ def test_without_a_verdict_it_claims_none_and_leaves_the_test_split_alone(tmp_pa
     page = page_of(tmp_path)
     assert read == {"val"}
     assert (page.h1.text, page.select("img")) == (MARKUP, [])
-    assert "No verdict yet" in page.select_one("#verdict").text
+    assert "It is not confirmed" in page.select_one("#verdict").text
     assert [cell.text for cell in page.select("#captions th")][1:3] == ["trial 3", "up_down"]
     assert traces(page, "leaders")[-1]["x"] == pytest.approx([0.3, 0.2, 0.1, 0])
 
@@ -76,20 +76,22 @@ def test_a_run_without_a_finished_trial_and_a_name_of_the_run_are_refused(tmp_pa
         report(searched(tmp_path / "run"), tmp_path / "run" / "study.journal")
 
 
-@pytest.mark.parametrize(
-    ("good", "expected", "cell"),
-    [
-        (lambda config: config.routing.language.hidden != "per_channel", ["Yes", "Yes"], "trial 3 is ahead"),
-        (lambda config: config.architecture.channels == 2, ["Yes", "Not clearly"], "trial 3 is ahead"),
-        (lambda config: config.architecture.channels == 1, ["No, up_down is ahead", "Not clearly"], "up_down is ahead"),
-    ],
-)
-def test_the_first_screen_answers_two_questions_and_says_who_is_ahead(good, expected, cell, tmp_path, ray, quality):
-    quality(lambda config: 0.9 if good(config) else 0.3)
-    confirm(searched(tmp_path), finalists=1)
-    page = page_of(tmp_path)
-    assert [answer.text for answer in page.select("#answers b")] == expected
-    assert page.select("#verdict .scroll tr")[2].select("td")[-1].text == cell
+def test_a_comparison_has_a_page_with_a_run_or_without(tmp_path, ray, quality):
+    quality(lambda config: 0.9 if config.architecture.feedback else 0.3)
+    trained = compare(
+        [tiny(name=MARKUP, architecture={"feedback": False}), tiny(name="old")], tmp_path / "run", seeds=3
+    )
+    tables = {"new": [0.1, 0.2, 0.15], "old": [0.9, 0.8, 0.85]}
+    for name, scores in tables.items():
+        lines = (f"{seed},{n},{score + n / 100}\n" for seed, score in enumerate(scores) for n in range(9))
+        (tmp_path / f"{name}.csv").write_text("seed,example,accuracy\n" + "".join(lines))
+    given = compare([tmp_path / f"{name}.csv" for name in tables], tmp_path / "out", higher_is_better=True)
+    for verdict, path in ((trained, report(tmp_path / "run")), (given, tmp_path / "out/report.html")):
+        page = BeautifulSoup(path.read_text(), "html.parser")
+        assert [line.text for line in page.select(".answer :is(h2, p)")][: len(verdict.lines)] == verdict.lines
+        assert verdict.lines[0].startswith("Use old.") and not page.select("img, #leaders")
+        assert page.select("#verdict .scroll tr")[2].select("td")[-1].text == "old is ahead"
+        assert traces(page, "verdict")[0]["x"] == [verdict.comparisons[0].difference]
 
 
 def test_every_colour_has_a_key_and_a_running_search_is_called_a_snapshot(tmp_path):
@@ -139,7 +141,7 @@ def test_the_page_draws_offline_and_users_text_stays_text(tmp_path, ray, monkeyp
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
         page.goto(address)
         charts = page.locator(".chart").all()
-        assert len(charts) == 8
+        assert len(charts) == 9
         assert all(chart.locator(".point").count() for chart in charts)
         assert verdict.sentences[0] in page.inner_text("#verdict")
         assert page.locator("#diagram .edge").count() >= 4
@@ -155,6 +157,6 @@ def test_the_page_draws_offline_and_users_text_stays_text(tmp_path, ray, monkeyp
         assert len(names) == len(charts) + 1 and "Leader board" in words and "own score" in words
         for width in (1280, 1920):
             page.set_viewport_size({"width": width, "height": 720})
-            box = page.locator("#answers").evaluate("table => table.getBoundingClientRect().bottom + scrollY")
+            box = page.locator(".answer").evaluate("table => table.getBoundingClientRect().bottom + scrollY")
             assert box < 720 and page.evaluate("document.documentElement.scrollWidth") <= width
             assert page.locator("#verdict > .scroll").evaluate("table => table.scrollWidth <= table.clientWidth")

@@ -27,13 +27,20 @@ _VALUES = [
         r';(\w+\[\w+\])\[(\w+)\]=(\w+)(?=\}\}\),!\w+\.is_preferential\)\{const \w+=\[\{type:"contour")',
         r';\1[\2]+=(\3-\1[\2])/(\1["count"+\2]=(\1["count"+\2]??0)+1)',
     ),
+    # The contour and rank plots take a choice of 0 for a missing one.
+    Patch(r"param_internal_value\|\|null", "param_internal_value??null"),
+    Patch(
+        r"if\((\w+\.values\[\w+\]|\w+)&&(\w+\.values\[\w+\]|\w+)&&(\w+\.values\))", r"if(\1!==null&&\2!==null&&\3", 2
+    ),
     # The rank plot colours only the first of two trials.
     Patch(r"\.length>2(?=\?\w+\.map\(\w+=>\w+/\(\w+\.length-1\)\):\[\.5\])", ".length>1"),
     # It asks only once for a finished trial, whose estimate goes on changing, and for the study's attributes.
     Patch(r'\["Running","Waiting"\]\.includes\(\w+\.state\)', "true"),
     Patch(r"(\(null==\w+\?void 0:\w+\.user_attrs\))\|\|(\(null==\w+\?void 0:\w+\.user_attrs\))", r"\2||\1", 2),
-    # It draws a stopped trial's learning curve only if that trial has a final value.
-    Patch(r'("Pruned"===(\w+)\.state)&&\2\.values&&\2\.values\.length>0', r"\1"),
+    # It draws no learning curve of a paused trial, and that of a stopped one only if it has a final value.
+    Patch(r'("Pruned"===(\w+)\.state)&&\2\.values&&\2\.values\.length>0', r'\1||"Waiting"===\2.state'),
+    # The history puts a trial whose times were not recorded at the present moment.
+    Patch(r"(datetime_start|datetime_complete)\?\?new Date(?=[:,])", r"\1", 2),
 ]
 
 _WORDS = [
@@ -53,6 +60,8 @@ _WORDS = [
     Patch(r'(?<="values",\{header:)"Value"|(?<=\["value",)"Value"', 'objectiveNames.join(", ")', 2),
     Patch(r'"Objective Values = \["', 'objectiveNames.join(", ")," = ["', 2),
     Patch(r'(?<=color:"secondary",children:)(\w+\.values)', r'[objectiveNames[0]," ",\1]'),
+    # A best trial's score and recipe are the search's, and a verdict above them may have tested another recipe.
+    Patch(r'"Params = \["', '"On validation in the search, with ["', 2),
     Patch(r"Empirical Distribution of the Objective Value", "Empirical Distribution"),
     Patch(
         r'(=\(\w+,(\w+),(\w+),[\w,]*\)=>\{if\(null===document[^"]{1,60}?const \w+=\{)'
@@ -75,14 +84,21 @@ _LAYOUT = [
         r"(?<=union_user_attrs\))(\w+)\.push\((.{1,200}?header:)`UserAttribute ([^`]*)`",
         r'\1.splice(\1.findIndex(column=>column.id?.startsWith("params_")),0,\2`\3`',
     ),
-    # A plot of ours would miss the grid, and the longest bar's label be cut off.
-    Patch(r"(plotly_graph_objects\.map\(\w+=>\(0,\w+\.jsx\)\(\w+,\{)", r"\1item:!0,"),
+    # Its timeline gives a trial one bar, across all pauses, so ours takes its place. Our plots would miss the grid.
+    Patch(
+        r"\(0,\w+\.jsx\)\(\w+,\{item:!0,xs:6,children:[^}]*\}\)\}\),"
+        r"(null!==\w+&&\w+\.plotly_graph_objects\.map\(\w+=>\(0,\w+\.jsx\)\(\w+,\{)",
+        r"\1item:!0,",
+    ),
+    # The study's attributes would stand on that page a second time.
+    Patch(r'\(0,\w+\.jsx\)\(\w+,\{item:!0,xs:6,[^"]{1,80}"flex".{1,200}Study User Attributes', r"!1&&\g<0>", 2),
+    # The longest bar's label would be cut off.
     Patch(r'textposition:"outside"(?=,hovertemplate)', r"\g<0>,cliponaxis:!1"),
 ]
 
 PATCHES = _VALUES + _WORDS + _LAYOUT
 
-# Two trials side by side, and the study's attributes, are otherwise wider than their page, and a routing
+# Two trials side by side are otherwise wider than their page, and a routing
 # makes its row of the trials' table five lines tall. `:where` lets the list of trials keep its own least width.
 _STYLE = """
 main, :where(main .MuiBox-root) { min-width: 0 }
@@ -92,7 +108,8 @@ main, :where(main .MuiBox-root) { min-width: 0 }
 .MuiCard-root pre { white-space: pre-wrap; overflow-wrap: anywhere; font-size: 12px }
 #summary { display: grid; grid-template-columns: auto 1fr; gap: 6px 20px; margin: 20px 32px 0; overflow-wrap: anywhere }
 #summary dt { font-weight: bold }
-#summary dd { margin: 0 }
+#summary dd { margin: 0; white-space: pre-line }
+[id^="user-defined-plot:"] { height: auto !important }
 """
 
 

@@ -18,9 +18,9 @@ from nas_altcalc.routing.diagram import wiring_diagram
 from nas_altcalc.runs import Run, open_run
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.views.dashboard.script import patched_script
-from nas_altcalc.views.dashboard.view import View
-from nas_altcalc.views.pareto import objective_names
-from nas_altcalc.views.rows import to_csv, trial_rows
+from nas_altcalc.views.dashboard.study import EffectiveChoices, ShownStudy
+from nas_altcalc.views.pick import objective_names
+from nas_altcalc.views.rows import to_csv
 
 HOST = "127.0.0.1"
 # Any port, since a tunnel may change it. Another name means that a web page has pointed its own at this machine.
@@ -40,13 +40,13 @@ def dashboard(run: PathLike, *, port: int = 8080, ready: Callable[[str], None] =
 
 
 class Dashboard:
-    """A WSGI application around Optuna's, which it gives a `View` of the run and never the run's own study."""
+    """A WSGI application around Optuna's, which it gives a `ShownStudy` and never the run's own study."""
 
     def __init__(self, run: Run) -> None:
         if not run.has_study:
             raise InputError(f"{run.path} has no study yet. Run `search` on it first.")
-        self._run, self._lock = run, Lock()
-        self._latest: tuple[object, View] | None = None
+        self._lock = Lock()
+        self._watch(run)
 
     def __call__(self, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
         path = environ["PATH_INFO"].rstrip("/")
@@ -55,48 +55,55 @@ class Dashboard:
         if environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
             return _refuse(respond, HTTPStatus.FORBIDDEN, "This dashboard is read-only: only the search writes.")
         if path == "/static/bundle.js":
-            return _send(respond, "text/javascript", patched_script(objective_names(self._run)))
-        view = self._view()
+            return _send(respond, "text/javascript", patched_script(self._objectives))
+        study = self._study()
         if match := re.fullmatch(r"/wiring/(\d{1,9})\.svg", path):
-            if int(match[1]) not in view.trials:
+            if int(match[1]) not in study.trials:
                 return _refuse(respond, HTTPStatus.NOT_FOUND, f"There is no trial {match[1]}.")
-            return _send(respond, "image/svg+xml", wiring_diagram(view.trials[int(match[1])].candidate.config).svg())
+            with self._lock, self._run.reading():
+                diagram = wiring_diagram(study.trials[int(match[1])].candidate.config)
+            return _send(respond, "image/svg+xml", diagram.svg())
         if path == "/csv/0":
             chosen = parse_qs(environ.get("QUERY_STRING", "")).get("trial_ids", [""])[0]
-            rows = [
-                row
-                for row in trial_rows(self._run, view.ranking)
-                if not chosen or str(row["number"]) in chosen.split(",")
-            ]
+            rows = [row for row in study.rows if not chosen or str(row["number"]) in chosen.split(",")]
             return _send(respond, "text/csv", to_csv(rows), ("Content-Disposition", "attachment; filename=trials.csv"))
         if path == "/api/studies/0" and environ["REQUEST_METHOD"] == "GET":
-            return _send(respond, "application/json", json.dumps(_study(view, environ)))
+            return _send(respond, "application/json", json.dumps(_served(study, environ)))
         if path == "/api/studies/0/param_importances":
-            return _send(respond, "application/json", json.dumps({"param_importances": [view.importances()]}))
-        return view.application(environ, respond)
+            return _send(respond, "application/json", json.dumps({"param_importances": [study.importances()]}))
+        return study.application(environ, respond)
 
-    def _view(self) -> View:
+    def _watch(self, run: Run) -> None:
+        with run.reading():
+            self._choices, self._objectives = EffectiveChoices(run.space), objective_names(run)
+        self._run = run
+        self._latest: tuple[object, ShownStudy] | None = None
+
+    def _study(self) -> ShownStudy:
         """A new one only when the run has moved, since that takes a fit."""
         with self._lock:
-            if (now := open_run(self._run.path)).record != self._run.record:  # a new start may have a new space
-                self._run = now
-            trials, looks = self._run.trials(), Looks.of(self._run.path)
-            state = self._run.record, looks.verdict, [(t.number, t.state, t.histories) for t in trials]
-            if self._latest is None or self._latest[0] != state:
-                self._latest = state, View(self._run, trials, looks)
+            now = open_run(self._run.path)
+            if now.record != self._run.record:  # a new start may have a new space
+                self._watch(now)
+            with self._run.reading():
+                trials, looks = self._run.trials(), Looks.of(self._run.path)
+                state = looks, [(trial.number, trial.state, trial.histories) for trial in trials]
+                if self._latest is None or self._latest[0] != state:
+                    self._latest = state, ShownStudy(self._run, trials, looks, self._choices)
             return self._latest[1]
 
 
-def _study(view: View, environ: WSGIEnvironment) -> dict[str, Any]:
-    """Optuna's answer, in which the best trial is the run's own pick rather than the luckiest."""
-    study = json.loads(b"".join(view.application(environ | {"QUERY_STRING": ""}, lambda *_: None)))
-    shown = {served["number"]: served for served in study["trials"] if served["number"] in view.trials}
-    for number, served in shown.items():
-        served["note"] = {"version": zlib.crc32(view.notes[number].encode()), "body": view.notes[number]}
-        for param in served["params"]:
+def _served(study: ShownStudy, environ: WSGIEnvironment) -> dict[str, Any]:
+    """Optuna's answer, in which the best trial is the run's own rather than the luckiest."""
+    answer = json.loads(b"".join(study.application(environ | {"QUERY_STRING": ""}, lambda *_: None)))
+    shown = {trial["number"]: trial for trial in answer["trials"] if trial["number"] in study.trials}
+    for number, trial in shown.items():
+        trial["note"] = {"version": zlib.crc32(study.notes[number].encode()), "body": study.notes[number]}
+        for param in trial["params"]:
             if param["distribution"]["type"] == "FloatDistribution":
                 param["param_external_value"] = f"{param['param_internal_value']:.4g}"
-    return study | {"trials": list(shown.values()), "best_trials": [shown[trial.number] for trial in view.best]}
+        trial["fixed_params"] = trial["params"]  # which the page of a paused trial shows
+    return answer | {"trials": list(shown.values()), "best_trials": [shown[trial.number] for trial in study.best]}
 
 
 def _refuse(respond: StartResponse, status: HTTPStatus, reason: str) -> list[bytes]:

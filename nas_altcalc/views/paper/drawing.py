@@ -34,18 +34,18 @@ def as_bytes(drawing: Chart | Diagram, suffix: str) -> bytes:
     with matplotlib.rc_context(_STYLE):
         figure = chart_figure(drawing) if isinstance(drawing, Chart) else _diagram_figure(drawing)
         undated = {"Date" if suffix == "svg" else "CreationDate": None}
-        figure.savefig(content := io.BytesIO(), format=suffix, metadata=undated)
+        content = io.BytesIO()
+        figure.savefig(content, format=suffix, metadata=undated)
     return content.getvalue()
 
 
 def chart_figure(chart: Chart) -> Figure:
     figure = Figure((_WIDTH / (2 if chart.is_small else 1), chart.height / _PIXELS_AN_INCH), layout="constrained")
-    key: dict[str, Any] = {}
-    for axes, panel in zip(figure.subplots(1, len(chart.panels), squeeze=False)[0], chart.panels, strict=True):
-        key |= {series.name: _draw(axes, series) for series in panel.series}
-        _set_axis(axes, "x", panel.x)
-        _set_axis(axes, "y", panel.y)
-        axes.set_title(chart.title if chart.is_small else "")
+    axes = figure.subplots()
+    key = {series.name: _draw(axes, series) for series in chart.series}
+    _set_axis(axes, "x", chart.x)
+    _set_axis(axes, "y", chart.y)
+    axes.set_title(chart.title if chart.is_small else "")
     figure.legend(key.values(), key, loc="outside upper center", ncols=3 if chart.is_small else 4)
     return figure
 
@@ -84,8 +84,9 @@ def _set_axis(axes: Axes, direction: str, style: Axis) -> None:
         axis.set_ticks(style.log_ticks, [*map(tick_text, style.log_ticks)])
     if style.names:
         axis.set_ticks(range(len(style.names)), style.names)
-    if limits := (len(style.names) - 0.5, -0.5) if style.names else style.limits:
-        axes.set(**{f"{direction}lim": limits})
+        axes.set(**{f"{direction}lim": (len(style.names) - 0.5, -0.5)})
+    if style.limits:
+        axes.set(**{f"{direction}lim": style.limits})
 
 
 def _diagram_figure(diagram: Diagram) -> Figure:

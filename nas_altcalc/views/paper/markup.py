@@ -22,7 +22,7 @@ _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
 )
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma tau upsilon"
-_SMALL_GREEK = {chr(0x3B1 + place): name for place, name in enumerate(f"{_GREEK} phi chi psi omega".split())}
+_SMALL_GREEK = {chr(0x3B1 + index): name for index, name in enumerate(f"{_GREEK} phi chi psi omega".split())}
 _LONGEST_WORD = 14  # characters; a longer one may be broken
 _HEADING_WIDTH, _CHARACTER, _GAP = 10, 4.6, 7  # characters, and then points at \footnotesize
 
@@ -59,6 +59,10 @@ def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 
+def markdown_paragraph(text: str) -> str:
+    return f"{markdown_text(text)}\n"
+
+
 def latex_table(table: PrintedTable, label: str) -> str:
     """As wide as the text, with booktabs alone. A row has its name and its numbers, and below them its words."""
     name, *words = table.text_columns
@@ -71,12 +75,11 @@ def latex_table(table: PrintedTable, label: str) -> str:
 
     lines = []
     for row in rows:
-        ragged = r"\raggedright " * (
-            len(row[name]) > _LONGEST_WORD // 2 and not row[name].isidentifier() and bool(numbers)
-        )
+        may_wrap = len(row[name]) > _LONGEST_WORD // 2 and not row[name].isidentifier()
+        ragged = r"\raggedright " if may_wrap and numbers else ""
         figures = (re.sub(r"[-+](?=\d)", r"$\g<0>$", latex_text(row[heading])) for heading in numbers)
         lines.append(" & ".join([ragged + latex_text(row[name]), *figures]) + r" \\")
-        remarks = [f"{heading} " * (heading in table.remarks) + row[heading] for heading in below if row[heading]]
+        remarks = [f"{key} {row[key]}" if key in table.remarks else row[key] for key in below if row[key]]
         if remarks:
             box = (
                 rf"\hspace{{1em}}\parbox[t]{{0.95\linewidth}}{{\raggedright\itshape {latex_text('; '.join(remarks))}}}"

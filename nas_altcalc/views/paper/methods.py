@@ -1,87 +1,140 @@
-"""A paragraph of methods: what was trained, on how many seeds, at what cost, and how often the test split was read."""
+"""The methods: what was trained, how it was tested, and at what cost. Each statement is computed from the records."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
 
-from nas_altcalc.display.tables import value_text
+from pydantic import ValidationError
+
+from nas_altcalc.errors import InputError
 from nas_altcalc.notes import in_series, with_noun
 from nas_altcalc.routing import Config
+from nas_altcalc.routing.equations import routing_summary
+from nas_altcalc.routing.sources import LAYERS
 from nas_altcalc.runs import Run, Trial
-from nas_altcalc.space.recipes import is_recipe
 from nas_altcalc.verdict.judge import TOP_SHARE, TREND_SHARE
 from nas_altcalc.verdict.looks import Look, Looks
-from nas_altcalc.verdict.result import Verdict
+from nas_altcalc.verdict.result import ModelResult, Verdict
 from nas_altcalc.verdict.statistics import FALSE_ALARMS, look_level
-from nas_altcalc.verdict.words import failures
+from nas_altcalc.verdict.words import key_text, scale_text
 
 _SAMPLERS = {
     "pooled": "a Gaussian-process model of all trainings",
     "tpe": "Optuna's TPE sampler",
     "random": "random draws",
     "grid": "a grid",
+    "custom": "an Optuna sampler of our choice",
 }
-_INTERVALS = (
-    "Intervals are Student's t with Satterthwaite's degrees of freedom, and cover the variance over both seeds and "
-    "test {}."
-)
-_CONTROLS = {
-    "plain_routing": "its own architecture under plain routing",
-    "size_matched": "the reference widened to as many parameters",
-    "tuned": "a tuned reference of at least that size",
-    "equal_time": "the reference trained with as much compute",
-    "random": "models drawn at random from the space",
+_CHOICES = {
+    "architecture.channels": "number of channels",
+    "architecture.joint_lstm": "use of a joint LSTM",
+    "architecture.layers": "number of layers",
+    "architecture.residual": "use of residual outputs",
+    "architecture.aoa_gate": "use of the AoA gate",
+    "training.epochs": "number of epochs",
 }
+_ROLES = {
+    "plain_routing": "the same architecture under plain routing",
+    "runner_up": "the second finalist",
+    "size_matched": "widened to as many parameters",
+    "equal_time": "trained with as much compute",
+    "random": "drawn at random from the space",
+}
+_FAMILIES = {"primary": "the primary comparisons", "routing": "plain routing", "further": "the further controls"}
 
 
-def methods(run: Run, trials: list[Trial], looks: Looks) -> str:
-    sentences = [*_search(run, trials)] if trials else []
-    for number, look in enumerate(looks.looks, start=1):
-        sentences += (sentence for sentence in _look(number, look) if sentence not in sentences)
-    return " ".join([*sentences, *_statistics(run, looks), _compute(run)])
+def methods(run: Run, trials: list[Trial], looks: Looks) -> list[str]:
+    """A paragraph each on the search, on every look, on the statistics and on the compute."""
+    tried = [trial for trial in trials if trial.epochs]
+    verdicts = [look.verdict for look in looks.looks if look.verdict]
+    configs = [trial.candidate.config.model_dump(mode="json") for trial in tried]
+    configs += [model.config or {} for verdict in verdicts for model in (verdict.winner, *verdict.comparisons)]
+    paragraphs = [[*(_search(run, tried) if tried else ()), *rule_definitions(configs)]]
+    paragraphs += [list(_look(number, look)) for number, look in enumerate(looks.looks, start=1)]
+    paragraphs += [list(_statistics(looks, verdicts)), [_compute(run)]]
+    return [" ".join(sentences) for sentences in paragraphs if sentences]
 
 
-def methods_and_findings(verdict: Verdict) -> str:
+def methods_of_verdict(verdict: Verdict) -> str:
     """For a verdict on tables of scores or over several data sets, whose trainings no single run describes."""
-    sentences = [_INTERVALS.format("examples")]
+    sentences = [_intervals(verdict)]
     if verdict.data_sets:
-        sentences.append(
-            f"Stouffer's method summed the signed evidence of the {len(verdict.data_sets)} data sets, and no scores "
-            "were averaged across them. Half of the significance level went to that test, and the data sets shared "
-            "the other half. Bonferroni's method corrected each for the number of rivals."
-        )
+        sentences += [f"On {part.data}: {sentence}" for part in verdict.data_sets for sentence in _tuning(part)]
+        sentences.append(_over_data_sets(verdict))
     elif len(verdict.comparisons) > 1:
         sentences.append("Holm's method corrected the comparisons as one family.")
-    return " ".join([*sentences, *verdict.sentences])
+    configs = (model.config or {} for model in (verdict.winner, *verdict.comparisons))
+    return " ".join(sentences + rule_definitions(configs))
 
 
-def _search(run: Run, trials: list[Trial]) -> Iterator[str]:
-    search, metric = run.space.search, run.metric
+def routing_of(model: ModelResult) -> str | None:
+    """The label that an older verdict stored leaves out the joint LSTM's default rule."""
+    with suppress(InputError, ValidationError):  # a class that is not known here
+        if model.config:
+            return routing_summary(Config.model_validate(model.config))
+    return model.routing
+
+
+def rule_definitions(configs: Iterable[dict[str, Any]]) -> list[str]:
+    """A sentence for each rule of the user's that one of `configs` names."""
+    rules: dict[tuple[str, str], None] = {}
+    for routing in (config.get("routing", {}) for config in configs):
+        named = {name for layer in LAYERS for name in _names_in(routing.get(layer, []))}
+        rules |= dict.fromkeys(rule for rule in routing.get("rules", {}).items() if rule[0] in named)
+    return [f"Under the rule {name}, an LSTM starts from the state {expression}." for name, expression in rules]
+
+
+def _names_in(rule: Any) -> list[str]:
+    parts = rule.values() if isinstance(rule, dict) else rule
+    return [rule] if isinstance(rule, str) else [name for part in parts for name in _names_in(part)]
+
+
+def _choice_text(key: str) -> str:
+    section, name, *state = key.split(".")
+    if section == "routing" and name in LAYERS:
+        return f"{name} layer's rule" + "".join(f" for {kind} states" for kind in state)
+    return _CHOICES.get(key) or key_text(key)
+
+
+def _search(run: Run, tried: list[Trial]) -> Iterator[str]:
+    search = run.space.search
     sampler = "tpe" if search.sampler == "pooled" and len(search.objectives) > 1 else search.sampler
-    tried = [trial for trial in trials if trial.epochs]
-    trainings = sum(bool(history) for trial in tried for history in trial.histories.values())
-    choices = f"over {in_series(list(run.space.choices))} " if run.space.choices else ""
+    values = {key: {trial.params[key] for trial in tried if key in trial.params} for key in run.space.choices}
+    varied = [f"the {_choice_text(key)}" for key, taken in values.items() if len(taken) > 1]
+    subject = f"over {in_series(varied)} " if varied else ""
+    seed = "" if sampler == "custom" else f" (seed {search.seed})"
     yield (
-        f"We searched {choices}with {_SAMPLERS[sampler]} (seed {search.seed}), in {with_noun(len(tried), 'trial')} and "
-        f"{with_noun(trainings, 'training')}; {sum(trial.state == 'PRUNED' for trial in tried) or 'none'} of the "
-        "trials were stopped early. "
-        f"Models were scored by their validation {metric.name} after the last epoch, decoded greedily."
+        f"We searched {subject}with {_SAMPLERS[sampler]}{seed}, "
+        f"in {with_noun(len(tried), 'trial')} and {with_noun(sum(trial.seeds for trial in tried), 'training')}."
     )
-    yield _recipe(run.space.settings, set(run.space.choices))
+    stopped = sum(trial.state == "PRUNED" for trial in tried)
+    if stopped:
+        yield f"Of the trials, {stopped:,} {'was' if stopped == 1 else 'were'} stopped early."
+    yield f"Models were scored by their validation {run.metric.name} after the last epoch, decoded greedily."
+    smallest, largest = (extreme(trial.parameters for trial in tried) for extreme in (min, max))
+    sizes = f"{smallest:,}" if smallest == largest else f"from {smallest:,} to {largest:,}"
+    yield f"They had {sizes} parameters."
+    settings = [list(_settings(trial.candidate.config)) for trial in tried]
+    shared = [phrase for phrase in settings[0] if all(phrase in others for others in settings)]
+    if shared:
+        yield f"Every trial was set up with {in_series(shared)}."
 
 
-def _recipe(config: Config, searched: set[str]) -> str:
+def _settings(config: Config) -> Iterator[str]:
     training = config.training
-    phrases = {
-        "epochs": with_noun(training.epochs, "epoch"),
-        "steps_per_epoch": training.steps_per_epoch and f"{training.steps_per_epoch:,} steps an epoch",
-        "batch_size": f"batches of {training.batch_size}",
-        "optimizer": {"adam": "Adam", "adamw": "AdamW"}[training.optimizer],
-        "weight_decay": training.weight_decay and f"a weight decay of {training.weight_decay:g}",
-        "learning_rate": f"a peak learning rate of {training.learning_rate:g}",
-        "schedule": f"a {training.schedule} schedule",
-        "dropout": f"a dropout of {training.dropout:g}",
-    }
-    kept = [phrase for key, phrase in phrases.items() if phrase and f"training.{key}" not in searched]
-    return f"Every trial had {in_series(kept)}."
+    yield with_noun(training.epochs, "epoch")
+    if training.steps_per_epoch:
+        yield f"{with_noun(training.steps_per_epoch, 'step')} an epoch"
+    if training.self_critical:
+        yield with_noun(training.self_critical.epochs, "further self-critical epoch")
+    yield f"batches of {training.batch_size}"
+    yield {"adam": "Adam", "adamw": "AdamW"}[training.optimizer]
+    if training.weight_decay:
+        yield f"a weight decay of {training.weight_decay:g}"
+    yield f"a peak learning rate of {training.learning_rate:g}"
+    yield f"a {training.schedule} schedule"
+    yield f"a dropout of {training.dropout:g}"
 
 
 def _look(number: int, look: Look) -> Iterator[str]:
@@ -89,57 +142,89 @@ def _look(number: int, look: Look) -> Iterator[str]:
     if verdict is None:
         yield f"Look {number} at the test split was interrupted, and is counted."
         return
-    if len(plan.finalists) > 1:
-        retrained = plan.finalists[0]
-        yield (
-            f"The best {len(plan.finalists)} models were retrained on {len(retrained.scores) + retrained.failed} fresh "
-            f"seeds each, and {verdict.winner.name} had the best mean on validation."
-        )
-    controls = [_CONTROLS.get(comparison.role, comparison.name) for comparison in verdict.comparisons]
+    winner = verdict.winner
+    controls = [control for control in verdict.controls if not control.is_same_as(winner)]
+    names = [control.name + (f" ({_ROLES[control.role]})" if control.role in _ROLES else "") for control in controls]
     if plan.command == "ablate":
-        controls = [f"{with_noun(len(controls), 'variant')}, each with one choice put back to {plan.against}'s"]
-    settings = [f"{key} {value_text(value)}" for section in plan.final.values() for key, value in section.items()]
-    rungs = f"{plan.rungs} scales from the search's up to " if plan.rungs > 1 else ""
-    scale = f", at {rungs}{in_series(settings)}" if settings else ""
-    yield (
-        f"Look {number} at the test split compared {verdict.winner.name} ({verdict.winner.routing}) with "
-        f"{in_series(controls)}{scale}; each was trained on {plan.seeds} seeds that no selection had used."
+        names = [f"{with_noun(len(controls), 'variant')}, each with one choice put back to that of {plan.against}"]
+    subject = f"{winner.name} ({routing_of(winner)})"
+    tested = f"compared {subject} with {in_series(names)}" if controls else f"scored {subject} alone"
+    rungs = f"{plan.rungs} scales, from the search's settings up to " if plan.rungs > 1 else ""
+    yield f"Look {number} at the test split {tested}, at {rungs}{scale_text(verdict)}."
+    if len(plan.finalists) > 1 and plan.command == "confirm":
+        seeds = with_noun(len(plan.finalists[0].scores) + plan.finalists[0].failed, "fresh seed")
+        finalists = f"the search's {len(plan.finalists)} best models"
+        yield f"We had chosen {winner.name} on validation from {finalists}, after retraining each on {seeds}."
+    yield f"Each model was trained on {with_noun(plan.seeds, 'seed')} that no selection had used."
+    yield from _tuning(verdict)
+    for model in (winner, *controls):
+        if model.failed:
+            fate = "got the worst score" if len(model.scores) == model.trainings else "were left out"
+            yield f"Of the trainings of {model.name}, {model.failed} failed and {fate}."
+
+
+def _tuning(verdict: Verdict) -> Iterator[str]:
+    """Only the keys of which several values were trained. An older verdict did not record which those were."""
+    models = [verdict.winner, *(one for one in verdict.controls if not one.is_same_as(verdict.winner))]
+    groups = defaultdict(list)
+    for model in models:
+        is_tuned = model.tuning and (model.varied or model.tried is None)
+        groups[model.tuning if is_tuned else 0, tuple(sorted(model.varied))].append(model.name)
+    for (trainings, keys), names in groups.items():
+        whose = "each model" if len(names) == len(models) else in_series(names)
+        if trainings:
+            chosen = f"the {in_series(map(_choice_text, keys))}" if keys else "a recipe"
+            yield f"For {whose} we chose {chosen} on validation, in {with_noun(trainings, 'training')}."
+        else:
+            yield f"We tuned no setting for {'any model' if len(groups) == 1 else whose}."
+
+
+def _intervals(verdict: Verdict) -> str:
+    covered = in_series(f"test {verdict.metric.examples}" if axis == "examples" else axis for axis in verdict.covers)
+    return f"Intervals are Student's t with Satterthwaite's degrees of freedom, and cover the variance over {covered}."
+
+
+def _over_data_sets(verdict: Verdict) -> str:
+    return (
+        f"Stouffer's method summed the signed evidence of the {len(verdict.data_sets)} data sets, and no scores were "
+        "averaged across them. Half of the significance level went to that test, and the data sets shared the other "
+        "half. Bonferroni's method corrected each for the number of rivals."
     )
-    if tuned := [model for model in (verdict.winner, *verdict.comparisons) if model.tuning]:
-        keys = [key.partition(".")[2].replace("_", " ") for key in tuned[-1].settings if is_recipe(key)]
-        yield (
-            f"In look {number}, the {in_series(keys)} of {in_series([model.name for model in tuned])} were chosen on "
-            f"validation by a coordinate search of {with_noun(plan.tuning or 0, 'training')} each."
-        )
-    yield from (f"In look {number}, {sentence}" for sentence in failures(verdict))
 
 
-def _statistics(run: Run, looks: Looks) -> Iterator[str]:
-    if not (count := len(looks.looks)):
+def _statistics(looks: Looks, verdicts: list[Verdict]) -> Iterator[str]:
+    count = len(looks.looks)
+    if not count:
         yield "The test split was not read, and no difference was tested."
         return
-    levels = in_series([f"{100 * look_level(look):.2g}%" for look in range(1, count + 1)])
-    yield _INTERVALS.format(run.metric.examples)
+    yield from dict.fromkeys(map(_intervals, verdicts))
+    levels = in_series(f"{100 * look_level(look):.2g}%" for look in range(1, count + 1))
     yield (
-        f"This run took {with_noun(count, 'look')} at the test split, at {levels} of a "
-        f"total significance level of {FALSE_ALARMS:.0%}. Within a look, Holm's method corrected the primary "
-        "comparisons as one family, and the further controls as another; the plain routing was tested apart."
+        f"This run took {with_noun(count, 'look')} at the test split, which spent {levels} of a total significance "
+        f"level of {FALSE_ALARMS:.0%}."
     )
-    if any(look.plan.rungs > 1 for look in looks.looks):
+    found = {control.family for verdict in verdicts for control in verdict.controls}
+    families = [text for family, text in _FAMILIES.items() if family in found]
+    if any(len(verdict.controls) > 1 for verdict in verdicts):
+        apart = f", separately for {in_series(families)}" if len(families) > 1 else ""
+        yield f"Within a look, Holm's method corrected for the number of tests{apart}."
+    if any(verdict.ladder for verdict in verdicts):
         yield (
             f"A ladder spent {TOP_SHARE:.0%} of its look on the top scale, {TREND_SHARE:.0%} on the change of the lead "
             "with scale, and the rest on the lower scales."
         )
+    if looks.verdict and looks.verdict.data_sets:
+        yield _over_data_sets(looks.verdict)
 
 
 def _compute(run: Run) -> str:
-    histories = run.ledger.histories()
+    histories = {name: epochs for name, epochs in run.ledger.histories().items() if epochs}
     # Trainings that branched from one another hold the same records of the epochs that they share.
-    shared = {(name.rpartition("-")[2], repr(epoch)): epoch for name, own in histories.items() for epoch in own}
+    shared = {(name.rpartition("-")[2], repr(epoch)): epoch for name, epochs in histories.items() for epoch in epochs}
     timed = [epoch for epoch in shared.values() if epoch.seconds > 0]
     start = run.record["starts"][-1]
     hardware, packages = start["hardware"], start["packages"]
-    machine = in_series(sorted(set(hardware["gpus"])) or [f"{hardware['cpus']} CPU cores"])
+    machine = in_series(sorted(set(hardware["gpus"])) or [with_noun(hardware["cpus"], "CPU core")])
     return (
         f"In all, {with_noun(len(histories), 'training')} took {_hours(sum(epoch.seconds for epoch in timed))} one "
         f"after another, and {_hours(sum(epoch.cpu_seconds for epoch in timed))} of CPU time. The run was started on a "
