@@ -95,7 +95,8 @@ def describe(config: ConfigSource, *, vocab_size: int | None = None, feature_siz
 def _definitions(structure: Structure, symbols: bool) -> list[str]:
     """A line that refines V is worked out once for each input, before the first step."""
     if symbols:
-        lines = ["V = Drop(BiLSTM(Drop(Embed_in(input, <end>)))). A refiner's result is added to it, and v = mean(V)."]
+        refined = "LN(V) replaces it" if structure.parts.refiner == "norm" else "A refiner's result is added to it"
+        lines = [f"V = Drop(BiLSTM(Drop(Embed_in(input, <end>)))). {refined}, and v = mean(V)."]
     else:
         mean = "the mean of V, once refined" if structure.parts.single else "Drop(ReLU(W_v mean(f)))"
         lines = [f"V_i = Drop(ReLU(W_V f_i)) for each region's scaled features f_i, and v is {mean}."]

@@ -11,6 +11,7 @@ from nas_altcalc.nn.dropout import dropout, dropout_key, dropout_places
 from nas_altcalc.nn.tuned.reused import ReusedWeight
 from nas_altcalc.seq2seq.model import Inputs
 from nas_altcalc.seq2seq.packing import pack, pad
+from nas_altcalc.tasks.sequences.encoder import SymbolEncoder
 from tests.nn.any_routing import FEATURES, VOCAB, routings, small_batch, small_model
 
 
@@ -69,6 +70,12 @@ def test_each_step_of_the_loop_drops_other_units():
             with dropout_places(torch.tensor(places)):
                 masks += [dropout(torch.ones(2, 99), 0.5, True) for _ in range(2)]
     assert len(torch.cat(masks).unique(dim=0)) == 10
+
+
+def test_the_norm_refiner_normalises_the_states_of_symbols_and_adds_nothing():
+    encoder = SymbolEncoder(small_model({"architecture": {"refiner": "norm"}}).config, 9)
+    _, states = encoder(torch.randn(2, 3, 6), torch.ones(2, 3, dtype=torch.bool))
+    torch.testing.assert_close(states, torch.nn.functional.layer_norm(states, [6]), rtol=1e-3, atol=1e-3)
 
 
 def test_an_image_without_regions_is_attended_as_zeros():

@@ -66,7 +66,7 @@ def test_an_exported_config_needs_the_code_of_its_decoder(run_source, tmp_path):
     run_source(DECODER)
     config = nas_altcalc.load_config(tiny(architecture={"decoder": "convolutional"}))
     (path := tmp_path / "best.yaml").write_text(config_yaml(config))
-    assert nas_altcalc.load_config(path).architecture == config.architecture
+    assert describe(path).fingerprint == describe(config).fingerprint
     run_source(DECODER.replace("return x", "return 2 * x"))
     with pytest.raises(InputError, match="made with other code for the decoder `convolutional`"):
         nas_altcalc.load_config(path)

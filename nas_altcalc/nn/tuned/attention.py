@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from nas_altcalc.nn.attention import Attention, AttentionMemory
 from nas_altcalc.nn.multi_head import MultiHeadAttention, attention_weights, drop_weights, weighted_values
 from nas_altcalc.nn.tuned.lstm import tanh_backward_into
-from nas_altcalc.nn.tuned.reused import Reused, ReusedWeight
+from nas_altcalc.nn.tuned.reused import Reused, ReusedWeight, apply
 
 
 class ReusedAttention:
@@ -30,7 +30,7 @@ class GroupedAttention(ReusedAttention):
         self.group_size, self.offsets = group_size or 1, memory.offsets
 
     def __call__(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        return _FusedAttention.apply(self, self.link, hidden)
+        return apply(_FusedAttention, self, self.link, hidden)
 
 
 def _first(tensor: Tensor, groups: int) -> Tensor:

@@ -16,7 +16,7 @@ from nas_altcalc.nn.tuned.attention import GroupedAttention, GroupedMultiHeadAtt
 from nas_altcalc.nn.tuned.lstm import FusedLSTM
 from nas_altcalc.nn.tuned.mixing import Reduction, channel_sum, mixes_of
 from nas_altcalc.nn.tuned.products import LinearLayers, uses_onednn
-from nas_altcalc.nn.tuned.reused import ReusedWeight
+from nas_altcalc.nn.tuned.reused import ReusedWeight, apply
 from nas_altcalc.nn.tuned.transformer import PackedAttention
 from nas_altcalc.nn.tuned.vocabulary import VocabularyLoss
 from nas_altcalc.routing.sources import Layer
@@ -69,7 +69,7 @@ class TunedBackend(PlainBackend):
 
     def lstm(self, weight: Tensor, bias: Tensor, inputs: Sequence[Tensor], hidden: Tensor, cell: Tensor) -> CellState:
         reused = self._reused(weight)
-        return self.lstm_function.apply(reused, reused.link, bias, cell, *inputs, hidden)
+        return apply(self.lstm_function, reused, reused.link, bias, cell, *inputs, hidden)
 
     def cells(self, cells: CellLayer, x: Tensor, entering: CellState) -> CellState:
         is_large = uses_onednn(x, x[0].numel() * 3 * self.core.size)  # as a GRU's product with its input

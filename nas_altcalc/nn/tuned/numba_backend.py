@@ -11,7 +11,7 @@ from nas_altcalc.nn.layers import side_by_side
 from nas_altcalc.nn.tuned import kernels
 from nas_altcalc.nn.tuned.attention import ReusedAttention
 from nas_altcalc.nn.tuned.backend import TunedBackend
-from nas_altcalc.nn.tuned.reused import ReusedWeight
+from nas_altcalc.nn.tuned.reused import ReusedWeight, apply
 from nas_altcalc.nn.tuned.transformer import Grid, PackedAttention
 
 
@@ -49,7 +49,7 @@ class _IndexedAttention(ReusedAttention):
         ]
 
     def __call__(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        return _KernelAttention.apply(self, self.link, hidden)
+        return apply(_KernelAttention, self, self.link, hidden)
 
 
 class _KernelAttention(torch.autograd.Function):

@@ -1,7 +1,7 @@
 """Matrix products, through oneDNN on the processors where it is faster than MKL and as accurate.
 
 PyTorch sends a float32 product to oneDNN only under a setting that also permits rounding to bfloat16. That setting is
-made here for one product at a time, because a call through oneDNN takes 10 µs longer, which small products never win
+made here for one product at a time, because a call through oneDNN takes 25 µs longer, which small products never win
 back. Each new shape also takes 0.4 ms and 0.5 MB to compile, so the number of rows, which differs from step to step, is
 rounded up to one of a few.
 
@@ -21,7 +21,7 @@ from torch.overrides import TorchFunctionMode
 
 from nas_altcalc.nn.buffers import large_empty
 
-SMALLEST_PRODUCT = 2_000_000  # multiplications, from which oneDNN is the faster
+SMALLEST_PRODUCT = 4_000_000  # multiplications, from which oneDNN is the faster
 _FIRST_FAMILY = 26  # of AMD's processors: Zen 5, where MKL runs at half of oneDNN's rate
 _CACHED_SHAPES = 256  # enough for a training or a beam search; oneDNN would keep 1,024
 

@@ -10,9 +10,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 
 from nas_altcalc.nn.buffers import CACHED_WEIGHTS
 from nas_altcalc.nn.tuned.products import product, uses_onednn, weight_gradient
+
+
+def apply(function: Any, *arguments: Any) -> Any:
+    """Runs an autograd function. Without gradients it makes no node, which costs as much as a small layer's work."""
+    return function.apply(*arguments) if torch.is_grad_enabled() else function.forward(FunctionCtx(), *arguments)
 
 
 @dataclass
@@ -33,7 +39,7 @@ class Reused:
         self.value = tensor.detach()
         self._sum = _GradientSum()
         # The graph holds the sum and not `self`, which holds the graph: a cycle would never be freed.
-        self.link: Tensor = _AfterAllSteps.apply(tensor, self._sum)
+        self.link: Tensor = apply(_AfterAllSteps, tensor, self._sum)
 
     @property
     def gradient(self) -> Tensor:
@@ -76,7 +82,7 @@ class ReusedWeight(Reused):
         return torch.bmm(self.value, gradient.mT).mT.contiguous()
 
     def affine(self, x: Tensor, addend: Tensor) -> Tensor:
-        return _Affine.apply(self, self.link, x, addend)
+        return apply(_Affine, self, self.link, x, addend)
 
     @cached_property
     def _transposed(self) -> Tensor:

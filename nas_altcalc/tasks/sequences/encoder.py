@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from nas_altcalc.nn.dropout import dropout
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.parts import parts_of
-from nas_altcalc.seq2seq.refiner import BidirectionalRefiner, refiner_of
+from nas_altcalc.seq2seq.refiner import BidirectionalRefiner, NormRefiner, refiner_of
 from nas_altcalc.seq2seq.vocabulary import UNKNOWN
 
 
@@ -28,7 +28,9 @@ class SymbolEncoder(nn.Module):
         """The mean state [inputs, d], and the states [inputs, symbols, d]."""
         with torch.autocast(embedded.device.type, enabled=False):  # not every processor has an LSTM in bfloat16
             states = self._dropped(self.lstm(embedded, mask))
-            if self.refiner:
+            if isinstance(self.refiner, NormRefiner):
+                states = self.refiner(states, mask)
+            elif self.refiner:
                 states = states + self._dropped(self.refiner(states, mask))
         states = states * mask[..., None]
         return states.sum(1) / mask.sum(1, keepdim=True), states
