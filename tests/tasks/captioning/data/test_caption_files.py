@@ -53,7 +53,7 @@ def test_a_files_own_splits_and_ids_are_kept(tmp_path, name):
         ("image,raw\n42.0,\"['A dog' 'Rex']\"\n", ["A dog", "Rex"]),
         ('{"id": 42, "text": "Собака"}\n{"Text": "犬", "ID": "42"}\n', ["Собака", "犬"]),
         ('{"file_name": "42.png", "text": "one\u2028line"}', ["one\u2028line"]),
-        ('{"annotations": [{"image_id": "42", "caption": "A dog"}]}', ["A dog"]),
+        ('{"annotations": [{"image_id": "42", "caption": "A dog "}]}', ["A dog "]),
     ],
 )
 def test_untidy_files_are_read_rightly(tmp_path, content, captions):

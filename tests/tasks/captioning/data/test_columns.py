@@ -36,6 +36,8 @@ TWO = [{"image": "a.jpg", "caption": "A dog"}, {"image": "a.jpg", "caption": "A 
 LAYOUTS = {
     "lettered": "image,caption_a,caption_b\na.jpg,A dog,A cat\n",
     "plain and lettered": "image,Caption,Caption B\na.jpg,A dog,A cat\n",
+    "renamed by pandas": "image,caption,caption.1\na.jpg,A dog,A cat\n",
+    "a dot in a name": "image.name,caption.en\na.jpg,A dog\na.jpg,A cat\n",
     "hashes": "Image,Caption #1,Caption #2,Caption (3)\na.jpg,A dog,A cat,\n",
     "first row only": "image,caption\na.jpg,A dog\n,A cat\n",
     "first row only, last": "caption\timage\nA dog\ta.jpg\nA cat\t\n",

@@ -52,6 +52,12 @@ def test_parquet_as_hugging_face_writes_it(tmp_path):
     assert texts_in(path) == {"7": ['A "dog"', "Пёс"]}
 
 
+def test_a_parquet_column_of_tokens_does_not_replace_the_tokeniser(tmp_path):
+    columns = {"image": ["7.jpg"], "sentences": [{"raw": "A T-shirt", "tokens": ["a", "tshirt"]}]}
+    pyarrow.parquet.write_table(pyarrow.table(columns), path := tmp_path / "train.parquet")
+    assert read_captions([path])[0].captions == [("A T-shirt", ())]
+
+
 @pytest.mark.parametrize(
     ("members", "message"),
     [

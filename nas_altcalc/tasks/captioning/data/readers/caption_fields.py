@@ -117,12 +117,17 @@ def with_caption_fields(
     elif holder:
         fields = [holder]
     else:
-        outer = dict.fromkeys(name.partition(".")[0] for name in names)
-        fields = usual_captions(outer, choice.predicted) or usual_captions(names, choice.predicted)
+        fields = usual_captions(dict.fromkeys(map(_holder_of, names)), choice.predicted)
         fields = _one_series(records, fields or [name for name in names if name == "tokens"], choice)
         if not _sure_captions(fields) and fields != ["tokens"]:
             note(f"{records.label}: the captions were taken from `{'`, `'.join(fields)}`.")
     return _inside(records, fields, choice)
+
+
+def _holder_of(name: str) -> str:
+    """`sentences.raw` is a caption inside `sentences`, whereas `caption.1` and `caption.en` are only names."""
+    outer, _, inner = name.partition(".")
+    return outer if _sure_captions([outer]) and usual_captions([inner]) else name
 
 
 def _inside(records: Records, fields: list[str], choice: ColumnChoice) -> tuple[Records, list[str]]:
@@ -193,7 +198,7 @@ def split_field(records: Records) -> str | None:
     if name := records.find("split", "subset", "annotations.split"):
         return name
     for name, cells in records.fields.items():
-        if "." not in name and split_named(text_of(next(filter(None, cells), ""))):
+        if "." not in name.removeprefix("annotations.") and split_named(text_of(next(filter(None, cells), ""))):
             splits = set(map(split_named, set(map(text_of, cells)) - {""}))
             if None not in splits and ({"train"} < splits or bare(name) in _LIKELY_SPLITS):
                 note(f"{records.label}: the splits were taken from `{name}`.")

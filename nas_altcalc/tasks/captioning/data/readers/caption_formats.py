@@ -32,8 +32,9 @@ def listed_images(content: Mapping[str, Any], label: str, choice: ColumnChoice) 
     first = images[0] if images and is_list_of_objects(images) else {}
     if "videos" in content and "sentences" in content:
         return _joined(content, "videos", "video_id", "sentences", "video_id", label), "video_id"
-    if first and content.get("annotations") and not isinstance(content["annotations"], Mapping):
-        return _joined(content, "images", "id", "annotations", "image_id", label), "id"
+    annotations = content.get("annotations")
+    if annotations and is_list_of_objects(annotations) and (first or "image_id" in annotations[0]):
+        return _joined({"images": [], **content}, "images", "id", "annotations", "image_id", label), "id"
     if "sentences" in first and "filename" in first:
         entries = _objects(content, "images", "filename", label)
         return Records.of_objects(entries, label, [entry["filename"] for entry in entries], "at"), "cocoid"

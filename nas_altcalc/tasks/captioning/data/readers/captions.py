@@ -163,9 +163,13 @@ def _from_table(records: Records, choice: ColumnChoice) -> list[CaptionedImage]:
         elif images[key].id != id_:
             raise InputError(f"{records.where(index)}: {key} has the ids {images[key].id} and {id_}. Fix one of them.")
     changed: dict[str, list[Any]] = {name: names}
-    if name == FILE:  # beside an image, a text file holds a caption on each line
-        for suffix in records.fields.keys() & {"txt", "caption"} if records.unit == "at" else ():
-            changed[suffix] = [text and re.split(r"\s*\n", text) for text in records.fields[suffix]]
+    for field, cells in records.fields.items():
+        if name == FILE and records.unit == "at" and field in ("txt", "caption"):  # a caption on each line of a file
+            changed[field] = [text and re.split(r"\s*\n", text) for text in cells]
+        elif (
+            records.unit == "row" and last_part(field) == "tokens" and field.replace("tokens", "raw") in records.fields
+        ):
+            changed[field] = [None] * len(records)  # as in any table, the tokeniser cuts a Parquet file's `raw`
     records, columns = fields.with_caption_fields(replace(records, fields=records.fields | changed), choice, name)
     read = _add_captions([images[key] for key in records.fields[name]], records, columns, tidy=str.strip)
     fields.note_unread(records, [name, id_field, *read], choice)
