@@ -104,6 +104,11 @@ class Comparison(EstimatedDifference, ModelResult):
         return self.role in PRIMARY
 
     @property
+    def is_copy(self) -> bool:
+        """Whether it is a rival again, with more size or compute."""
+        return self.role in ("size_matched", "equal_time")
+
+    @property
     def vetoes(self) -> bool:
         return self.verdict == "worse" or self.ahead_unless_failed
 
@@ -222,9 +227,7 @@ class Verdict(BaseModel, Displayed):
         ahead = [control for control in self.ahead if control.role != "random"]  # which is no one model
 
         def merit(control: Comparison) -> tuple[object, ...]:
-            """A rival's copy with more size or compute comes after the rivals themselves."""
-            is_copy = control.role in ("size_matched", "equal_time")
-            return not is_copy, self.metric.sign * control.score, control.candidate or ""
+            return not control.is_copy, self.metric.sign * control.score, control.candidate or ""
 
         return max(ahead or unbeaten, key=merit) if ahead or unbeaten else self.winner
 
@@ -323,19 +326,6 @@ class Verdict(BaseModel, Displayed):
         finalists = tables.finalist_table(self) if len(self.finalists) > 1 else None
         others += [f"Next: `{self.next_command}`"] if self.next_command else []
         return [Heading(decision), *others, tables.main_table(self), finalists, *self.notes]
-
-    # These go once no view uses them.
-    @property
-    def scale(self) -> str:
-        return words.scale_text(self)
-
-    @property
-    def doubts(self) -> list[str]:
-        return []
-
-    @property
-    def in_brief(self) -> str:
-        return self.verdict.replace("_", " ")
 
 
 def renamed(name: str, names: Mapping[str, str]) -> str:

@@ -98,8 +98,13 @@ def confidence_text(confidence: float) -> str:
 
 def _decisive(verdict: Verdict) -> list[Comparison]:
     """The controls on which the decision rests."""
-    controls = [control for control in verdict.controls if not control.is_same_as(verdict.winner)]
-    return [control for control in controls if control.is_primary or control.vetoes or control.role == "runner_up"]
+
+    def is_decisive(control: Comparison) -> bool:
+        if control.is_copy and verdict.ahead:
+            return control is verdict.favoured
+        return control.is_primary or control.vetoes or control.role == "runner_up"
+
+    return [control for control in verdict.controls if is_decisive(control) and not control.is_same_as(verdict.winner)]
 
 
 def _number(verdict: Verdict, value: float, signed: bool = False) -> str:
@@ -147,10 +152,10 @@ def _conditions(models: Sequence[ModelResult]) -> str:
         return [f"{size:,} parameters", _epochs(model), tuning if model.tuning else "no tuning", seeds]
 
     common = [fact for fact in facts(models[0]) if all(fact in facts(model) for model in models)]
-    groups = {{1: models[0].name, 2: "Both"}.get(len(models), "All"): common}
+    names = defaultdict(list, {", ".join(common): [{1: models[0].name, 2: "Both"}.get(len(models), "All")]})
     for model in models:
-        groups.setdefault(model.name, [fact for fact in facts(model) if fact not in common])
-    return " ".join(_sentence(f"{name}: {', '.join(own)}") for name, own in groups.items() if own)
+        names[", ".join(fact for fact in facts(model) if fact not in common)].append(model.name)
+    return " ".join(_sentence(f"{in_series(group)}: {own}") for own, group in names.items() if own)
 
 
 def failures(verdict: Verdict) -> Iterator[str]:

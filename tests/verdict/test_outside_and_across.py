@@ -87,7 +87,7 @@ def test_the_command_takes_any_number_of_systems_and_names_its_files(saved, tmp_
     printed = CliRunner().invoke(app, ["compare", *tables, "--higher-is-better", "-o", str(tmp_path / "out")]).stdout
     assert printed.startswith("Use c. It beat a.\n")
     files = [path for path in (tmp_path / "out").iterdir() if not path.name.startswith(".")]
-    assert len(files) > 5 and all(str(path) in printed for path in files)
+    assert tmp_path / "out/report.html" in files and all(str(path) in printed for path in files)
 
 
 def test_our_own_scores_give_our_own_verdict(tmp_path):
