@@ -62,9 +62,8 @@ class Run:
         guesses = own_classes.stand_ins(self.record)
         if not guesses or "own_classes" in self.record:
             return guesses
-        with standing_in(
-            guesses
-        ):  # an older run did not record a cell's states, but its fingerprints tell one from two
+        # An older run did not record how many states a cell has, but its fingerprints tell one from two.
+        with standing_in(guesses):
             trials = [trial for trial in Run(self.path, self.record).trials() if trial.in_space]
             misread = (one.candidate.config for one in trials if fingerprint(one.candidate.config) != one.fingerprint)
             one_state = tuple(config.architecture.cell for config in misread)

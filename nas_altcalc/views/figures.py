@@ -192,7 +192,10 @@ class SearchCharts:
             series.append(Series(name, colour, epochs, values, line="straight", weight=weight, hovers=hovers))
         x_axis = Axis("epoch", counts=True)
         if of_loss:
-            return Chart("Loss curves", "A line is a trial of the search.", x_axis, Axis("validation loss"), series)
+            caption = (
+                f"The loss on the validation split of {self.ranking.run.data_name}. A line is a trial of the search."
+            )
+            return Chart("Loss curves", caption, x_axis, Axis("validation loss"), series)
         return self._chart("Learning curves", "A line is a trial.", x_axis, self._score_axis, series)
 
     def timeline(self) -> Chart | None:

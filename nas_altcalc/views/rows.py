@@ -43,7 +43,7 @@ from nas_altcalc.views.pick import (
 
 ESTIMATE = (
     "An estimate is of a model's mean score over many seeds, pooled from all trainings, and has a 95% interval. "
-    "`best?` is its chance of being the best of those tried."
+    "Under “best?” stands its chance of being the best of those tried."
 )
 FRONT = "No other trial in the space beats those on the front in every objective."
 _RIGHT = "{!s}"  # unlike TEXT, it stands right

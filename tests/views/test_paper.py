@@ -143,7 +143,7 @@ def test_a_rule_of_ones_own_is_defined_and_a_model_takes_its_new_name_everywhere
     assert all("Leaky" in texts[name] for name in ("verdict.svg", "leaders.svg", "ablation.tex", "methods.md"))
     assert "Leaky & co, plain routing" in texts["verdict.csv"] and not all(path.exists() for path in before)
     for name in ("methods.md", "key.md"):
-        assert r"rule leaky, an LSTM starts from the state 0.5 \* self + 0.5 \* attention." in texts[name]
+        assert r"rule leaky, an LSTM starts from 0.5 \* self + 0.5 \* attention, where self is its own" in texts[name]
         assert "idle" not in texts[name]
 
     refused = {"Did you mean `up_down`": {"updown": "A"}, "both be called": {old: "up_down"}, "a new name": {old: " "}}
@@ -162,6 +162,13 @@ def test_the_front_shows_a_baseline_from_outside_the_space_that_beats_it(tmp_pat
     chart = figures.SearchCharts(ranking, Answer.of(ranking, Looks())).fronts()["parameters"]
     assert [series.y for series in chart.series if series.name == "outside the space"] == [[0.9]]
     assert "No other trial in the space" in chart.caption
+
+
+def test_the_labels_of_an_older_run_name_the_joint_lstms_rule(tmp_path):
+    run = shutil.copytree(ROOT / "tests/stored/format-2-run/run", tmp_path / "run")
+    files = written(run)
+    labels = [row["routing"] for name in ("key.csv", "leaders.csv") for row in records(files[name])]
+    assert {" J:" in label for label in labels if "+joint" in label} == {True}
 
 
 def test_labels_leave_room_for_a_plot_and_for_each_other(tmp_path):

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from nas_altcalc.verdict.trainings import test_scores
 from nas_altcalc.views.figures import SearchCharts, ShownVerdict, shown_verdicts
 from nas_altcalc.views.paper import markup
 from nas_altcalc.views.paper.drawing import as_bytes
-from nas_altcalc.views.paper.methods import methods, methods_of_verdict, routing_of, rule_definitions
+from nas_altcalc.views.paper.methods import full_label, methods, methods_of_verdict, rule_definitions
 from nas_altcalc.views.pick import NOTATION, Answer, settings_text
 from nas_altcalc.views.report import verdict_page
 from nas_altcalc.views.rows import ESTIMATE, front_table, on_validation, to_csv, trial_rows
@@ -45,7 +45,7 @@ class _Contents:
 
 class _RenamedRanking(Ranking):
     def __init__(self, run: Run, names: Mapping[str, str]) -> None:
-        super().__init__(run)
+        super().__init__(run, (replace(trial, routing=full_label(trial.routing)) for trial in run.trials()))
         self._names = names
 
     def name(self, trial: Trial) -> str:
@@ -124,7 +124,8 @@ def _contents_of_run(ranking: Ranking, looks: Looks, answer: Answer) -> _Content
     run, verdicts = ranking.run, shown_verdicts(looks, ranking.run.data_name)
     if not (ranking.complete or verdicts):
         raise InputError(f"{run.path} has no finished trial and no verdict. Run `search` or `compare` again.")
-    findings = answer.verdict.sentences if answer.verdict else answer.lines[:-1]  # without the next command
+    findings = answer.verdict.sentences if answer.verdict else answer.lines
+    findings = [line for line in findings if not line.startswith("Next: ")]
     contents = _Contents(
         texts={"findings": findings, "methods": methods(run, ranking.trials, looks)},
         tables={name: shown.table for name, shown in verdicts.items()},
@@ -150,7 +151,7 @@ def _key(ranking: Ranking, trials: list[Trial], verdicts: dict[str, ShownVerdict
     tables, configs = defaultdict[tuple[object, ...], dict[str, None]](dict), []
     for name, shown in verdicts.items():
         for model in (shown.verdict.winner, *shown.verdict.controls):
-            row = model.name, model.parameters, model.epochs, routing_of(model), settings_text(model.settings)
+            row = model.name, model.parameters, model.epochs, full_label(model.routing), settings_text(model.settings)
             tables[row][name] = None
             configs.append(model.config or {})
     tested = {row[0] for row in tables}
@@ -161,8 +162,8 @@ def _key(ranking: Ranking, trials: list[Trial], verdicts: dict[str, ShownVerdict
         configs.append(trial.candidate.config.model_dump(mode="json"))
     columns = {"model": TEXT, "parameters": COUNT, "epochs": COUNT, "routing": TEXT, "recipe": TEXT, "where": TEXT}
     rows = ((*row, f"in {', '.join(names)}") for row, names in tables.items())
-    caption = ["The models' names, with the size and recipe of each test, or else of the search.", NOTATION]
-    return PrintedTable.of(columns, rows, " ".join(caption + rule_definitions(configs)))
+    caption = "The models' names, with the size and recipe of each test, or else of the search."
+    return PrintedTable.of(columns, rows, " ".join([caption, NOTATION.replace("`", ""), *rule_definitions(configs)]))
 
 
 def _scores(run: Run, verdicts: dict[str, ShownVerdict]) -> dict[str, list[Row]]:

@@ -1,16 +1,12 @@
 """The methods: what was trained, how it was tested, and at what cost. Each statement is computed from the records."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
-from pydantic import ValidationError
-
-from nas_altcalc.errors import InputError
 from nas_altcalc.notes import in_series, with_noun
 from nas_altcalc.routing import Config
-from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.routing.sources import LAYERS
 from nas_altcalc.runs import Run, Trial
 from nas_altcalc.verdict.judge import TOP_SHARE, TREND_SHARE
@@ -34,12 +30,20 @@ _CHOICES = {
     "architecture.aoa_gate": "use of the AoA gate",
     "training.epochs": "number of epochs",
 }
-_ROLES = {
+_ROLES = {  # the model that a control was made from is the first part of its name
     "plain_routing": "the same architecture under plain routing",
-    "runner_up": "the second finalist",
-    "size_matched": "widened to as many parameters",
-    "equal_time": "trained with as much compute",
-    "random": "drawn at random from the space",
+    "runner_up": "the second finalist ({})",
+    "size_matched": "{} widened to as many parameters",
+    "equal_time": "{} trained with as much compute",
+    "random": "models drawn at random from the space",
+}
+_SOURCES = {
+    "self": "its own state of the previous step",
+    "neighbour": "the neighbouring channel's state of the previous step",
+    "layer": "its layer's merged state of the previous step",
+    "joint": "the joint LSTM's state of the previous step",
+    "attention": "its channel's attention LSTM's state of this step",
+    "language": "its channel's language LSTM's state of this step",
 }
 _FAMILIES = {"primary": "the primary comparisons", "routing": "plain routing", "further": "the further controls"}
 
@@ -68,12 +72,9 @@ def methods_of_verdict(verdict: Verdict) -> str:
     return " ".join(sentences + rule_definitions(configs))
 
 
-def routing_of(model: ModelResult) -> str | None:
-    """The label that an older verdict stored leaves out the joint LSTM's default rule."""
-    with suppress(InputError, ValidationError):  # a class that is not known here
-        if model.config:
-            return routing_summary(Config.model_validate(model.config))
-    return model.routing
+def full_label(routing: str | None) -> str:
+    """Older runs stored labels without the joint LSTM's default rule, which made a routed model look plain."""
+    return re.sub(r"^\d+ch\+joint .*L:\S+(?!\S| J:)", r"\g<0> J:from_language", routing or "")
 
 
 def rule_definitions(configs: Iterable[dict[str, Any]]) -> list[str]:
@@ -82,7 +83,12 @@ def rule_definitions(configs: Iterable[dict[str, Any]]) -> list[str]:
     for routing in (config.get("routing", {}) for config in configs):
         named = {name for layer in LAYERS for name in _names_in(routing.get(layer, []))}
         rules |= dict.fromkeys(rule for rule in routing.get("rules", {}).items() if rule[0] in named)
-    return [f"Under the rule {name}, an LSTM starts from the state {expression}." for name, expression in rules]
+    sentences = []
+    for name, expression in rules:
+        terms = [f"{term} is {meaning}" for term, meaning in _SOURCES.items() if re.search(rf"\b{term}\b", expression)]
+        where = f", where {in_series(terms)}" if terms else ""
+        sentences.append(f"Under the rule {name}, an LSTM starts from {expression}{where}.")
+    return sentences
 
 
 def _names_in(rule: Any) -> list[str]:
@@ -137,6 +143,14 @@ def _settings(config: Config) -> Iterator[str]:
     yield f"a dropout of {training.dropout:g}"
 
 
+def _described(model: ModelResult) -> str:
+    if model.role == "ablation":
+        return f"the variant with {model.name.replace('_', ' ').replace(': ', ' set to ')}"
+    if model.role not in _ROLES:
+        return model.name
+    return _ROLES[model.role].format(model.name.rpartition(", ")[0] or model.name)
+
+
 def _look(number: int, look: Look) -> Iterator[str]:
     plan, verdict = look.plan, look.verdict
     if verdict is None:
@@ -144,10 +158,10 @@ def _look(number: int, look: Look) -> Iterator[str]:
         return
     winner = verdict.winner
     controls = [control for control in verdict.controls if not control.is_same_as(winner)]
-    names = [control.name + (f" ({_ROLES[control.role]})" if control.role in _ROLES else "") for control in controls]
+    names = list(map(_described, controls))
     if plan.command == "ablate":
-        names = [f"{with_noun(len(controls), 'variant')}, each with one choice put back to that of {plan.against}"]
-    subject = f"{winner.name} ({routing_of(winner)})"
+        names = [f"{with_noun(len(controls), 'variant')} that each had one choice put back to that of {plan.against}"]
+    subject = f"{winner.name} ({full_label(winner.routing)})"
     tested = f"compared {subject} with {in_series(names)}" if controls else f"scored {subject} alone"
     rungs = f"{plan.rungs} scales, from the search's settings up to " if plan.rungs > 1 else ""
     yield f"Look {number} at the test split {tested}, at {rungs}{scale_text(verdict)}."
@@ -156,6 +170,9 @@ def _look(number: int, look: Look) -> Iterator[str]:
         finalists = f"the search's {len(plan.finalists)} best models"
         yield f"We had chosen {winner.name} on validation from {finalists}, after retraining each on {seeds}."
     yield f"Each model was trained on {with_noun(plan.seeds, 'seed')} that no selection had used."
+    if winner.parameters and winner.epochs:
+        epochs = with_noun(winner.epochs, "epoch")
+        yield f"A training of {winner.name} had {winner.parameters:,} parameters and {epochs}."
     yield from _tuning(verdict)
     for model in (winner, *controls):
         if model.failed:
@@ -169,14 +186,15 @@ def _tuning(verdict: Verdict) -> Iterator[str]:
     groups = defaultdict(list)
     for model in models:
         is_tuned = model.tuning and (model.varied or model.tried is None)
-        groups[model.tuning if is_tuned else 0, tuple(sorted(model.varied))].append(model.name)
-    for (trainings, keys), names in groups.items():
-        whose = "each model" if len(names) == len(models) else in_series(names)
+        groups[model.tuning if is_tuned else 0, tuple(sorted(model.varied))].append(_described(model))
+    *exceptions, (usual, _) = sorted(groups.items(), key=lambda group: len(group[1]))
+    rest = "each other model" if exceptions else "each model"
+    for (trainings, keys), whose in [*((key, in_series(names)) for key, names in exceptions), (usual, rest)]:
         if trainings:
             chosen = f"the {in_series(map(_choice_text, keys))}" if keys else "a recipe"
             yield f"For {whose} we chose {chosen} on validation, in {with_noun(trainings, 'training')}."
         else:
-            yield f"We tuned no setting for {'any model' if len(groups) == 1 else whose}."
+            yield f"For {whose} the settings were fixed, and not tuned."
 
 
 def _intervals(verdict: Verdict) -> str:
