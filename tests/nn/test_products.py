@@ -1,8 +1,11 @@
 """Products through oneDNN: on which processors, and with what results."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from nas_altcalc.nn.tuned import products
 
@@ -52,6 +55,26 @@ def test_a_large_linear_layer_keeps_float32s_accuracy_and_leaves_the_setting_alo
     assert shapes == [(100, 200), (100, 300), (300, 100)]
     assert all((found - exact).norm() < 1e-6 * exact.norm() for found, exact in zip(*results, strict=True))
     assert torch.backends.mkldnn.matmul.fp32_precision == "none"
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda layer, x: torch.func.vmap(layer)(x[None]),
+        lambda layer, x: checkpoint(layer, x, use_reentrant=False),
+        lambda layer, x: torch.autograd.grad(layer(x).tanh().sum(), x, create_graph=True)[0],
+    ],
+    ids=["vmap", "checkpoint", "inner gradient"],
+)
+def test_a_users_module_may_still_transform_its_layers(monkeypatch, use):
+    monkeypatch.setattr(products, "uses_onednn", lambda *_: True)
+    monkeypatch.setattr(products, "_onednn_bmm", torch.bmm)
+    layer, x, results = nn.Linear(4, 5), torch.randn(3, 4, requires_grad=True), []
+    for block in (nullcontext(), products.LinearLayers()):
+        with block:
+            output = use(layer, x)
+        results.append(torch.autograd.grad(output.square().sum(), [x, *layer.parameters()]))
+    torch.testing.assert_close(*results)
 
 
 def test_rows_are_rounded_up_to_few_sizes():

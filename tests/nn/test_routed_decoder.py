@@ -76,7 +76,7 @@ def test_under_autocast_it_comes_near_float32(config, dtype):
     with torch.autocast("cpu", dtype):
         output = decoder(x.to(dtype), memory.to(dtype), mask)
         first, _ = decoder.step(x[:, 0].to(dtype), decoder.start(memory.to(dtype), mask))
-    gradients = torch.autograd.grad(output.sum(), list(decoder.parameters()))
+        gradients = torch.autograd.grad(output.sum(), list(decoder.parameters()))  # as many scripts do, inside
     assert not output.equal(expected[0])
     torch.testing.assert_close((output, first), (expected[0], expected[0][:, 0]), rtol=0.05, atol=0.1)
     found, exact = (torch.cat([part.flatten() for part in parts]) for parts in (gradients, expected[1]))
@@ -105,6 +105,17 @@ def test_under_distributed_data_parallel_every_weight_is_reduced_at_every_step(c
     finally:
         distributed.destroy_process_group()
     torch.testing.assert_close([weight.grad for weight in decoder.parameters()], list(expected))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_second_derivatives_are_refused_unless_the_back_end_is_plain(dtype):
+    def first_derivative(backend):
+        decoder, (x, memory, mask) = build_decoder(SIZES | {"training": {"backend": backend}}).to(dtype), inputs()
+        return torch.autograd.grad(decoder(x.requires_grad_(), memory, mask).sum(), x, create_graph=True)[0]
+
+    assert first_derivative("plain").requires_grad
+    with pytest.raises(RuntimeError, match="backend: plain"):
+        first_derivative("auto")
 
 
 def test_the_manuals_model_trains_every_weight(run_source):

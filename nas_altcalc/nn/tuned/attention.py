@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from nas_altcalc.nn.attention import Attention, AttentionMemory
 from nas_altcalc.nn.multi_head import MultiHeadAttention, attention_weights, drop_weights, weighted_values
 from nas_altcalc.nn.tuned.lstm import tanh_backward_into
-from nas_altcalc.nn.tuned.reused import Reused, ReusedWeight, apply
+from nas_altcalc.nn.tuned.reused import Reused, ReusedWeight, apply, backward_pass
 
 
 class ReusedAttention:
@@ -58,6 +58,7 @@ class _FusedAttention(torch.autograd.Function):
         return torch.bmm(weights, values).view(rows, channels, size).transpose(0, 1), weights
 
     @staticmethod
+    @backward_pass
     def backward(ctx: Any, d_attended: Tensor, _: None) -> Any:
         bound: GroupedAttention = ctx.bound
         by_row, values, mixed, weights = ctx.saved_tensors

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from nas_altcalc.nn.layers import side_by_side
-from nas_altcalc.nn.tuned.reused import ReusedWeight
+from nas_altcalc.nn.tuned.reused import ReusedWeight, backward_pass
 
 # Each takes the gradient and the function's result. Naming the overload spares a search at every call.
 tanh_backward = torch.ops.aten.tanh_backward.default
@@ -36,6 +36,7 @@ class FusedLSTM(torch.autograd.Function):
         return o * squashed, new_cell
 
     @staticmethod
+    @backward_pass
     def backward(ctx: Any, d_hidden: Tensor, d_new_cell: Tensor | None) -> Any:
         x, sigmoids, i, f, o, g, cell, squashed = ctx.saved_tensors
         channels, rows, size = squashed.shape

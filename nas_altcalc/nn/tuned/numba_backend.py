@@ -11,7 +11,7 @@ from nas_altcalc.nn.layers import side_by_side
 from nas_altcalc.nn.tuned import kernels
 from nas_altcalc.nn.tuned.attention import ReusedAttention
 from nas_altcalc.nn.tuned.backend import TunedBackend
-from nas_altcalc.nn.tuned.reused import ReusedWeight, apply
+from nas_altcalc.nn.tuned.reused import ReusedWeight, apply, backward_pass
 from nas_altcalc.nn.tuned.transformer import Grid, PackedAttention
 
 
@@ -30,6 +30,7 @@ class _KernelLSTM(torch.autograd.Function):
         return torch.from_numpy(hidden), torch.from_numpy(new_cell)
 
     @staticmethod
+    @backward_pass
     def backward(ctx: Any, d_hidden: Tensor, d_new_cell: Tensor) -> Any:
         d_gates, d_cell = map(
             torch.from_numpy, kernels.cell_backward(*ctx.arrays, _array(d_hidden), _array(d_new_cell))
@@ -65,6 +66,7 @@ class _KernelAttention(torch.autograd.Function):
         return torch.from_numpy(attended), shown
 
     @staticmethod
+    @backward_pass
     def backward(ctx: Any, d_attended: Tensor, _: None) -> Any:
         bound: _IndexedAttention = ctx.bound
         _keys, values, _valid, score, images = bound.arrays
@@ -100,6 +102,7 @@ class _KernelHeads(torch.autograd.Function):
         return torch.from_numpy(attended)
 
     @staticmethod
+    @backward_pass
     def backward(ctx: Any, d_attended: Tensor) -> Any:
         return *map(torch.from_numpy, kernels.heads_backward(_array(d_attended), *ctx.arrays)), None
 

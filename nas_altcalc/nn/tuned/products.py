@@ -110,11 +110,20 @@ class LinearLayers(TorchFunctionMode):
     """In this block, every large `nn.Linear` goes through `product`, in a user's own module too."""
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is nn.functional.linear and not kwargs and not torch.is_autocast_enabled("cpu"):
+        if function is nn.functional.linear and not kwargs:
             x, weight, *bias = args
-            if weight.ndim == 2 and uses_onednn(x, x.numel() * len(weight)):
+            if weight.ndim == 2 and uses_onednn(x, x.numel() * len(weight)) and not _is_transformed():
                 return _Linear.apply(x, weight, bias[0] if bias else None)
         return function(*args, **(kwargs or {}))
+
+
+def _is_transformed() -> bool:
+    """Under autocast, `torch.func` or activation checkpointing, a layer must stay the operator that they know."""
+    return (
+        torch.is_autocast_enabled("cpu")
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+    )
 
 
 class _Linear(torch.autograd.Function):
@@ -124,13 +133,15 @@ class _Linear(torch.autograd.Function):
         return product(x.reshape(1, -1, x.shape[-1]), weight.T[None], bias).view(*x.shape[:-1], -1).detach()
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> Any:
         x, weight = ctx.saved_tensors
-        gradient = gradient.reshape(1, -1, len(weight))
+        gradient, rows = gradient.reshape(1, -1, len(weight)), x.reshape(1, -1, x.shape[-1])
         needs_x, needs_weight, needs_bias = ctx.needs_input_grad
+        d_bias = gradient.sum((0, 1)) if needs_bias else None
+        if torch.is_grad_enabled():  # a module may differentiate itself, as those that learn at test time do
+            return (gradient @ weight).view(x.shape), gradient[0].T @ rows[0], d_bias
         return (
             product(gradient, weight[None]).view(x.shape) if needs_x else None,
-            weight_gradient([gradient], [x.reshape(1, -1, x.shape[-1])])[0] if needs_weight else None,
-            gradient.sum((0, 1)) if needs_bias else None,
+            weight_gradient([gradient], [rows])[0] if needs_weight else None,
+            d_bias,
         )

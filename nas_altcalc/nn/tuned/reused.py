@@ -4,8 +4,9 @@ Left to autograd, each step would allocate a full-size gradient for each weight 
 Here a step adds to one buffer, or keeps its factors for one product, and a single node returns the gradient at the end.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any
 
 import torch
@@ -19,6 +20,22 @@ from nas_altcalc.nn.tuned.products import product, uses_onednn, weight_gradient
 def apply(function: Any, *arguments: Any) -> Any:
     """Runs an autograd function. Without gradients it makes no node, which costs as much as a small layer's work."""
     return function.apply(*arguments) if torch.is_grad_enabled() else function.forward(FunctionCtx(), *arguments)
+
+
+def backward_pass(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """For a written-out backward pass. It chooses its own types, even where the caller is still under autocast."""
+
+    @wraps(backward)
+    def checked(ctx: Any, *gradients: Any) -> Any:
+        if torch.is_grad_enabled():
+            raise RuntimeError("The tuned back end gives first derivatives only. Set `training.backend: plain`.")
+        device = "cpu" if gradients[0].is_cpu else "cuda"
+        if not torch.is_autocast_enabled(device):
+            return backward(ctx, *gradients)
+        with torch.autocast(device, enabled=False):
+            return backward(ctx, *gradients)
+
+    return checked
 
 
 @dataclass
@@ -99,6 +116,7 @@ class _AfterAllSteps(torch.autograd.Function):
         return tensor.new_empty(0)
 
     @staticmethod
+    @backward_pass
     def backward(ctx: Any, _: Tensor) -> Any:
         return ctx.gradient_sum.take(), None
 
@@ -111,5 +129,6 @@ class _Affine(torch.autograd.Function):
         return weight.multiply(x, addend)
 
     @staticmethod
+    @backward_pass
     def backward(ctx: Any, gradient: Tensor) -> Any:
         return None, None, ctx.weight.multiply_backward(*ctx.saved_tensors, gradient), gradient

@@ -10,6 +10,7 @@ from nas_altcalc.nn.attention import MASKED_SCORE
 from nas_altcalc.nn.buffers import LINE, TILE, large_empty
 from nas_altcalc.nn.step import entropy
 from nas_altcalc.nn.tuned.products import product, rounded_rows, weight_gradient
+from nas_altcalc.nn.tuned.reused import backward_pass
 
 _SAFE_LOGIT = 30  # float32 holds exponentials up to 88, and the gradient needs room too
 
@@ -63,9 +64,8 @@ class VocabularyLoss(torch.autograd.Function):
         return (total.log() - expected_logit)[:, 0] - entropy(smoothing, vocab_size)
 
     @staticmethod
+    @backward_pass
     def backward(ctx: Any, d_losses: Tensor) -> Any:
-        if torch.is_grad_enabled():
-            raise RuntimeError("The tuned back end gives first derivatives only. Set `training.backend: plain`.")
         inputs, table, d_logits, total = ctx.saved_tensors
         size, vocab_size = ctx.shape
         scale = nn.functional.pad(d_losses[:, None] / total, (0, 0, 0, len(inputs) - len(total)))
