@@ -130,11 +130,13 @@ def test_the_back_ends_agree_on_any_routing(routing, chosen):
 
 
 @pytest.mark.parametrize("backend", ["plain", "auto"])
-def test_bfloat16_comes_near_float32(backend):
+@pytest.mark.parametrize("case", ["nttud_v1", "transformer"])
+def test_bfloat16_comes_near_float32(backend, case):
     def gradient(precision):
-        model = small_model({"preset": "nttud_v1", "training": {"backend": backend, "precision": precision}}).float()
+        training = {"backend": backend, "precision": precision, "dropout": 0}
+        model = small_model(overlay(CASES[case], {"training": training})).float()
         model.loss(*small_batch()).backward()
-        return model.core.layer("joint").weight.grad
+        return torch.cat([weight.grad.flatten() for weight in model.core.parameters()])
 
     assert 1e-4 < (gradient("bfloat16") - gradient("float32")).norm() / gradient("float32").norm() < 3e-2
 
