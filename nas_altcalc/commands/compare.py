@@ -1,5 +1,6 @@
 """`compare`: a verdict on configs of one's own, with no search."""
 
+import hashlib
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -136,8 +137,14 @@ def _compare_scores(
         seeds = [int(seed) for seed in ids] if ids and all(map(str.isdecimal, ids)) else range(len(table.scores))
         systems[name] = seeds, table.scores
     verdict = judge_systems(systems, Metric(tables[0].metric or "score", higher_is_better, "examples"))
-    paths = [Path(source) for source in given if _is_path(source)]
-    return written(verdict, "verdict", Path(out), paths, force) if out else verdict
+    if out is None:
+        return verdict
+    # Files that were made from other scores are not replaced. A table in memory is known by its content.
+    origins = [
+        str(Path(source).resolve()) if _is_path(source) else hashlib.sha256(table.scores.tobytes()).hexdigest()
+        for source, table in zip(given, tables, strict=True)
+    ]
+    return written(verdict, "verdict", Path(out), origins, force)
 
 
 def default_folder(names: list[str]) -> Path:

@@ -76,7 +76,7 @@ class DataSets:
         verdicts = [answer for answer in answers if isinstance(answer, Verdict)]
         verdict = self._take_look(verdicts, self.searched.path if self.searched else folder)
         verdict.next_command = verdict.next_command if self.searched else None
-        return written(verdict, "data-sets", folder / "paper", [folder], force)
+        return written(verdict, "data-sets", folder / "paper", [str(folder.resolve())], force)
 
     def _take_look(self, verdicts: Sequence[Verdict], home: Path) -> Verdict:
         first = verdicts[0]
@@ -114,10 +114,10 @@ def _contents(task: Task, split: str) -> list[list[str]]:
     return contents
 
 
-def written(verdict: Verdict, name: str, folder: Path, sources: Sequence[Path], force: bool) -> Verdict:
+def written(verdict: Verdict, name: str, folder: Path, sources: Sequence[str], force: bool) -> Verdict:
     """With its page, its table and its figure in `folder`."""
     from nas_altcalc.views.paper.files import write_verdict  # this imports Matplotlib
 
-    check = partial(check_output, command="compare", sources=[str(source.resolve()) for source in sources], force=force)
+    check = partial(check_output, command="compare", sources=sources, force=force)
     files = write_verdict(verdict, name, folder, check)
     return verdict.model_copy(update={"files": [str(file) for file in files]})

@@ -80,6 +80,13 @@ def test_it_says_when_a_few_examples_hold_most_of_the_variance():
     assert "comes from 1 of the 500 examples" in " ".join(judged(first, second).lines)
 
 
+def test_the_files_of_other_arrays_are_not_replaced(tmp_path):
+    first, second, third = np.random.default_rng(0).random((3, 20))
+    judged(first, second, out=tmp_path)
+    with pytest.raises(InputError, match="made from another"):
+        judged(first, third, out=tmp_path)
+
+
 def test_the_command_takes_any_number_of_systems_and_names_its_files(saved, tmp_path):
     tables = [
         saved(name, lines_of(level, seed)) for seed, (name, level) in enumerate([("a", 0.7), ("b", 0.5), ("c", 0.9)])
