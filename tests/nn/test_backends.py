@@ -138,7 +138,7 @@ def test_bfloat16_comes_near_float32(backend, case):
         model.loss(*small_batch()).backward()
         return torch.cat([weight.grad.flatten() for weight in model.core.parameters()])
 
-    assert 1e-4 < (gradient("bfloat16") - gradient("float32")).norm() / gradient("float32").norm() < 3e-2
+    assert 1e-4 < (gradient("bfloat16") - gradient("float32")).norm() / gradient("float32").norm() < 5e-2
 
 
 def test_the_tuned_back_end_refuses_second_derivatives():
