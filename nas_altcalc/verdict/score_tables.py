@@ -262,8 +262,8 @@ def _refuse_summary(records: Records, roles: _Roles, values: np.ndarray) -> None
     """A row of means would pass for a seed or an example. But `mean` may also be one word among others."""
     for name in filter(None, (roles.seed, roles.example)):
         ids = list(map(text_of, records[name]))
-        distinct = set(ids)
-        for summary in sorted(filter(_SUMMARY.fullmatch, distinct), key=ids.index):
+        distinct = dict.fromkeys(ids)
+        for summary in filter(_SUMMARY.fullmatch, distinct):
             index = ids.index(summary)
             above = values[: max(index, 1)]
             sums_up = len(set(above)) > 1 and np.isclose(values[index], [above.mean(), above.sum()], rtol=1e-3).any()
@@ -276,13 +276,14 @@ def _ids(records: Records, name: str | None) -> tuple[list[str] | None, np.ndarr
     """The distinct ids, with numbers in their order, and the index among them of each record's."""
     if name is None:
         return None, np.zeros(len(records), dtype=np.int64)
-    texts = list(map(text_of, records[name]))
-    plain = {text: unicodedata.normalize("NFC", re.sub(r"^(\d+)\.0$", r"\1", text)) for text in set(texts)}
-    if "" in plain:
-        raise InputError(f"{records.where(texts.index(''))}: `{name}` is empty. Fix or remove the row.")
-    ids = sorted(set(plain.values()), key=lambda text: (len(text), text))
+    codes: dict[str, int] = {}  # in the order of first mention
+    code_of = [codes.setdefault(text, len(codes)) for text in map(text_of, records[name])]
+    if "" in codes:
+        raise InputError(f"{records.where(code_of.index(codes['']))}: `{name}` is empty. Fix or remove the row.")
+    plain = [unicodedata.normalize("NFC", re.sub(r"^(\d+)\.0$", r"\1", text)) for text in codes]
+    ids = sorted(sorted(dict.fromkeys(plain)), key=len)
     index_of = {text: index for index, text in enumerate(ids)}
-    return ids, np.array([index_of[plain[text]] for text in texts])
+    return ids, np.array([index_of[text] for text in plain])[code_of]
 
 
 def _repeated(records: Records, roles: _Roles, first: int, second: int) -> InputError:

@@ -125,6 +125,7 @@ def test_paper_leaves_no_file_of_earlier_results(stored):
         "key.md",
         "figure-captions.md",
         "methods.md",
+        "findings.md",
         "notes.md",
         "mine.tex",
     }
@@ -140,7 +141,7 @@ def test_an_input_is_known_under_another_name(tmp_path, link):
 
 def test_a_space_grown_from_an_export_is_kept(stored):
     run("export run -o", "grown.yaml")
-    Path("grown.yaml").write_text(Path("grown.yaml").read_text().replace("merge: sum", "merge: [sum, mean]"))
+    Path("grown.yaml").write_text(Path("grown.yaml").read_text() + "search: {trials: 5}\n")
     with pytest.raises(InputError, match="has been changed since `export` wrote it"):
         run("export run -o", "grown.yaml")
 
