@@ -10,6 +10,7 @@ from nas_altcalc.files import PathLike
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.runs import Run, Trial, open_run
+from nas_altcalc.searching.pick import chance_text, estimate_text, pareto_front
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.space import Overrides, config_yaml, load_config
 from nas_altcalc.space.overlay import writes
@@ -18,7 +19,6 @@ from nas_altcalc.verdict.finalists import best_trials, chosen_trial, confirmed_w
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.verdict.models import changed, reference_config
 from nas_altcalc.verdict.result import ModelResult, Verdict
-from nas_altcalc.views.pick import chance_text, estimate_text, pareto_front
 
 
 @dataclass(frozen=True)

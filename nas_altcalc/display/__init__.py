@@ -1,1 +1,1 @@
-"""Results for people to read: tables apart from how they are written out, and their form in a notebook."""
+"""Tables and charts as data, and their forms: in a notebook, as LaTeX and Markdown, and in Plotly."""

@@ -1,7 +1,6 @@
-"""What a run shows. Each table and figure is defined once, as data, and a verdict brings its own words.
+"""What a run shows. Each table and figure is defined once, as data. A verdict and a pick bring their own words.
 
-pick                 the answer that every view opens with, and the Pareto front
-rows, figures        the trials as records and tables, and charts of a search and of a verdict
-interactive          a chart in Plotly, for the report and the dashboard/
-paper/               tables as LaTeX and Markdown, charts in Matplotlib, and the methods
+rows, figures        the answer that every view opens with, the trials as records and tables, and the charts
+report, dashboard/   one page that opens offline, and Optuna's dashboard
+paper/               a paper's files: its tables, its charts in Matplotlib, and its methods
 """

@@ -14,13 +14,13 @@ import numpy as np
 from nas_altcalc.display.charts import Axis, Chart, Series
 from nas_altcalc.display.tables import PrintedTable, value_text
 from nas_altcalc.runs import Params, Trial
+from nas_altcalc.searching.pick import chance_text, estimate_text, objective_names, pareto_front, settings_text
 from nas_altcalc.searching.pooled.estimates import Effect
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.verdict.result import Verdict
 from nas_altcalc.verdict.tables import main_table, on_test
-from nas_altcalc.views.pick import Answer, chance_text, estimate_text, objective_names, pareto_front, settings_text
-from nas_altcalc.views.rows import FRONT, on_validation
+from nas_altcalc.views.rows import FRONT, Answer, on_validation
 
 LEADERS = 15
 _BLUE, _GREY, _INK, _GREEN, _RED = "#1f6feb", "#8c959f", "#1f2328", "#1a7f37", "#cf222e"

@@ -1,11 +1,15 @@
-"""A run's trials as records, and as the tables that the terminal, a notebook, the report and a paper show."""
+"""What every view shows of a run: the answer that it opens with, and the trials as records and as tables."""
 
 import csv
 import io
-import re
+import os
+import shlex
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pydantic import ValidationError
 
 from nas_altcalc.display.containers import RowList
 from nas_altcalc.display.notebook import Block
@@ -24,30 +28,87 @@ from nas_altcalc.display.tables import (
 from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
 from nas_altcalc.notes import in_series, with_noun
+from nas_altcalc.routing import Config
+from nas_altcalc.routing.diagram import Diagram, wiring_diagram
 from nas_altcalc.runs import Run, Trial, open_run
 from nas_altcalc.runs.folder import RECORD
-from nas_altcalc.searching.pooled.estimates import Estimate
-from nas_altcalc.searching.ranking import Ranking
-from nas_altcalc.training.epoch import Epoch
-from nas_altcalc.training.task import Metric
-from nas_altcalc.verdict.looks import Looks
-from nas_altcalc.views.pick import (
-    Answer,
+from nas_altcalc.searching.pick import (
     chance_text,
     estimate_text,
     objective_names,
     outlook,
     pareto_front,
+    pick_lines,
     settings_text,
 )
+from nas_altcalc.searching.pooled.estimates import Estimate
+from nas_altcalc.searching.ranking import Ranking
+from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.training.task import Metric
+from nas_altcalc.verdict.finalists import confirmed_winner, next_command, opening, settled_config, stale_note
+from nas_altcalc.verdict.looks import Looks
+from nas_altcalc.verdict.result import Verdict
 
 ESTIMATE = (
     "An estimate is of a model's mean score over many seeds, pooled from all trainings, and has a 95% interval. "
     "Under “best?” stands its chance of being the best of those tried."
 )
+NOTATION = (
+    "A routing such as `2ch+joint A:merged L:circular J:from_language sum cascaded` names the channels and whether "
+    "there is a joint LSTM, the rules that give the attention (A), language (L) and joint (J) LSTMs their start "
+    "states, the merge and the gates."
+)
 FRONT = "No other trial in the space beats those on the front in every objective."
 _RIGHT = "{!s}"  # unlike TEXT, it stands right
 _FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The model that the verdict recommends, or without a verdict the search's pick."""
+
+    lines: list[str]  # the first names the model
+    name: str | None = None
+    config: dict[str, Any] | None = None
+    trial: Trial | None = None  # of that model; a control may have none
+    verdict: Verdict | None = None
+
+    @classmethod
+    def of(cls, ranking: Ranking, looks: Looks) -> Self:
+        run, winner, verdict = ranking.run, confirmed_winner(ranking, looks), looks.verdict
+        if winner and verdict:
+            model = verdict.favoured
+            namesakes = (trial for trial in ranking.complete if ranking.name(trial) == model.name)
+            trial = winner if model.is_same_as(verdict.winner) else next(namesakes, None)
+            config = model.config or _config(trial)  # a verdict of format 1 holds none
+            return cls(opening(run, ranking, looks), model.name, config, trial, verdict)
+        if pick := ranking.pick:
+            lines = list(pick_lines(ranking, pick))
+            if verdict:
+                lines += [f"The verdict on {verdict.winner.name} no longer stands.", stale_note(run, ranking, looks)]
+            folder = min(os.path.relpath(run.path), str(run.path), key=len)
+            lines.append(f"Next: `nas-altcalc confirm {shlex.quote(folder)}`")
+            return cls(lines, ranking.name(pick), _config(pick), pick)
+        verdicts = [look.verdict for look in looks.looks if look.verdict]
+        if verdicts and not ranking.trials:  # the folder holds comparisons alone
+            return cls.of_verdict(verdicts[-1], f"Next: `{next_command(run, looks, verdicts[-1])}`")
+        return cls(["No trial in the space is complete yet."])
+
+    @classmethod
+    def of_verdict(cls, verdict: Verdict, *more_lines: str) -> Self:
+        """For one that followed no search."""
+        return cls([*verdict.lines, *more_lines], verdict.favoured.name, verdict.favoured.config, None, verdict)
+
+    def diagram(self) -> Diagram | None:
+        """None for a control whose class is not known here, and was never part of the search."""
+        try:
+            return wiring_diagram(Config.model_validate(self.config)) if self.config else None
+        except (InputError, ValidationError):
+            return None
+
+
+def _config(trial: Trial | None) -> dict[str, Any] | None:
+    return settled_config(trial).model_dump(mode="json") if trial else None
 
 
 def results(run: PathLike, *, epochs: bool = False, effects: bool = False) -> RowList:
@@ -139,21 +200,16 @@ def _identity(trial: Trial) -> Row:
 
 
 def named_trainings(run: Run) -> dict[str, tuple[Epoch, ...]]:
-    """Every training in the ledger, under a relative path such as `trial-3/seed-0`."""
-    folders = {}  # by candidate
-    for look in Looks.of(run.path).looks:
-        for model in (look.verdict.winner, *look.verdict.comparisons) if look.verdict else ():
-            words = re.findall(r"\w+", model.name[:40])
-            folders[model.candidate] = "-".join(["tested", *words, model.candidate or ""])
+    """Every training in the ledger, as `trial-3/seed-0`, or by its candidate's key if that was no trial's."""
     with run.reading():
         trials = run.trials()
-    folders |= {trial.candidate.key: f"trial-{trial.number}" for trial in trials}
-    # Trials that differ only in their seeds share a candidate.
-    numbers = {trial.candidate.training(seed): trial.number for trial in trials for seed in trial.histories}
+    folders = {trial.candidate.key: f"trial-{trial.number}" for trial in trials}
+    # Trials that differ only in their seeds share a candidate, so their own trainings go first.
+    folders |= {one.candidate.training(seed): f"trial-{one.number}" for one in trials for seed in one.histories}
     named = {}
     for training, epochs in run.ledger.histories().items():
         candidate, _, seed = training.rpartition("-")
-        folder = f"trial-{numbers[training]}" if training in numbers else folders.get(candidate, f"other-{candidate}")
+        folder = folders.get(training) or folders.get(candidate) or f"candidate-{candidate}"
         if epochs:
             named[f"{folder}/seed-{seed}"] = epochs
     return named

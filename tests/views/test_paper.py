@@ -15,7 +15,7 @@ from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.views import figures
 from nas_altcalc.views.paper.drawing import chart_figure
-from nas_altcalc.views.pick import Answer
+from nas_altcalc.views.rows import Answer
 from tests.pretend import Search, run_through
 from tests.pretend_runs import searched
 from tests.support import ROOT, run_command, tiny

@@ -146,7 +146,7 @@ def test_tensorboard_gets_every_training_of_the_ledger(run, ray, quality, tmp_pa
     printed("results", run, "--tensorboard", tmp_path / "curves")
     written = [path.parent.relative_to(tmp_path / "curves") for path in tmp_path.glob("curves/*/*/events.*")]
     assert len(set(written)) == len(written) == 24 + len(ray.jobs)
-    assert {path.parts[0].split("-")[0] for path in written} >= {"trial", "other"}
+    assert {path.parts[0].split("-")[0] for path in written} >= {"trial", "candidate"}
 
 
 def test_a_run_begun_in_format_1_goes_on_picking_by_score(run):

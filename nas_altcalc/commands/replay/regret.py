@@ -11,6 +11,7 @@ from joblib import Parallel, cpu_count, delayed
 
 from nas_altcalc.commands.replay.searches import BASELINES, REFERENCE, Pick, Strategies, own_search, search_often
 from nas_altcalc.commands.replay.table import Table, read_table
+from nas_altcalc.display.interactive import plotly_figure
 from nas_altcalc.display.notebook import Block, Displayed
 from nas_altcalc.display.tables import GAP, TEXT, PrintedTable, dataframe, duration
 from nas_altcalc.errors import InputError
@@ -21,7 +22,6 @@ from nas_altcalc.searching.policies.pooled import HALVING_KEYS
 from nas_altcalc.space import Overrides, SpaceSource
 from nas_altcalc.space.settings import Search
 from nas_altcalc.views.figures import regret_curves
-from nas_altcalc.views.interactive import plotly_figure
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -16,10 +16,11 @@ from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
 from nas_altcalc.routing.diagram import wiring_diagram
 from nas_altcalc.runs import Run, open_run
+from nas_altcalc.runs.distributions import EffectiveChoices
+from nas_altcalc.searching.pick import objective_names
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.views.dashboard.script import patched_script
-from nas_altcalc.views.dashboard.study import EffectiveChoices, ShownStudy
-from nas_altcalc.views.pick import objective_names
+from nas_altcalc.views.dashboard.study import ShownStudy
 from nas_altcalc.views.rows import to_csv
 
 HOST = "127.0.0.1"

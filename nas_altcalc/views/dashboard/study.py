@@ -2,8 +2,6 @@
 
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
 from html import escape
 from statistics import pvariance
@@ -16,63 +14,26 @@ from optuna.exceptions import ExperimentalWarning
 from optuna.storages import InMemoryStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
-from pydantic import ValidationError
 
 from nas_altcalc.display.charts import Chart
+from nas_altcalc.display.interactive import plotly_figure
 from nas_altcalc.display.tables import duration
-from nas_altcalc.routing import Config, Impossible, model_key
 from nas_altcalc.routing.equations import equations
-from nas_altcalc.runs import Params, Run, Trial
-from nas_altcalc.runs.distributions import distributions, params_of
+from nas_altcalc.runs import Run, Trial
+from nas_altcalc.runs.distributions import EffectiveChoices, distributions
 from nas_altcalc.runs.folder import quiet_optuna
 from nas_altcalc.runs.trials import mean_score
+from nas_altcalc.searching.pick import chance_text, estimate_text, objective_names, outlook, pareto_front
 from nas_altcalc.searching.ranking import Ranking
-from nas_altcalc.space import Range, Space
-from nas_altcalc.space.overlay import with_value
-from nas_altcalc.space.recipes import is_recipe
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.views.figures import SearchCharts
-from nas_altcalc.views.interactive import plotly_figure
-from nas_altcalc.views.pick import Answer, chance_text, estimate_text, objective_names, outlook, pareto_front
-from nas_altcalc.views.rows import trial_rows
+from nas_altcalc.views.rows import Answer, trial_rows
 
 _DECIMALS = 4
 _HOW_TO = (
     "To compare two trials, open the list of trials, click one and Shift-click the other. "
     "The CSV of all trials is under Download CSV File, below the table of trials."
 )
-
-
-class EffectiveChoices:
-    """The choices that make a difference to a trial's model. It remembers them for each model."""
-
-    def __init__(self, space: Space) -> None:
-        self._space, self._plain = space, space.values_of(Config())
-        self._by_model: dict[str, dict[str, Any]] = {}
-
-    def of(self, trial: Trial) -> Params:
-        values = self._space.values_of(trial.candidate.config)
-        settings = {key: value for key, value in values.items() if is_recipe(key) or key.startswith("training.")}
-        if trial.model not in self._by_model:
-            studied = {key: value for key, value in values.items() if key not in settings}
-            self._by_model[trial.model] = dict(self._effective(trial.candidate.config, studied))
-        return params_of(self._by_model[trial.model] | settings)
-
-    def _effective(self, config: Config, values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        """Of values that give the same model, as `merged` and `per_channel` do in one channel, the default is shown."""
-        tree, model = config.model_dump(mode="json"), model_key(config)
-        for key, value in values.items():
-            choice, alike, matters = self._space.choices[key], [value], False
-            options = (choice.low, choice.high) if isinstance(choice, Range) else choice.values
-            others = [other for other in options if other != value]
-            for other in sorted(others, key=lambda other: other != self._plain.get(key)):
-                with suppress(Impossible, ValidationError):
-                    if model_key(Config.model_validate(with_value(tree, key, other))) != model:
-                        matters = True
-                        break
-                    alike.append(other)
-            if matters or len(alike) == 1:
-                yield key, self._plain[key] if self._plain.get(key) in alike else value
 
 
 class ShownStudy:
@@ -88,7 +49,7 @@ class ShownStudy:
         self._front = pareto_front(run, self.ranking.trials)
         self.best = self._front or ([self._answer.trial] if self._answer.trial else [])
         self.notes = {trial.number: self._note(trial) for trial in trials}
-        self._params = {trial.number: choices.of(trial) for trial in trials}
+        self._params = {trial.number: choices.of(trial.candidate.config, trial.model) for trial in trials}
         self._distributions = {
             key: _as_shown(distribution, [params[key] for params in self._params.values() if key in params])
             for key, distribution in distributions(run.space).items()

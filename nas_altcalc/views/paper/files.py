@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from nas_altcalc.display import markup
 from nas_altcalc.display.charts import Chart
 from nas_altcalc.display.tables import COUNT, SCORE, SPAN, TEXT, PrintedTable, Row
 from nas_altcalc.errors import InputError, suggest
@@ -15,17 +16,16 @@ from nas_altcalc.files import PathLike
 from nas_altcalc.files.outputs import Output, write_set
 from nas_altcalc.routing.diagram import Diagram
 from nas_altcalc.runs import Run, Trial, open_run
+from nas_altcalc.searching.pick import settings_text
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.verdict.result import ModelResult, Verdict, renamed
 from nas_altcalc.verdict.trainings import test_scores
 from nas_altcalc.views.figures import SearchCharts, ShownVerdict, shown_verdicts
-from nas_altcalc.views.paper import markup
 from nas_altcalc.views.paper.drawing import as_bytes
 from nas_altcalc.views.paper.methods import full_label, methods, methods_of_verdict, rule_definitions
-from nas_altcalc.views.pick import NOTATION, Answer, settings_text
 from nas_altcalc.views.report import verdict_page
-from nas_altcalc.views.rows import ESTIMATE, front_table, on_validation, to_csv, trial_rows
+from nas_altcalc.views.rows import ESTIMATE, NOTATION, Answer, front_table, on_validation, to_csv, trial_rows
 
 FORMATS = ("tex", "md", "csv", "svg", "pdf")
 _LISTING = ".nas-altcalc-paper"  # named the files of a folder, before each had a receipt

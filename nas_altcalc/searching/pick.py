@@ -1,83 +1,25 @@
-"""Which trials stand out: the answer that every view opens with, and the Pareto front."""
+"""What a search has found before any verdict: its pick in words, what more searching may gain, and the Pareto front."""
 
-import os
-import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from nas_altcalc.display.numbers import decimals_for, number_text
 from nas_altcalc.display.tables import usual_decimals, value_text
-from nas_altcalc.errors import InputError
-from nas_altcalc.routing import Config
-from nas_altcalc.routing.diagram import Diagram, wiring_diagram
 from nas_altcalc.runs import Run, Trial
 from nas_altcalc.runs.candidates import recipe_in
 from nas_altcalc.runs.distributions import point_of
 from nas_altcalc.searching.pooled.estimates import Estimate
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.space.recipes import at_the_edge, is_recipe
-from nas_altcalc.verdict.finalists import confirmed_winner, next_command, opening, settled_config, stale_note
-from nas_altcalc.verdict.looks import Looks
-from nas_altcalc.verdict.result import Verdict
 
 FURTHER_TRAININGS = 20
-NOTATION = (
-    "A routing such as `2ch+joint A:merged L:circular J:from_language sum cascaded` names the channels and whether "
-    "there is a joint LSTM, the rules that give the attention (A), language (L) and joint (J) LSTMs their start "
-    "states, the merge and the gates."
-)
 _COSTS = {"parameters": "parameters", "decoding_time": "decoding time (ms)"}
 
 
-@dataclass(frozen=True)
-class Answer:
-    """The model that the verdict recommends, or without a verdict the search's pick."""
-
-    lines: list[str]  # the first names the model
-    name: str | None = None
-    config: dict[str, Any] | None = None
-    trial: Trial | None = None  # of that model; a control may have none
-    verdict: Verdict | None = None
-
-    @classmethod
-    def of(cls, ranking: Ranking, looks: Looks) -> Self:
-        winner, verdict = confirmed_winner(ranking, looks), looks.verdict
-        if winner and verdict:
-            model = verdict.favoured
-            namesakes = (trial for trial in ranking.complete if ranking.name(trial) == model.name)
-            trial = winner if model.is_same_as(verdict.winner) else next(namesakes, None)
-            config = model.config or _config(trial)  # a verdict of format 1 holds none
-            return cls(opening(ranking.run, ranking, looks), model.name, config, trial, verdict)
-        if pick := ranking.pick:
-            return cls(list(_about_the_pick(ranking, looks, pick)), ranking.name(pick), _config(pick), pick)
-        compared = [look.verdict for look in looks.looks if look.verdict and look.plan.command == "compare"]
-        if compared and not ranking.trials:
-            answer = cls.of_verdict(compared[-1])
-            return replace(answer, lines=[*answer.lines, f"Next: `{next_command(ranking.run, looks, compared[-1])}`"])
-        return cls(["No trial in the space is complete yet."])
-
-    @classmethod
-    def of_verdict(cls, verdict: Verdict) -> Self:
-        """For one that followed no search."""
-        return cls(verdict.lines, verdict.recommended.name, verdict.recommended.config, None, verdict)
-
-    def diagram(self) -> Diagram | None:
-        """None for a control whose class is not known here, and was never part of the search."""
-        try:
-            return wiring_diagram(Config.model_validate(self.config)) if self.config else None
-        except (InputError, ValidationError):
-            return None
-
-
-def _config(trial: Trial | None) -> dict[str, Any] | None:
-    return settled_config(trial).model_dump(mode="json") if trial else None
-
-
-def _about_the_pick(ranking: Ranking, looks: Looks, pick: Trial) -> Iterator[str]:
+def pick_lines(ranking: Ranking, pick: Trial) -> Iterator[str]:
+    """The first names it."""
     run, metric, name = ranking.run, pick.metric, ranking.name(pick)
     subject = name.capitalize() if name == f"trial {pick.number}" else name
     if pick.model in ranking.baselines:  # whose name stands for several trials
@@ -101,10 +43,6 @@ def _about_the_pick(ranking: Ranking, looks: Looks, pick: Trial) -> Iterator[str
     if at_edge:
         values = settings_text({key: pick.params[key] for key in at_edge})
         yield f"Its recipe lies at the edge of a range ({values}). A wider range may hold a better one."
-    if looks.verdict:
-        yield f"The verdict on {looks.verdict.winner.name} no longer stands. {stale_note(run, ranking, looks)}"
-    folder = min(os.path.relpath(run.path), str(run.path), key=len)
-    yield f"Next: `nas-altcalc confirm {shlex.quote(folder)}`"
 
 
 def _against_a_baseline(ranking: Ranking, pick: Trial, baseline: Trial) -> str:
