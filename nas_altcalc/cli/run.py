@@ -55,7 +55,7 @@ def results(
         opened = open_run(run)
         with opened.reading():
             ranking = Ranking(opened)
-            print_blocks(overview(opened, ranking, trial_rows(opened, ranking), every_trial))
+            print_blocks(overview(opened, ranking, trial_rows(opened, ranking), every_trial, advise=True))
 
 
 def _log_trainings(run: Path, folder: Path) -> None:

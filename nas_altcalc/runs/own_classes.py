@@ -13,6 +13,7 @@ from nas_altcalc.errors import InputError
 from nas_altcalc.routing.registry import TASK_PREFIX, Kind, Registered, is_built_in, lookup
 
 Record = dict[str, Any]  # the content of run.json
+IMPORTED = "imported_"  # begins the name of a module that `--import` has run
 _KEYS: dict[Kind, tuple[str, str]] = {
     "cell": ("architecture", "cell"),
     "merge": ("routing", "merge"),
@@ -43,8 +44,19 @@ def described(space: dict[str, Any]) -> dict[str, dict[str, Any]]:
     for kind, name in named_in(space) + tasks_in(space):
         module = lookup(kind, name).module
         file = getattr(sys.modules.get(module.__module__), "__file__", None)  # a notebook has none
-        descriptions[f"{kind}_{name}"] = {"file": file, "states": getattr(module, "states", None)}
+        by_option = module.__module__.startswith(IMPORTED)
+        descriptions[f"{kind}_{name}"] = {
+            "file": file,
+            "by_option": by_option,
+            "states": getattr(module, "states", None),
+        }
     return descriptions
+
+
+def import_options(record: Record) -> list[str]:
+    """The `--import` options that the run was searched with, for a command that is offered to the user."""
+    files = (entry["file"] for entry in record.get("own_classes", {}).values() if entry["by_option"])
+    return [f"--import={file}" for file in dict.fromkeys(files)]
 
 
 def tasks_in(space: dict[str, Any]) -> list[tuple[Kind, str]]:

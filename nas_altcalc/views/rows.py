@@ -5,7 +5,7 @@ import io
 import os
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,7 +30,7 @@ from nas_altcalc.files import PathLike
 from nas_altcalc.notes import in_series, with_noun
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.diagram import Diagram, wiring_diagram
-from nas_altcalc.runs import Run, Trial, open_run
+from nas_altcalc.runs import Run, Trial, open_run, own_classes
 from nas_altcalc.runs.folder import RECORD
 from nas_altcalc.searching.pick import (
     chance_text,
@@ -59,6 +59,7 @@ NOTATION = (
     "states, the merge and the gates."
 )
 FRONT = "No other trial in the space beats those on the front in every objective."
+_NEXT = "Next: `"
 _RIGHT = "{!s}"  # unlike TEXT, it stands right
 _FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -75,6 +76,12 @@ class Answer:
 
     @classmethod
     def of(cls, ranking: Ranking, looks: Looks) -> Self:
+        answer = cls._of_run(ranking, looks)
+        program = shlex.join(["nas-altcalc", *own_classes.import_options(ranking.run.record)])
+        return replace(answer, lines=[line.replace(f"{_NEXT}nas-altcalc", _NEXT + program) for line in answer.lines])
+
+    @classmethod
+    def _of_run(cls, ranking: Ranking, looks: Looks) -> Self:
         run, winner, verdict = ranking.run, confirmed_winner(ranking, looks), looks.verdict
         if winner and verdict:
             model = verdict.favoured
@@ -99,6 +106,11 @@ class Answer:
         """For one that followed no search."""
         return cls([*verdict.lines, *more_lines], verdict.favoured.name, verdict.favoured.config, None, verdict)
 
+    @property
+    def findings(self) -> list[str]:
+        """The lines without the next command."""
+        return [line for line in self.lines if not line.startswith(_NEXT)]
+
     def diagram(self) -> Diagram | None:
         """None for a control whose class is not known here, and was never part of the search."""
         try:
@@ -122,7 +134,7 @@ def results(run: PathLike, *, epochs: bool = False, effects: bool = False) -> Ro
 
     def layout(rows: list[Row]) -> list[Block]:
         with opened.reading():
-            return list(overview(opened, ranking, rows))
+            return list(overview(opened, ranking, rows, advise=True))
 
     with opened.reading():
         ranking = Ranking(opened)
@@ -136,10 +148,12 @@ def results(run: PathLike, *, epochs: bool = False, effects: bool = False) -> Ro
         return RowList(trial_rows(opened, ranking), layout)
 
 
-def overview(run: Run, ranking: Ranking, rows: list[Row], every_trial: bool = False) -> Iterator[Block]:
-    """The answer, then each model once at its best recipe, then the front."""
+def overview(
+    run: Run, ranking: Ranking, rows: list[Row], every_trial: bool = False, advise: bool = False
+) -> Iterator[Block]:
+    """The answer, then each model once at its best recipe, then the front. `advise` adds the next command."""
     answer = Answer.of(ranking, Looks.of(run.path))
-    yield from answer.lines
+    yield from answer.lines if advise else answer.findings
     if not ranking.trials:
         return
     if answer.verdict:

@@ -92,7 +92,8 @@ def test_an_edit_of_the_class_changes_nothing_that_is_shown(run, file):
 def test_the_commands_read_a_verdict_and_name_the_file_where_the_class_is_needed(run, file, ray, quality):
     verdict = confirm(run, seeds=3, tuning=0)
     forget(file)
-    assert run_command("results", run).stdout.startswith(verdict.lines[0])
+    printed = run_command("results", run).stdout
+    assert printed.startswith(verdict.lines[0]) and f"Next: `nas-altcalc '--import={file}' export " in printed
     assert verdict.lines[0] in report(run).read_text() and paper(run, formats="md")
     for command in (export, confirm):
         with pytest.raises(InputError, match=f"came from {file}.*`nas-altcalc --import '{file}'`"):

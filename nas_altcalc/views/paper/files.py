@@ -124,8 +124,7 @@ def _contents_of_run(ranking: Ranking, looks: Looks, answer: Answer) -> _Content
     run, verdicts = ranking.run, shown_verdicts(looks, ranking.run.data_name)
     if not (ranking.complete or verdicts):
         raise InputError(f"{run.path} has no finished trial and no verdict. Run `search` or `compare` again.")
-    findings = answer.verdict.sentences if answer.verdict else answer.lines
-    findings = [line for line in findings if not line.startswith("Next: ")]
+    findings = answer.verdict.sentences if answer.verdict else answer.findings
     contents = _Contents(
         texts={"findings": findings, "methods": methods(run, ranking.trials, looks)},
         tables={name: shown.table for name, shown in verdicts.items()},
