@@ -22,7 +22,7 @@ def run(command: str, arguments: argparse.Namespace, folder: str) -> dict[str, A
         time.monotonic = time.perf_counter = time.process_time  # before anything imports them
     import nas_altcalc
     from nas_altcalc.cli.common import overrides
-    from nas_altcalc.commands.plan.rehearsal import watching_memory
+    from nas_altcalc.commands.plan import watching_memory
 
     space, began = nas_altcalc.load_space(arguments.space, overrides(arguments.set)), time.monotonic()
     if command == "plan":

@@ -46,9 +46,10 @@ def trainer_speeds(options: argparse.Namespace) -> None:
         print(f"Up-Down, {name}: {speed:,.0f} epochs an hour{memory}", flush=True)
 
     brief = partial(config, steps_per_epoch=PROFILED_STEPS, validation_images=2, cuda_graphs=False)
-    stack = Stack([Trainer(brief(seed=seed), task, device) for seed in range(options.members[-1])])
+    trainers = [Trainer(brief(seed=seed), task, device) for seed in range(options.members[-1])]
+    stack = Stack(trainers[0], len(trainers))
     with profile() as profiler:
-        stack.run_epoch()
+        stack.run_epoch(trainers)
     order = "self_device_time_total" if device.type == "cuda" else "self_cpu_time_total"
     print(profiler.key_averages().table(sort_by=order, row_limit=15), flush=True)
 

@@ -45,7 +45,7 @@ def train(configs: list[Config], task: Captioning, device: torch.device, *, stac
     for trainer in trainers:
         trainer.model.core.compiles = True  # as in a training of real length
     if stacked:
-        Stack(trainers).run_epoch()
+        Stack(trainers[0], len(trainers)).run_epoch(trainers)
     else:
         trainers[0].run_epoch()
 

@@ -20,14 +20,15 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Try this machine or a cluster. Exits with 0 if a search would run."""
-    say("Trying each node. The first time takes a minute or two.")
+    say("Trying each node, and then a tiny search and its verdict. This takes a minute or two.")
     diagnosis = nas_altcalc.doctor(address=address, folder=folder, data=data)
     if as_json:
         nodes = {name: [finding._asdict() for finding in findings] for name, findings in diagnosis.nodes.items()}
-        print_json({"ready": diagnosis.ready, "nodes": nodes})
+        search = [finding._asdict() for finding in diagnosis.search]
+        print_json({"ready": diagnosis.ready, "nodes": nodes, "search": search})
     else:
-        for name, findings in diagnosis.nodes.items():
-            headers = ("", "Node", name)
+        for heading, findings in diagnosis.sections.items():
+            headers = ("", "", heading)
             rows = table(*headers, left=headers)
             for finding in findings:
                 rows.add_row(*finding)
@@ -46,10 +47,10 @@ def plan(
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
-    """Time a few steps, and forecast a search's duration and memory."""
+    """Time a brief search, and forecast the duration and memory of the whole."""
     changes = overrides(assignments, trials=trials)
     loaded = nas_altcalc.load_space(space, changes)  # a mistake shows before torch has loaded
-    say("Timing a few steps of some of the models.")
+    say("Timing a brief search of this space.")
     forecast = nas_altcalc.plan(loaded, trials=trials, workers=workers)
     if as_json:
         print_json(asdict(forecast))

@@ -7,6 +7,7 @@ from typing import Self
 import torch
 
 from nas_altcalc.errors import InputError, is_out_of_memory
+from nas_altcalc.runs.loop import MachineFailure
 from nas_altcalc.space import load_config
 from nas_altcalc.training.task import Task
 from nas_altcalc.training.trainer import Trainer
@@ -40,6 +41,10 @@ class Failure:
             asked = str(error).partition(". GPU ")[0]  # torch goes on with a page of statistics
             return cls(f"{advice} {asked}".strip(), out_of_memory=True)
         return cls(f"{type(error).__name__}: {error}", may_pass=isinstance(error, OSError))
+
+    @property
+    def for_the_policy(self) -> str:
+        return MachineFailure(self.reason) if self.out_of_memory or self.may_pass else self.reason
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import os
 import re
 import warnings
 
+import joblib
 import torch
 
 from nas_altcalc.errors import InputError
@@ -12,11 +13,9 @@ from nas_altcalc.space.settings import Resources
 
 
 def usable_cpus() -> int:
-    """The fewest of what the CPU affinity and a Slurm allocation allow. Slurm need not set an affinity."""
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    if allocated := re.fullmatch(r"[1-9]\d*", os.environ.get("SLURM_CPUS_ON_NODE", "")):
-        limits.append(int(allocated[0]))
-    return min(limits)
+    """The fewest of what the CPU affinity, a container's quota and Slurm allow. Slurm need not set an affinity."""
+    allocated = os.environ.get("SLURM_CPUS_ON_NODE", "")
+    return min(joblib.cpu_count(), int(allocated)) if re.fullmatch(r"[1-9]\d*", allocated) else joblib.cpu_count()
 
 
 def cuda_problem() -> str | None:
@@ -44,9 +43,18 @@ def local_gpus() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def gpu_memory() -> int:
-    """The bytes of this machine's smallest GPU, or 0 without one."""
-    return min((torch.cuda.get_device_properties(gpu).total_memory for gpu in range(local_gpus())), default=0)
+def gpu_memory(device: torch.device) -> int:
+    """In bytes, and 0 for a CPU."""
+    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0
+
+
+def gpu_number(device: torch.device) -> str:
+    """As the machine counts its GPUs, and empty for a CPU."""
+    if device.type != "cuda":
+        return ""
+    index = torch.cuda.current_device() if device.index is None else device.index
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[index] if visible else str(index)
 
 
 def local_slots(resources: Resources) -> int:

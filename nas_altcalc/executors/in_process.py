@@ -1,26 +1,27 @@
-"""Trainings in the calling process, a stack at a time. Nothing has to start, and a debugger can follow them."""
+"""Trainings in the calling process. Nothing has to start, and a debugger can follow them."""
 
-import logging
 import os
 import socket
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 
 import torch
 
-from nas_altcalc.errors import Halt, InputError
-from nas_altcalc.executors.faults import NOTHING_IS_SPENT, Failure, Fault, diagnose, release_gpu_memory
-from nas_altcalc.executors.hardware import explain_unusable_gpus, gpu_memory
-from nas_altcalc.executors.job import Job, Jobs
+from nas_altcalc.errors import InputError
+from nas_altcalc.executors.dispatch import Dispatcher
+from nas_altcalc.executors.faults import NOTHING_IS_SPENT, Failure, Fault
+from nas_altcalc.executors.hardware import explain_unusable_gpus, gpu_memory, gpu_number
+from nas_altcalc.executors.job import Runner
 from nas_altcalc.executors.signals import uninterrupted
-from nas_altcalc.executors.stacks import Stacks
+from nas_altcalc.notes import collecting_notes, note
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.runs.ledger import Details
-from nas_altcalc.runs.loop import Loop, Request
+from nas_altcalc.runs.loop import Loop
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.training.runtime import choose_device
 from nas_altcalc.training.task import Task
+
+_WORKER = "this process"
 
 
 @dataclass(frozen=True)
@@ -30,40 +31,31 @@ class InProcessExecutor:
     resources: Resources
 
     def run(self, loop: Loop) -> None:
-        device = self._device()
-        notify = cache(logging.getLogger(__name__).warning)  # each notice once
-        stacks = Stacks(loop, self.task, self.resources.stack, gpu_memory() if device.type == "cuda" else 0, notify)
-        while stack := uninterrupted()(stacks.next)():
-            stacks.start(stack)
-            if failure := self._train(stacks, stack, device, notify):
-                trouble = diagnose(failure, self.task, device)
-                if isinstance(trouble, Fault) or trouble.poisons:
-                    raise InputError(f"The device `{device}` cannot train. {trouble.reason}\n{NOTHING_IS_SPENT}")
-                with uninterrupted():
-                    if len(stack) > 1:
-                        stacks.split(stack, trouble)
-                    else:
-                        loop.on_failure(stack[0].training, trouble.reason)
-
-    def _train(
-        self, stacks: Stacks, stack: list[Request], device: torch.device, notify: Callable[[str], None]
-    ) -> Failure | None:
-        release_gpu_memory()  # of the last stack and its graphs
-        jobs = [Job(request, self.task, device, self.checkpoints.path(request.training), notify) for request in stack]
-        together = Jobs(jobs, partial(Details, socket.gethostname(), os.getpid(), ""))
-        while True:
-            try:
-                reports = together.step()
-            except Halt:
-                raise
-            except Exception as error:
-                return Failure.of(error)
+        device, notify = self._device(), cache(note)  # each notice once
+        dispatcher = Dispatcher(loop, self.task, self.resources.stack, notify)
+        details = Details(socket.gethostname(), os.getpid(), gpu_number(device), samples=[])
+        runner = Runner(self.task, device, self.checkpoints, details)
+        while groups := uninterrupted()(dispatcher.assign)(_WORKER, gpu_memory(device)):
+            with collecting_notes() as notes:
+                outcomes = runner.run_epoch(groups)
+            for text in notes:
+                notify(text)
+            if isinstance(outcomes, Fault):
+                raise _cannot_train(device, outcomes)
+            for outcome in outcomes:
+                if isinstance(outcome, Failure) and outcome.poisons:
+                    raise _cannot_train(device, outcome)
             with uninterrupted():
-                if not stacks.report(stack, reports):
-                    return None
+                if failure := dispatcher.report(_WORKER, outcomes):
+                    dispatcher.fail(_WORKER, failure)
+        runner.release()
 
     def _device(self) -> torch.device:
         if self.resources.gpus_per_trial == 0:
             return torch.device("cpu")
         explain_unusable_gpus(self.resources)
         return choose_device()
+
+
+def _cannot_train(device: torch.device, trouble: Failure | Fault) -> InputError:
+    return InputError(f"The device `{device}` cannot train. {trouble.reason}\n{NOTHING_IS_SPENT}")

@@ -35,6 +35,10 @@ class Request:
         return with_seed(self.candidate.config, self.seed)
 
 
+class MachineFailure(str):
+    """The reason of a failure that need not be the model's, such as a lack of memory or a lost worker."""
+
+
 class Policy(Protocol):
     """Reads the ledger and says what to train next. It does not know how a training runs."""
 
@@ -86,18 +90,24 @@ class Loop:
             executor.run(self)
 
     def has_work(self) -> bool:
-        return bool(self._running or self._peek())
+        return bool(self._running or self.waiting(1))
 
     def next_request(self) -> Request | None:
         """None if there is nothing to start just now."""
-        if request := self._peek():
-            self._running[request.training] = self._ready.popleft()
+        if not self.waiting(1):
+            return None
+        request = self._ready.popleft()
+        self._running[request.training] = request
         return request
 
-    def waiting(self, count: int) -> list[Request]:
+    def waiting(self, count: int, *, to_fill_stacks: bool = False) -> list[Request]:
         """For an executor that chooses among requests with `take`. It asks the policy until `count` of them wait."""
-        self._peek()
-        while len(self._ready) < count and (request := self._ask(count - len(self._ready) + 1)):
+        while self._ready and not self._needs_a_worker(self._ready[0]):
+            self._ready.popleft()
+        while len(self._ready) < count:
+            request = self._ask(count - len(self._ready) + 1 if to_fill_stacks else 1)
+            if not request:
+                break
             self._ready.append(request)
         return list(self._ready)
 
@@ -128,13 +138,7 @@ class Loop:
             if len(epochs) < request.until and self._policy.on_epoch(request):
                 return True
             self._end(request, None)
-        # A lone training that is extended at once stays in its worker, and is not read back from its checkpoint.
-        if not self._depth and (following := self._ask()):
-            self._ready.append(following)
-            if following.training == training and following.until > len(epochs):
-                self._running[training] = self._ready.pop()
-                self.on_start(training)
-        return training in self._running
+        return False
 
     def on_failure(self, training: str, reason: str) -> None:
         with self.together():
@@ -146,14 +150,7 @@ class Loop:
         self._idle, self._changed, self._blocked = False, True, []
         self._policy.on_end(request, failure)
 
-    def _peek(self) -> Request | None:
-        while self._ready and not self._needs_a_worker(self._ready[0]):
-            self._ready.popleft()
-        if not self._ready and (request := self._ask()):
-            self._ready.append(request)
-        return self._ready[0] if self._ready else None
-
-    def _ask(self, wanted: int = 1) -> Request | None:
+    def _ask(self, wanted: int) -> Request | None:
         if self._idle:
             return None
         with self.together():

@@ -1,7 +1,9 @@
 """Laying a batch of outputs out in time: packed, so that no step works on padding, or in a fixed shape."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,7 +20,9 @@ class Tokens(NamedTuple):
     places: Tensor  # [tokens], a number for each that is the same in every layout
     rows: list[int]  # at each step
     counted: Tensor | None = None  # [tokens], False on padding; None where there is none
-    group_size: int | None = None  # this many consecutive rows share an example; None where rows are sorted
+    group_size: int | None = (
+        None  # the first step's rows for each example, if all have as many; only a stack sorts these
+    )
 
     def mean(self, losses: Tensor) -> Tensor:
         return losses.mean() if self.counted is None else (losses * self.counted).sum() / self.counted.sum()
@@ -35,6 +39,27 @@ def pack(captions: Tensor, device: torch.device) -> Tokens:
     columns = torch.stack([inputs[rows, steps], targets[rows, steps], *_owners_and_places(steps, rows, captions)])
     inputs, targets, owners, places = to_device(columns, device)
     return Tokens(inputs, targets, owners, places, steps.bincount().tolist())
+
+
+def pack_into(captions: Tensor, rows: Sequence[int]) -> Tokens:
+    """In the order of `pack`, with a given number of rows at each step, so that all members of a stack have one shape.
+
+    The first step takes all rows, and no later one may have fewer than `live_rows`.
+    """
+    inputs, targets, live = _shifted(captions)
+    order = live.sum(1).argsort(descending=True, stable=True)
+    numbers = torch.arange(max(rows[0], len(rows)), device=captions.device)
+    steps = torch.cat([numbers[step].expand(count) for step, count in enumerate(rows)])
+    caption = order.index_select(0, torch.cat([numbers[:count] for count in rows]))  # [tokens]
+    positions = caption * live.shape[1] + steps
+    inputs, targets, live = (tensor.flatten().gather(0, positions) for tensor in (inputs, targets, live))
+    return Tokens(inputs, targets, *_owners_and_places(steps, caption, captions), list(rows), live, captions.shape[1])
+
+
+def live_rows(captions: np.ndarray) -> np.ndarray:
+    """[..., per_image, words] to how many of an image's captions are read at each step, [..., words + 1]."""
+    reading = np.count_nonzero(captions != PAD, axis=-2)  # the step after a word reads it
+    return np.concatenate([reading[..., :1], reading], -1)
 
 
 def pad(captions: Tensor) -> Tokens:

@@ -1,8 +1,9 @@
-"""What a stack needs of an encoder-decoder: padded batches, and validation that reads no value back."""
+"""What a stack needs of an encoder-decoder: batches of one shape, and validation that reads no value back."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import takewhile, tee
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,11 +11,34 @@ from torch import Tensor
 
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.parts import parts_of
-from nas_altcalc.seq2seq.batches import PaddedBatch, SequenceBatch, in_order
+from nas_altcalc.seq2seq.batches import SequenceBatch, in_order
 from nas_altcalc.seq2seq.decoding import ROWS_PER_BATCH, greedy_to_the_end, most_steps
 from nas_altcalc.seq2seq.model import Seq2Seq
-from nas_altcalc.seq2seq.packing import to_device
+from nas_altcalc.seq2seq.packing import live_rows, pack_into, to_device
 from nas_altcalc.seq2seq.vocabulary import END, PAD
+
+_SAMPLE = 1000  # training examples, which show how long outputs are
+_DEVIATIONS, _ROWS_BUCKET = 5, 4  # above a step's mean number of rows. Hardly any batch then has more.
+
+
+class StackedBatch(NamedTuple):
+    """The tensors have a first axis of members."""
+
+    features: Tensor
+    mask: Tensor | None
+    outputs: Tensor
+    rows: tuple[int, ...]  # at each step, enough for every member
+
+    def loss(self, model: Seq2Seq, sampling: float) -> Tensor:
+        return model(self.features, self.mask, pack_into(self.outputs, self.rows), sampling)
+
+
+class _Profile(NamedTuple):
+    """Of a training example."""
+
+    mean_rows: np.ndarray  # [steps], how many of its outputs are read at each
+    deviation: np.ndarray  # [steps], of that number
+    features: int  # the most numbers in its input
 
 
 @dataclass(frozen=True)
@@ -22,38 +46,73 @@ class Seq2SeqStacking:
     read: Callable[[str, Iterable[np.ndarray], Seq2Seq], Iterator[SequenceBatch]]  # some batches of a split
     text: Callable[[Iterable[int]], str]
     outputs_per_example: int = 1  # as a rule
+    _profiles: dict[int, _Profile] = field(default_factory=dict, compare=False)  # by `most_words`
 
     def accepts(self, config: Config) -> bool:
-        """Pointing has shapes that depend on values. Dropout between steps would depend on a neighbour's padding."""
+        """Pointing has shapes that depend on values, and a user's decoder may draw random numbers of its own."""
         parts = parts_of(config.architecture)
-        drops_in_the_loop = config.training.dropout and (parts.single or parts.attention_kind == "multi_head")
-        return parts.routed and not (parts.grounded or drops_in_the_loop)
+        return (parts.routed or parts.decoder == "transformer") and not parts.grounded
 
     def batches(
-        self, model: Seq2Seq, examples: Iterable[Sequence[np.ndarray]], few_shapes: bool
-    ) -> Iterator[PaddedBatch]:
+        self, model: Seq2Seq, examples: Sequence[Sequence[np.ndarray]], few_shapes: bool
+    ) -> Iterator[StackedBatch]:
         """All members' examples are read as one batch. A member with fewer repeats some, without their outputs."""
-        steps, ahead = tee(examples)
-        for step, batch in zip(steps, self.read("train", map(_joined, ahead), model), strict=True):
+        if model.most_words not in self._profiles:
+            self._profiles[model.most_words] = self._profile_of(model, examples)
+        for step, batch in zip(examples, self.read("train", map(_joined, examples), model), strict=True):
             features, mask, outputs, _ = batch.bucketed() if few_shapes else batch
             features, outputs = (part.unflatten(0, (len(step), -1)) for part in (features, outputs))
             for member_outputs, member_examples in zip(outputs.numpy(), step, strict=True):
                 member_outputs[len(member_examples) :] = PAD
             mask = None if mask is None else mask.view(features.shape[:3])
-            yield PaddedBatch(features, mask, to_device(outputs, features.device))
+            rows = self._rows(model, outputs.numpy(), few_shapes)
+            yield StackedBatch(features, mask, to_device(outputs, features.device), rows)
 
-    def validation_loss(self, model: Seq2Seq, examples: np.ndarray) -> Tensor:
+    def validation_loss(self, model: Seq2Seq, examples: np.ndarray, room: float = 0) -> Tensor:
         """Cross-entropy for each word and end."""
-        batches = self.read("val", in_order(examples, ROWS_PER_BATCH // self.outputs_per_example), model)
+        size = ROWS_PER_BATCH // self.outputs_per_example
+        if room:
+            size = max(size, self._examples_in(room, model, tokens=self._profiles[model.most_words].mean_rows.sum()))
+        batches = self.read("val", in_order(examples, size), model)
         sums, terms = zip(*((batch.terms * batch.loss(model, 0.0).double(), batch.terms) for batch in batches))  # noqa: B905
         return torch.stack(sums).sum() / sum(terms)
 
-    def decode(self, model: Seq2Seq, examples: np.ndarray) -> Tensor:
-        shown = self.read("val", in_order(examples, ROWS_PER_BATCH), model)
+    def decode(self, model: Seq2Seq, examples: np.ndarray, room: float = 0) -> Tensor:
+        size = max(ROWS_PER_BATCH, self._examples_in(room, model, tokens=2)) if room else ROWS_PER_BATCH
+        shown = self.read("val", in_order(examples, size), model)
         return torch.cat([greedy_to_the_end(model, batch.inputs, most_steps(model)) for batch in shown])
 
     def texts(self, choices: Tensor) -> list[str]:
         return [self.text(takewhile(END.__ne__, row)).strip() for row in choices.tolist()]
+
+    def _rows(self, model: Seq2Seq, outputs: np.ndarray, few_shapes: bool) -> tuple[int, ...]:
+        """For `outputs` [members, examples, per example, words]. Padding all to the longest would double the work."""
+        _, examples, per_example, _ = outputs.shape
+        rows = live_rows(outputs).sum(1).max(0)
+        if few_shapes:
+            rows, profile = rows[: model.most_words + 1], self._profiles[model.most_words]
+            usual = examples * profile.mean_rows + _DEVIATIONS * np.sqrt(examples) * profile.deviation
+            usual = np.minimum.accumulate(_ROWS_BUCKET * (usual[: len(rows)] // _ROWS_BUCKET + 1))
+            rows = usual if (rows <= usual).all() else np.full(len(rows), np.inf)
+        later = np.minimum(rows[1:], examples * per_example).astype(int)
+        return examples * per_example, *later[later > 0].tolist()
+
+    def _examples_in(self, room: float, model: Seq2Seq, tokens: float) -> int:
+        """A generous estimate for a pass without gradients, in which each example has so many `tokens` at once."""
+        sizes = model.config.architecture
+        for_a_token = 3 * model.vocab_size + 32 * sizes.channels * sizes.hidden_size
+        widening = max(sizes.channels * sizes.hidden_size / model.encoder.width, 1)
+        return int(room / (4 * (tokens * for_a_token + 8 * widening * self._profiles[model.most_words].features)))
+
+    def _profile_of(self, model: Seq2Seq, steps: Sequence[Sequence[np.ndarray]]) -> _Profile:
+        sample = np.concatenate([examples for step in steps[:_SAMPLE] for examples in step])[:_SAMPLE]
+        rows, features = [], 0
+        for batch in self.read("train", in_order(sample, ROWS_PER_BATCH // self.outputs_per_example), model):
+            live = live_rows(batch.outputs.numpy())
+            rows.append(np.pad(live, [(0, 0), (0, model.most_words + 1 - live.shape[1])]))
+            features = max(features, batch.features[0].numel())
+        counts = np.concatenate(rows)  # [examples, steps]
+        return _Profile(counts.mean(0), counts.std(0), features)
 
 
 def _joined(step: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,22 +1,25 @@
 """Replaying updates as CUDA graphs. A decoder's step is many small kernels, and launching them is what costs."""
 
+import gc
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from nas_altcalc.errors import is_out_of_memory
 from nas_altcalc.notes import note
 from nas_altcalc.routing import Config
 
-WARM_UPS = 3  # real updates of a shape before its capture: they create Adam's state and the libraries' workspaces
 MAX_GRAPHS = 64
-CHECKS = 2  # replays that are held to the update itself. The second has other inputs than the capture had.
+_POOLED_STREAMS = 32  # which torch hands out in turn
 _TOLERANCE = 0.05  # of what an update changes. Some kernels add in a varying order.
 
 State = dict[str, list[Tensor]]  # all that an update changes in place, by kind
@@ -26,11 +29,12 @@ State = dict[str, list[Tensor]]  # all that an update changes in place, by kind
 class _Trust:
     """What this process has learnt about the graphs of one kind of model."""
 
-    checks: int = 0
+    checked: bool = False
     usable: bool = True
 
 
 _trust: defaultdict[Hashable, _Trust] = defaultdict(_Trust)
+_streams: "WeakKeyDictionary[Graphs, torch.cuda.Stream]" = WeakKeyDictionary()
 
 
 def uses_graphs(config: Config, device: torch.device, *, pads_anyway: bool = False) -> bool:
@@ -53,44 +57,60 @@ class Graphs:
     """A graph of the whole update for each shape of its inputs."""
 
     def __init__(
-        self, update: Callable[..., Tensor], state: Callable[[], State], config: Config, device: torch.device
+        self,
+        update: Callable[..., Tensor],
+        state: Callable[[], State],
+        config: Config,
+        device: torch.device,
+        *,
+        may_shrink: bool = False,
     ) -> None:
-        self._update, self._state, self._device = update, state, device
+        """Where a graph does not fit in memory, work that `may_shrink` gets the error. Other work goes on without."""
+        self._update, self._state, self._device, self._may_shrink = update, state, device, may_shrink
         parts = config.architecture.model_dump_json(exclude={"hidden_size", "output_scale"})
         self._trust = _trust[update.__qualname__, parts, config.routing.merge, config.training.precision]
-        self._seen: Counter[Hashable] = Counter()
+        self._fits = True
         self._captured: dict[Hashable, _Captured] = {}
 
     @property
     def usable(self) -> bool:
         """False once a capture has failed or a replay was wrong, for this model or one like it."""
-        return self._trust.usable
+        return self._trust.usable and self._fits
 
     @property
     def in_use(self) -> bool:
         return self.usable and bool(self._captured)
 
+    @cached_property
+    def stream(self) -> torch.cuda.Stream:
+        """One that no other graphs have. A graph uses its stream's cuBLAS workspace, and frees it when it goes."""
+        for _ in range(_POOLED_STREAMS):
+            stream = torch.cuda.Stream(self._device)
+            if stream not in _streams.values():
+                break
+        _streams[self] = stream
+        return stream
+
     def run(self, *inputs: Any) -> Tensor:
         """`inputs` are tensors, numbers and None, in tuples and lists. Another number needs another graph."""
         leaves = tree_leaves(inputs)
         shape = tuple(part.shape if isinstance(part, Tensor) else part for part in leaves)
-        self._seen[shape] += 1
-        with torch.cuda.device(self._device):  # streams and graphs belong to the current device
-            if self._seen[shape] == WARM_UPS + 1 and len(self._captured) < MAX_GRAPHS:
-                self._capture(shape, tree_map_only(Tensor, torch.clone, inputs))
+        with torch.cuda.device(self._device):  # graphs belong to the current device
             if shape not in self._captured:
-                return self._warm_up(inputs)
-            replay, targets, loss = self._captured[shape]
-            for target, source in zip(targets, leaves, strict=True):
+                loss = self._without_graph(inputs)  # which creates Adam's state and the libraries' workspaces
+                self._capture(shape, inputs)
+                return loss
+            captured = self._captured[shape]
+            for target, source in zip(captured.inputs, leaves, strict=True):
                 if isinstance(target, Tensor):
                     target.copy_(source)
-            if self._trust.checks < CHECKS:
-                return self._checked(self._captured[shape], inputs)
-            replay()
-            return loss.clone()
+            if not self._trust.checked:
+                return self._checked(captured, inputs)
+            captured.replay()
+            return captured.loss.clone()
 
     def _checked(self, captured: _Captured, inputs: tuple[Any, ...]) -> Tensor:
-        """Replays, undoes that, and runs the update itself, whose result stands.
+        """Replays, undoes that, and runs the update itself, whose result stands. The capture had other inputs.
 
         A graph repeats no Python, so a cell that counts its calls or draws from NumPy would silently go wrong.
         """
@@ -101,47 +121,55 @@ class Graphs:
         with torch.no_grad():
             for tensor, value in zip(tree_leaves(self._state()), tree_leaves(before), strict=True):
                 tensor.copy_(value)
-        loss = self._warm_up(inputs)
-        self._trust.checks += 1
-        for kind, true in self._copy_of_state().items():
-            if _distance(replayed[kind], true) > _TOLERANCE * _distance(before[kind], true):
+        loss = self._without_graph(inputs)
+        self._trust.checked = True
+        for kind, true in self._state().items():
+            if not _distance(replayed[kind], true) <= _TOLERANCE * _distance(before[kind], true):  # NaN is not
                 self._give_up("A CUDA graph did not give its update's result, so training goes on without.")
                 break
         return loss
 
     def _copy_of_state(self) -> State:
-        """On the host, since the GPU may have no room."""
-        return tree_map_only(Tensor, lambda tensor: tensor.detach().to("cpu", copy=True), self._state())
+        """A lone model may be too large for further copies on the GPU. A stack has left room for them."""
+        device = None if self._may_shrink else "cpu"
+        return tree_map_only(Tensor, lambda tensor: tensor.detach().to(device, copy=True), self._state())
 
     def _give_up(self, why: str) -> None:
         self._trust.usable, self._captured = False, {}
         note(why)
 
-    def _warm_up(self, inputs: tuple[Any, ...]) -> Tensor:
-        self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
+    def _without_graph(self, inputs: tuple[Any, ...]) -> Tensor:
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):
             loss = self._update(*inputs)
-        torch.cuda.current_stream().wait_stream(self._stream)
+        torch.cuda.current_stream().wait_stream(self.stream)
         return loss
 
     def _capture(self, shape: Hashable, inputs: tuple[Any, ...]) -> None:
         """Capturing runs nothing, so the weights are as they were, whether or not it succeeds."""
+        if len(self._captured) >= MAX_GRAPHS:
+            return
         generator = torch.cuda.default_generators[torch.cuda.current_device()]
         graph, random_state = torch.cuda.CUDAGraph(), generator.clone_state()
+        inputs = tree_map_only(Tensor, torch.clone, inputs)
         try:
-            # The outer block puts the current stream back even when ending the capture raises.
-            with torch.cuda.stream(self._stream), torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
-                loss = self._update(*inputs)
+            # The stream's own block puts the current stream back even when ending the capture raises.
+            with _no_collection(), torch.cuda.stream(self.stream):  # noqa: SIM117
+                with torch.cuda.graph(graph, pool=self._pool, stream=self.stream):
+                    loss = self._update(*inputs)
         except RuntimeError as error:
             # Older versions of torch leave the state marked as capturing, and every later draw from it raises.
             generator.graphsafe_set_state(random_state)
-            self._give_up(f"Capturing a CUDA graph failed, so training goes on without: {error}")
+            cause = error.__context__ or error  # ending a broken capture may raise an error of its own
+            if not is_out_of_memory(cause):
+                self._give_up(f"Capturing a CUDA graph failed, so training goes on without: {cause}")
+            elif self._may_shrink:
+                raise cause from None
+            else:
+                self._fits, self._captured = False, {}
+                note("A CUDA graph did not fit in the GPU's memory, so that training goes on without.")
         else:
             self._captured[shape] = _Captured(graph.replay, tree_leaves(inputs), loss)
-
-    @cached_property
-    def _stream(self) -> torch.cuda.Stream:
-        return torch.cuda.Stream()
 
     @cached_property
     def _pool(self) -> Any:
@@ -151,14 +179,28 @@ class Graphs:
 
 def replayed(graphs: Graphs | None, device: torch.device) -> bool | None:
     """For an epoch's record. None where the question does not arise."""
-    return graphs.in_use if graphs else False if device.type == "cuda" else None
+    if graphs:
+        return graphs.in_use
+    return False if device.type == "cuda" else None
 
 
-def _distance(some: list[Tensor], others: list[Tensor]) -> float:
-    """A member of a stack that has diverged does not count."""
-    return math.hypot(
-        *(
-            (one.float() - other.float()).nan_to_num(0, 0, 0).norm().item()
-            for one, other in zip(some, others, strict=True)
-        )
-    )
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Collecting a dead graph calls CUDA, which would spoil a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@torch.no_grad()
+def _distance(found: list[Tensor], true: list[Tensor]) -> float:
+    """Where `true` is finite, so that a member of a stack that has diverged does not count."""
+    norms = []
+    for one, truth in zip(found, true, strict=True):
+        truth = truth.to(one.device, torch.float32)
+        norms.append((one.float() - truth).masked_fill_(~truth.isfinite(), 0).norm().item())
+    return math.hypot(*norms)

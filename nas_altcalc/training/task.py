@@ -72,7 +72,7 @@ class Batch(Protocol):
 
 
 class FixedShapeBatch(Protocol):
-    """A named tuple of tensors or None, all on the device. Its loss reads no value back to the host."""
+    """A named tuple of tensors on the device, numbers and None. Its loss reads no value back to the host."""
 
     def __iter__(self) -> Iterator[Any]: ...
 
@@ -85,13 +85,14 @@ class Stacking(Protocol):
     def accepts(self, config: Config) -> bool: ...
 
     def batches(
-        self, model: Model, examples: Iterable[Sequence[np.ndarray]], few_shapes: bool
+        self, model: Model, examples: Sequence[Sequence[np.ndarray]], few_shapes: bool
     ) -> Iterator[FixedShapeBatch]:
         """Each step's `examples` and each tensor have a first axis of members. CUDA graphs need `few_shapes`."""
 
-    def validation_loss(self, model: Model, examples: np.ndarray) -> Tensor: ...
+    def validation_loss(self, model: Model, examples: np.ndarray, room: float = 0) -> Tensor:
+        """Batches may be larger than usual as far as `room`, the bytes for each member, allows after training."""
 
-    def decode(self, model: Model, examples: np.ndarray) -> Tensor:
+    def decode(self, model: Model, examples: np.ndarray, room: float = 0) -> Tensor:
         """The greedy choices for some validation examples, [examples, steps]."""
 
     def texts(self, choices: Tensor) -> list[str]:

@@ -48,6 +48,7 @@ class Trainer:
         self.validation = fixed_subset(task, "val", training.validation_images)
         self.update = self._new_updater()
         self.history: list[Epoch] = []
+        self.outputs: list[str] = []  # for the validation examples, after the last epoch that it has trained itself
 
     @property
     def first_stage(self) -> int:
@@ -155,9 +156,9 @@ class Trainer:
         # On a single thread, CPU time is the clock without what other trials have taken from it.
         clock = time.thread_time if self.device.type == "cpu" and torch.get_num_threads() == 1 else time.perf_counter
         start = clock()
-        predictions = self.task.predict(self.model, "val", self.validation)
-        seconds = (clock() - start) / len(predictions)
-        return float(self.task.scores("val", self.validation, predictions).mean()), seconds
+        self.outputs = self.task.predict(self.model, "val", self.validation)
+        seconds = (clock() - start) / len(self.outputs)
+        return float(self.task.scores("val", self.validation, self.outputs).mean()), seconds
 
     def _finite(self, loss: float) -> float:
         if not math.isfinite(loss):

@@ -8,21 +8,19 @@ import torch
 from torch import Tensor
 
 from nas_altcalc.nn.dropout import dropout_key
-from nas_altcalc.routing.config import Training
 from nas_altcalc.training.graphs import Graphs, State, uses_graphs
 from nas_altcalc.training.task import Batch, FixedShapeBatch, Model
 
 
-def weight_decay(training: Training, name: str, parameter: Tensor) -> float:
-    """Only weight matrices decay: no biases, no gains of a norm, and no learned rules."""
-    is_matrix = parameter.ndim > 1 and not re.search("bias|norm|logits", name)
-    return training.weight_decay if is_matrix else 0.0
+def decays(name: str, parameter: Tensor) -> bool:
+    """Only weight matrices do: no biases, no gains of a norm, and no learned rules."""
+    return parameter.ndim > 1 and not re.search("bias|norm|logits", name)
 
 
 def parameter_groups(model: Model) -> list[dict[str, Any]]:
     groups = defaultdict(list)
     for name, parameter in model.named_parameters():
-        groups[weight_decay(model.config.training, name, parameter)].append(parameter)
+        groups[model.config.training.weight_decay if decays(name, parameter) else 0.0].append(parameter)
     return [{"params": parameters, "weight_decay": decay} for decay, parameters in groups.items()]
 
 

@@ -2,10 +2,9 @@
 
 import pytest
 
-from nas_altcalc import InputError, load_config, plan
-from nas_altcalc.commands.plan.measuring import Measures
-from nas_altcalc.commands.plan.rehearsal import Excerpt
-from nas_altcalc.tasks import open_task
+from nas_altcalc import InputError, plan
+from nas_altcalc.commands import plan as command
+from nas_altcalc.commands.plan import Measures
 from tests.support import tiny
 
 SPACE = tiny(
@@ -18,7 +17,7 @@ SPACE = tiny(
 
 @pytest.fixture
 def _ten_second_epochs(monkeypatch):
-    measures = Measures(5, 0, {1: 10}, worker_bytes=100, other_bytes=7, gpu_bytes=0, data=open_task("demo").dimensions)
+    measures = Measures(start=5, step=10 / 3, worker_bytes=100, other_bytes=7, gpu_bytes=0)
     monkeypatch.setattr("nas_altcalc.commands.plan.measure", lambda *_: measures)
 
 
@@ -35,18 +34,27 @@ def test_the_forecast_follows_the_budget_the_workers_and_the_pruner():
     assert (timed.seconds, timed.trials) == (120, 3)
 
 
-def test_an_excerpt_keeps_the_proportion_of_steps_to_validation():
-    excerpt = Excerpt.of(load_config({"training": {"batch_size": 10}}), open_task("demo"), steps=20, members=2)
-    training = excerpt.requests[1].config.training
-    assert (excerpt.share, training.steps_per_epoch, training.validation_images, training.seed) == (0.2, 20, 40, 1)
+def test_the_timed_search_keeps_the_proportion_of_steps_to_validation_and_tries_the_largest_size(monkeypatch):
+    spaces = []
+
+    def search(space, *arguments, real=command.search, **options):
+        spaces.append(space)
+        return real(space, *arguments, **options)
+
+    monkeypatch.setattr(command, "search", search)
+    whole = {"training.steps_per_epoch": 100, "training.validation_images": None, "architecture.hidden_size": [4, 6]}
+    plan(SPACE, overrides=whole)
+    timed, largest = (space.written({}) for space in spaces)
+    assert (timed.training.steps_per_epoch, timed.training.validation_images) == (16, 32)  # of 100, and of 200
+    assert largest.architecture.hidden_size == 6
 
 
-def test_a_real_rehearsal_leaves_out_what_fails_and_writes_nothing(tmp_path, monkeypatch, caplog):
+def test_a_real_search_leaves_out_what_fails_and_writes_nothing(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     forecast = plan(SPACE)
     assert min(forecast.seconds, forecast.confirm_seconds) > 0
     assert forecast.memory_bytes >= forecast.trial_memory_bytes > 10**8  # torch alone takes more
     assert not list(tmp_path.iterdir())
     with pytest.raises(InputError, match="No model of the space could be trained"):
-        plan(SPACE, overrides={"training.learning_rate": 1e30})
-    assert "NaN" in caplog.text
+        plan(SPACE, trials=2, overrides={"training.learning_rate": 1e30})
+    assert "NaN" in caplog.text and "so far" not in caplog.text  # which a search says of scores that tell nothing

@@ -1,9 +1,9 @@
 """A fault of the machine is not the candidate's. None of this needs Ray or a GPU."""
 
-import os
 import shutil
 from unittest.mock import Mock
 
+import joblib
 import pytest
 import torch
 
@@ -55,8 +55,7 @@ class TestQuarantine:
 
     def fails_on(self, gpu, error, gpus):
         """Each GPU has one worker, of the same name."""
-        trouble = error if isinstance(error, Fault) else Failure.of(error)
-        return self.quarantine.retries("training", gpu, gpu, trouble, gpus)
+        return self.quarantine.retries("training", gpu, gpu, Failure.of(error), gpus)
 
     def test_a_training_that_runs_elsewhere_convicts_the_device_for_a_while(self):
         assert self.fails_on("a", OUT_OF_MEMORY, gpus=2)
@@ -81,10 +80,11 @@ class TestQuarantine:
         assert not self.fails_on("a", KeyError("x"), gpus=8)
 
     def test_only_proven_faults_block_a_search(self):
-        assert self.fails_on("a", OUT_OF_MEMORY, gpus=2) and self.fails_on("b", Fault("Full."), gpus=2)
+        assert self.fails_on("a", OUT_OF_MEMORY, gpus=2)
+        self.quarantine.set_aside("b", "b", Fault("Full."))
         assert self.quarantine.blockage(slots=2) is None
         assert not self.quarantine.holds("a")
-        assert self.fails_on("a", Fault("Gone."), gpus=2)
+        self.quarantine.set_aside("a", "a", Fault("Gone."))
         assert self.quarantine.blockage(slots=2) == "b cannot train. Full.\na cannot train. Gone."
 
 
@@ -129,8 +129,8 @@ def test_check_warns_of_a_model_that_cannot_fit(sizes, caplog):
 
 
 @pytest.mark.parametrize(("allocated", "cpus"), [("", 4), ("2", 2), ("16", 4), ("2(x3)", 4)])
-def test_the_affinity_and_the_slurm_allocation_both_limit_the_cpus(allocated, cpus, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {4, 5, 6, 7}, raising=False)
+def test_the_slurm_allocation_also_limits_the_cpus(allocated, cpus, monkeypatch):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 4)  # which heeds the affinity and a container's quota
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", allocated)
     assert usable_cpus() == cpus
 

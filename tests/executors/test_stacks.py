@@ -2,7 +2,6 @@
 
 import os
 import signal
-from collections import Counter
 from pathlib import Path
 from random import Random
 
@@ -12,12 +11,13 @@ import torch
 
 from nas_altcalc import InputError, compare, load_config, load_space, search
 from nas_altcalc.executors import job
+from nas_altcalc.executors.dispatch import Dispatcher
 from nas_altcalc.executors.hardware import usable_cpus
 from nas_altcalc.executors.in_process import InProcessExecutor
 from nas_altcalc.executors.ray import RayExecutor
-from nas_altcalc.executors.stacks import Stacks
 from nas_altcalc.runs import Candidate, Ledger, Loop, Request, open_run
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.loop import MachineFailure
 from nas_altcalc.searching.pooled.model import PooledModel
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.tasks import open_task
@@ -60,13 +60,11 @@ def sizes(monkeypatch):
     class Sizes(list):
         most, error = 100, None
 
-    def run(stack, real=job.Stack.run_epoch):
-        seen.append(len(stack.trainers))
-        if len(stack.trainers) > seen.most:
-            raise seen.error
-        return real(stack)
+    def run(members, real=job.run_epochs):
+        seen.extend(map(len, members.values()))
+        return [seen.error] * len(members) if seen[-1] > seen.most else real(members)
 
-    monkeypatch.setattr(job.Stack, "run_epoch", run)
+    monkeypatch.setattr(job, "run_epochs", run)
     return (seen := Sizes())
 
 
@@ -96,7 +94,7 @@ def test_members_pause_diverge_and_are_extended_alone(kind, sizes, tmp_path):
     assert_as_alone(ledger, [paused, whole, extended, other_size])
     assert list(policy.failures) == [3] and "NaN" in policy.failures[3]
     assert ledger.epochs(paused.training)[0].seconds == ledger.epochs(whole.training)[0].seconds  # shares of one epoch
-    assert kind == "ray" or sizes == [4, 2]
+    assert kind == "ray" or sizes == [3, 3]
 
 
 def test_a_stack_that_runs_out_of_memory_shrinks_for_good(sizes, tmp_path, caplog):
@@ -105,6 +103,20 @@ def test_a_stack_that_runs_out_of_memory_shrinks_for_good(sizes, tmp_path, caplo
     assert (sizes, policy.failures) == ([4, 2, 2, 2, 2], {})
     assert "now hold 2" in caplog.text
     assert_as_alone(ledger, requests[:2])
+
+
+@pytest.mark.parametrize(
+    ("error", "is_the_machines"), [(torch.OutOfMemoryError("out of memory"), True), (KeyError(), False)]
+)
+def test_a_policy_is_told_whether_a_failure_may_be_the_machines(error, is_the_machines, tmp_path, monkeypatch):
+    def run_epoch(trainer, real=Trainer.run_epoch):
+        if trainer.config.training.seed == 7:
+            raise error
+        return real(trainer)
+
+    monkeypatch.setattr(Trainer, "run_epoch", run_epoch)
+    run(policy := Listed([request(7)]), tmp_path, stack=1)
+    assert isinstance(policy.failures[7], MachineFailure) == is_the_machines
 
 
 def test_what_fails_in_every_stack_trains_alone(sizes, tmp_path, caplog):
@@ -150,25 +162,86 @@ def test_workers_last_from_one_round_of_trainings_to_the_next(tmp_path):
     assert len(set(processes[workers:])) > 1  # or one did all the later rounds while new ones were starting
 
 
-def stacks_of(policy, setting, on_gpu=True):
-    return Stacks(Loop(policy, Ledger()), open_task("demo"), setting, on_gpu * 80e9, print)
+H100 = 80e9
 
 
-def test_a_stack_leaves_idle_workers_their_share():
-    stacks = stacks_of(Listed(map(request, range(10))), 8)
-    assert [len(stacks.next(idle)) for idle in (3, 2, 1, 1)] == [4, 3, 3, 0]
+def dispatcher_of(policy, setting):
+    return Dispatcher(Loop(policy, Ledger()), open_task("demo"), setting, print)
+
+
+def members(groups):
+    return [[asked.seed for asked in group.requests] for group in groups]
+
+
+def an_epoch(dispatcher, worker):
+    """Reports one more of all that the worker has."""
+    ledger = dispatcher._loop._ledger
+    reports = [
+        [(epochs_of(one, made_up, len(ledger.epochs(one.training)) + 1), None) for one in group.requests]
+        for group in dispatcher.groups[worker]
+    ]
+    dispatcher.report(worker, reports)
+
+
+def test_a_worker_leaves_the_others_their_share():
+    dispatcher = dispatcher_of(Listed(map(request, range(10))), 8)
+    assert [sum(map(len, members(dispatcher.assign(worker, H100, 3)))) for worker in "abcd"] == [4, 4, 2, 0]
+
+
+def test_a_worker_that_comes_late_takes_over_some_trainings():
+    dispatcher = dispatcher_of(Listed(request(seed, 2) for seed in range(6)), "auto")
+    assert members(dispatcher.assign("first", H100)) == [[0, 1, 2, 3, 4, 5]]
+    assert dispatcher.assign("late", H100, 2) == []
+    an_epoch(dispatcher, "first")
+    assert [members(dispatcher.assign(worker, H100, 2)) for worker in ("first", "late")] == [[[0, 1, 2]], [[3, 4, 5]]]
+
+
+def test_a_gpu_trains_shapes_side_by_side_and_fills_the_slots_of_those_that_end():
+    requests = [request(seed, until=1 + seed % 2, hidden_size=8 if seed % 3 else 6) for seed in range(9)]
+    dispatcher = dispatcher_of(Listed(requests), 6)
+    assert members(dispatcher.assign("gpu", H100)) == [[0, 3], [1, 2, 4, 5]]
+    an_epoch(dispatcher, "gpu")
+    assert members(dispatcher.assign("gpu", H100)) == [[3, 6], [1, 5, 7, 8]]
+
+
+def test_stacks_are_sized_by_each_workers_own_memory():
+    dispatcher = dispatcher_of(Listed(request(seed, hidden_size=128) for seed in range(400)), "auto")
+    sizes = [len(dispatcher.assign(str(memory), memory)[0].requests) for memory in (1e8, 2e9, H100)]
+    assert 1 == sizes[0] < sizes[1] < sizes[2] == 128
+
+
+def test_a_training_that_needs_a_worker_to_itself_is_not_passed_over_for_ever():
+    lone = request(9, self_critical=True)
+    dispatcher = dispatcher_of(Listed([request(0, 2), lone, *map(request, range(1, 8))]), 3)
+    assigned = []
+    while groups := dispatcher.assign("gpu", H100):
+        assigned += members(groups)
+        an_epoch(dispatcher, "gpu")
+    assert assigned[:3] == [[0, 1], [0], [9]]
+
+
+def test_kept_stacks_serve_again_and_give_way_when_memory_is_short():
+    kept, made = job.KeptStacks(), []
+
+    def get(**sizes):
+        groups = {shape: job.Group([None] * size, capacity=40) for shape, size in sizes.items()}
+        return kept.get(groups, lambda *key: made.append(key) or key)
+
+    assert get(a=7, b=3) == get(a=2, b=4) == [("a", 8), ("b", 4)]
+    assert get(c=30) == [("c", 32)] and get(b=1) == [("b", 4)] and len(made) == 3
+    assert get(a=8) == [("a", 8)] and len(made) == 4
 
 
 def test_without_stacks_the_policy_is_not_asked_ahead():
-    assert len(stacks_of(policy := Listed(map(request, range(3))), "auto", on_gpu=False).next()) == 1
+    assert members(dispatcher_of(policy := Listed(map(request, range(3))), "auto").assign("cpu", 0)) == [[0]]
     assert len(policy.queue) == 2
 
 
 def test_requests_that_wait_are_dropped_once_the_time_is_over():
-    stacks = stacks_of(policy := Listed(map(request, range(6))), 2)
-    assert len(stacks.next()) == 2
+    dispatcher = dispatcher_of(policy := Listed(map(request, range(6))), 2)
+    assert members(dispatcher.assign("a", H100, 2)) == [[0, 1]]
     policy.late = True
-    assert stacks.next() == []
+    assert dispatcher.assign("b", H100, 2) == []
 
 
 def test_a_search_gives_the_same_trials_with_stacks(sizes, tmp_path):
@@ -188,13 +261,13 @@ def test_a_search_gives_the_same_trials_with_stacks(sizes, tmp_path):
     assert sizes == [3]
 
 
-def test_the_seeds_that_time_a_comparison_train_alone(sizes, tmp_path):
+def test_a_comparison_tunes_in_one_round_and_tests_in_another(sizes, tmp_path):
     configs = [
         tiny(name=f"size{size}", architecture={"hidden_size": size}, training=QUICK | {"epochs": 1}) for size in (8, 6)
     ]
     resources = {"resources.stack": 8, "resources.executor": "in_process"}
     compare(configs, out=tmp_path, seeds=5, overrides=resources)
-    assert sizes[:2] == [2, 2]
+    assert sizes[:2] == [7, 7] and set(sizes[2:]) == {5}
 
 
 @pytest.mark.parametrize("value", [0, -1, 2.5, "many", 5000])
@@ -204,24 +277,19 @@ def test_other_values_are_refused(value):
 
 
 def test_a_pooled_search_fills_stacks_with_few_fits_and_still_learns_as_it_goes(tmp_path, monkeypatch):
-    fits, sizes, trained, changes = [], [], Counter(), []
+    fits, sizes, changes = [], [], []
     monkeypatch.setattr(PooledModel, "refit", lambda *given, real=PooledModel.refit: fits.append(1) or real(*given))
     loop = Search(Path(__file__).parents[2] / "search_spaces" / "routing.yaml", tmp_path, **WIDE)
     loop._on_change = lambda: changes.append(1)
-    stacks = Stacks(loop, open_task("demo"), "auto", 80e9, print)
-    while stack := stacks.next():
+    dispatcher = Dispatcher(loop, open_task("demo"), "auto", print)
+    while groups := dispatcher.assign("gpu", H100):
         assert len(loop.policy.open) <= 31  # a third of the budget
-        stacks.start(stack)
-        goes_on = True
-        while goes_on:
-            sizes.append(len(stack))
-            trained.update(member.training for member in stack)
-            epochs = [epochs_of(member, made_up, trained[member.training]) for member in stack]
-            goes_on = stacks.report(stack, [(history, None) for history in epochs])
+        sizes.append(sum(len(group.requests) for group in groups))
+        an_epoch(dispatcher, "gpu")
     trials = loop.folder.trials()
     assert len(trials) == 90 and all(trial.finished for trial in trials)
     assert len({trial.model for trial in trials}) >= 40 and sum(sizes) <= 90 * 3
-    assert np.median(np.repeat(sizes, sizes)) >= 8
+    assert np.median(np.repeat(sizes, sizes)) >= 25
     assert len(fits) < sum(sizes) / 3 and len(changes) <= 3 * len(sizes) + 2
     assert loop.policy.pick(trials).params["routing.merge"] == "mean"
 

@@ -102,7 +102,8 @@ def test_a_member_of_a_stack_trains_as_it_would_alone(twins):
         configs = [load_config(tiny(**twins, training={"seed": seed})) for seed in (0, 1)]
         return [Trainer(config, open_task("demo"), torch.device("cpu")) for config in configs]
 
-    for stacked, alone in zip(Stack(trainers()).run_epoch(), trainers(), strict=True):
+    members = trainers()
+    for stacked, alone in zip(Stack(members[0], 2).run_epoch(members), trainers(), strict=True):
         assert stacked.val_loss == pytest.approx(alone.run_epoch().val_loss, rel=1e-4)
 
 

@@ -12,12 +12,14 @@ import torch
 
 from nas_altcalc import InputError, export, load_config, results, search
 from nas_altcalc.commands import search as command
-from nas_altcalc.executors.job import Job
+from nas_altcalc.executors.job import Group, Runner
 from nas_altcalc.executors.ray.access import Access
 from nas_altcalc.executors.ray.joining import cluster_address
 from nas_altcalc.executors.signals import exiting_on_termination, uninterrupted
 from nas_altcalc.runs import Candidate, Request, open_run
+from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.runs.journal import length_file
+from nas_altcalc.runs.ledger import Details
 from nas_altcalc.searching.retention import tidy
 from nas_altcalc.tasks import open_task
 from tests.pretend import PretendExecutor, Search, epochs_of, pretend_checkpoint, run_through, small_data
@@ -161,38 +163,42 @@ def test_only_unfinished_checkpoints_and_the_best_weights_stay(tmp_path):
     assert run.checkpoints.trainings() == {job.training}
 
 
-class TestJob:
+class TestRunner:
     @pytest.fixture(autouse=True)
-    def _paths(self, tmp_path):
-        self.checkpoint, self.notices = tmp_path / "checkpoint", []
+    def _store(self, tmp_path):
+        self.store = CheckpointStore(tmp_path, open_task("demo").digest)
 
-    def job(self, until):
+    def runner(self):
+        return Runner(open_task("demo"), torch.device("cpu"), self.store, Details("node", 0, "", []))
+
+    def step(self, until, runner=None):
         request = Request(Candidate.of(load_config(tiny())), 0, until)
-        return Job(request, open_task("demo"), torch.device("cpu"), self.checkpoint, self.notices.append)
+        [[(epochs, details)]] = (runner or self.runner()).run_epoch([Group([request], 1)])
+        self.checkpoint, self.samples = self.store.path(request.training), details.samples
+        return epochs
 
     def test_an_epoch_that_was_saved_and_never_reported_is_not_trained_again(self):
-        first = self.job(1).step()
-        assert self.job(1).step() == first
-        assert self.job(2).step()[:-1] == first
+        first, samples = self.step(1), self.samples
+        assert (self.step(1), self.samples) == (first, samples)
+        assert self.step(2)[:-1] == first
 
-    def test_a_damaged_checkpoint_is_trained_again(self):
-        [first] = self.job(1).step()
+    def test_a_damaged_checkpoint_is_trained_again(self, caplog):
+        [first] = self.step(1)
         os.truncate(self.checkpoint, 100)
-        [again] = self.job(2).step()
+        [again] = self.step(2)
         assert again.val_loss == first.val_loss
-        assert "starts from scratch" in self.notices[0]
+        assert "starts from scratch" in caplog.text
 
     def test_a_checkpoint_beyond_the_request_gives_no_later_epoch(self):
-        job = self.job(2)
-        job.step(), job.step()
-        assert len(self.job(1).step()) == 1
+        self.step(2), self.step(2)
+        assert len(self.step(1)) == 1
 
-    def test_a_full_disk_costs_the_files_and_not_the_scores(self):
-        job = self.job(2)
+    def test_a_full_disk_costs_the_files_and_not_the_scores(self, caplog):
+        runner = self.runner()
         with files_limited_to(100):
-            job.step()
-            assert len(job.step()) == 2
-        assert "Cannot save" in self.notices[0]
+            self.step(2, runner)
+            assert len(self.step(2, runner)) == 2
+        assert "Cannot save" in caplog.text
         assert not list(self.checkpoint.parent.iterdir())
 
 

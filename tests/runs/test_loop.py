@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from nas_altcalc import load_config, results, search
+from nas_altcalc.executors import job
 from nas_altcalc.executors.in_process import InProcessExecutor
 from nas_altcalc.executors.ray import RayExecutor
 from nas_altcalc.executors.table import TableExecutor
@@ -16,6 +17,7 @@ from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.runs.journal import Journal
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.tasks import open_task
+from nas_altcalc.training.checkpoints import restore_checkpoint
 from nas_altcalc.training.trainer import Trainer
 from tests.pretend import PretendExecutor, Search, epochs_of
 from tests.support import tiny
@@ -81,9 +83,13 @@ def test_a_training_is_paused_extended_and_given_another_seed(kind, tmp_path):
     assert Counter(policy.ended) == Counter((*pair, None) for pair in [(0, 1), (1, 1), (1, 2), (0, 3), (0, 2), (1, 1)])
 
 
-def test_an_extension_keeps_its_worker_and_a_pause_gives_it_up():
-    Loop(Script([(0, 1)], [(0, 2)], [(1, 1)], [(0, 3)]), Ledger()).run(executor := PretendExecutor())
-    assert [(job.seed, job.until) for job in executor.jobs] == [(0, 1), (1, 1), (0, 3)]
+def test_an_extension_keeps_its_trainer_and_a_pause_gives_it_up(tmp_path, monkeypatch):
+    restored = []
+    monkeypatch.setattr(job, "restore_checkpoint", lambda *given: restored.append(1) or restore_checkpoint(*given))
+    task = open_task("demo")
+    executor = InProcessExecutor(task, CheckpointStore(tmp_path, task.digest), Resources(gpus_per_trial=0))
+    Loop(Script([(0, 1)], [(0, 2)], [(1, 1)], [(0, 3)]), ledger := Ledger()).run(executor)
+    assert (len(ledger.epochs(CANDIDATE.training(0))), len(restored)) == (3, 1)
 
 
 def test_a_request_waits_for_the_training_that_another_has_begun():

@@ -4,7 +4,9 @@ A capture changes no tensor and may read no value. A replay runs the captured op
 Python: every number that was an argument stays as it was.
 """
 
-from contextlib import contextmanager, nullcontext
+import gc
+from contextlib import contextmanager
+from itertools import cycle
 from types import SimpleNamespace
 
 import torch
@@ -19,7 +21,7 @@ def tensors(tree):
 class RecordedGraph(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.calls, self.before, self.replays = [], {}, 0
+        self.calls, self.before, self.replayed_on = [], {}, []
 
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
         if operator is torch.ops.aten._local_scalar_dense.default:
@@ -35,12 +37,16 @@ class RecordedGraph(TorchDispatchMode):
 
     @torch.no_grad()
     def replay(self):
-        self.replays += 1
+        self.replayed_on.append(torch.cuda.current_stream())
         for operator, arguments, options, captured in self.calls:
             if not operator.is_view and torch.Tag.inplace_view not in operator.tags:
                 for target, value in zip(tensors(captured), tensors(operator(*arguments, **options)), strict=True):
                     if target.data_ptr() != value.data_ptr():
                         target.copy_(value)
+
+
+def out_of_memory(*arguments):
+    raise torch.OutOfMemoryError("CUDA out of memory.")
 
 
 class Generator:
@@ -56,12 +62,28 @@ class Generator:
         self.state = other.state
 
 
+class Stream:
+    def __init__(self, device):
+        self.device = device
+
+    def wait_stream(self, other):
+        pass
+
+
 def recorded_graphs(monkeypatch):
     """Puts these in the place of CUDA with two devices, and gives the list that each new graph joins."""
     made, current, generators = [], [0], (Generator(), Generator())
 
-    def stream():
-        return SimpleNamespace(wait_stream=lambda other: None, device=current[-1])
+    pools = [cycle([Stream(index) for _ in range(32)]) for index in range(2)]  # torch too has only so many
+    streams = [Stream(0)]
+
+    @contextmanager
+    def on_stream(stream):
+        streams.append(stream)
+        try:
+            yield
+        finally:
+            streams.pop()
 
     @contextmanager
     def device(chosen):
@@ -73,8 +95,9 @@ def recorded_graphs(monkeypatch):
 
     @contextmanager
     def capture(graph, stream, **_):
+        assert not gc.isenabled(), "A dead graph could be collected, which spoils a capture."
         made.append(graph)
-        graph.device, state = stream.device, generators[current[-1]].state
+        graph.stream, state = stream, generators[current[-1]].state
         state.capturing = True
         try:
             with graph:
@@ -88,19 +111,20 @@ def recorded_graphs(monkeypatch):
         "CUDAGraph": RecordedGraph,
         "graph": capture,
         "graph_pool_handle": tuple,
-        "Stream": stream,
-        "current_stream": stream,
+        "Stream": lambda device: next(pools[device.index or 0]),
+        "current_stream": lambda device=None: streams[-1],
         "device": device,
         "current_device": lambda: current[-1],
         "default_generators": generators,
-        "stream": nullcontext,
+        "stream": on_stream,
     }
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)  # only a CPU may look at a value to spare some work
     monkeypatch.setattr("nas_altcalc.training.graphs._has_graphs", lambda device: True)
     # Only a GPU has a capturable Adam, and the CPU's fused one reads no value either.
-    adam = torch.optim.Adam
-    monkeypatch.setattr(torch.optim, "Adam", lambda groups, fused, capturable: adam(groups, fused=fused))
+    for name in ("Adam", "AdamW"):
+        real = getattr(torch.optim, name)
+        monkeypatch.setattr(torch.optim, name, lambda groups, fused, capturable, real=real: real(groups, fused=fused))
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # its LSTM depends on the mode of autograd
     return made

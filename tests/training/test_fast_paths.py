@@ -25,7 +25,7 @@ from nas_altcalc.training.trainer import Trainer
 from nas_altcalc.training.update import Updater
 from tests.nn.any_routing import small_batch, small_model
 from tests.support import tiny
-from tests.training.recorded_graphs import recorded_graphs
+from tests.training.recorded_graphs import RecordedGraph, out_of_memory, recorded_graphs
 
 CPU, SECOND_GPU = torch.device("cpu"), torch.device("cuda:1")
 
@@ -110,7 +110,7 @@ def test_a_graph_is_captured_on_the_models_device(monkeypatch):
     replayed = graphs.Graphs(torch.sin, dict, load_config({}), SECOND_GPU)
     for step in range(7):
         assert replayed.run(torch.tensor(float(step))) == torch.tensor(float(step)).sin()
-    assert [(graph.replays, graph.device) for graph in made] == [(7 - graphs.WARM_UPS, 1)]
+    assert [(len(graph.replayed_on), graph.stream.device) for graph in made] == [(6, 1)]
 
 
 def test_a_failed_capture_leaves_one_note_a_usable_generator_and_every_update(graphing_device, monkeypatch):
@@ -126,7 +126,7 @@ def test_a_failed_capture_leaves_one_note_a_usable_generator_and_every_update(gr
 def test_a_graph_that_freezes_a_python_number_is_caught_before_it_changes_a_weight(graphing_device, monkeypatch):
     def descend(update, loss, real=Updater.descend):
         rate = float(update.rate_for_the_test)
-        return real(update, loss * (1 if rate > 2.2e-3 else -1))  # the sign turns just after the capture
+        return real(update, loss * (1 if rate > 6e-3 else -1))  # the sign turns just after the capture
 
     def set_rate(update, rate, real=Updater.set_rate):
         update.rate_for_the_test = rate
@@ -136,6 +136,36 @@ def test_a_graph_that_freezes_a_python_number_is_caught_before_it_changes_a_weig
     monkeypatch.setattr(Updater, "set_rate", set_rate)
     replayed, notes = train_beside_the_packed_path(graphing_device)
     assert "did not give its update's result" in notes[0] and not replayed.in_use
+
+
+def test_a_replay_that_writes_nan_is_caught_and_the_training_is_not_blamed(monkeypatch):
+    def replay(graph, real=RecordedGraph.replay):
+        real(graph)
+        next(iter(updater.parameters)).data[0] = torch.nan
+
+    graphs._trust.clear()
+    recorded_graphs(monkeypatch)
+    monkeypatch.setattr(RecordedGraph, "replay", replay)
+    updater = Updater(small_model({}))
+    with collecting_notes() as notes:
+        losses = [updater(other_batch(seed), 1e-3) for seed in range(4)]
+    assert "did not give its update's result" in notes[0] and torch.stack(losses).isfinite().all()
+
+
+def test_a_graph_that_does_not_fit_costs_only_that_training_its_graphs(monkeypatch):
+    graphs._trust.clear()
+    recorded_graphs(monkeypatch)
+    with monkeypatch.context() as full:
+        full.setattr(RecordedGraph, "__torch_dispatch__", out_of_memory)
+        replayed, notes = train_beside_the_packed_path(CPU)
+    assert "did not fit" in notes[0] and not replayed.in_use
+    assert train_beside_the_packed_path(CPU)[0].in_use
+
+
+def test_graphs_that_live_at_once_never_share_a_stream(monkeypatch):
+    recorded_graphs(monkeypatch)
+    kept = graphs.Graphs(torch.sin, dict, load_config({}), SECOND_GPU)
+    assert all(kept.stream is not graphs.Graphs(torch.sin, dict, load_config({}), SECOND_GPU).stream for _ in range(70))
 
 
 @pytest.mark.parametrize(
@@ -178,7 +208,7 @@ def test_on_a_gpu_the_vocabulary_product_has_whole_tiles_and_the_same_result(smo
 
     class Watching(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, arguments=(), options=None):
-            if function is torch.ops.aten.mm.out:
+            if function is torch.ops.aten.bmm.out:
                 sizes.append(arguments[1].shape)
             return function(*arguments, **(options or {}))
 
@@ -192,7 +222,7 @@ def test_on_a_gpu_the_vocabulary_product_has_whole_tiles_and_the_same_result(smo
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
     with Watching():
         torch.testing.assert_close(result(), expected)
-    assert sizes[0] == (16, 16)
+    assert sizes[0] == (1, 16, 16)
 
 
 def test_float16_features_are_widened_on_the_device(monkeypatch):

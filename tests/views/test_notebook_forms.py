@@ -15,8 +15,7 @@ from bs4 import BeautifulSoup
 from IPython.core.formatters import HTMLFormatter
 
 import nas_altcalc
-from nas_altcalc.commands.doctor import Diagnosis
-from nas_altcalc.commands.doctor.finding import Finding
+from nas_altcalc.commands.doctor import Diagnosis, Finding
 from nas_altcalc.commands.plan import Forecast
 from nas_altcalc.display.containers import RowList
 from nas_altcalc.display.tables import INTERVAL, LEAD, SCORE, PrintedTable
@@ -180,7 +179,7 @@ def test_a_forecast_and_a_diagnosis():
         "about 1m 30s",
         "3.0 GiB in all, and 0.5 GiB for each trial",
     ]
-    diagnosis = Diagnosis({MARKUP: [Finding("fail", "data", MARKUP)]})
+    diagnosis = Diagnosis({MARKUP: [Finding("fail", "data", MARKUP)]}, [])
     assert table_of(diagnosis) == [{"status": "fail", "topic": "data", "finding": MARKUP}]
     assert "Fix what is marked" in shown(diagnosis).text and not shown(diagnosis).select("script")
     assert diagnosis.to_dataframe().values.tolist() == [[MARKUP, "fail", "data", MARKUP]]

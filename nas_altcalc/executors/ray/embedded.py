@@ -73,9 +73,8 @@ def embedded_ray() -> Iterator[Path]:
         try:
             ray.init(
                 address="local",
-                # Ray heeds a container's limit, and else counts every CPU and every GPU that the driver lists.
-                num_cpus=cpus if (cpus := usable_cpus()) < (os.cpu_count() or 1) else None,
-                num_gpus=0 if cuda_problem() else None,
+                num_cpus=usable_cpus(),
+                num_gpus=0 if cuda_problem() else None,  # Ray counts every GPU that the driver lists
                 include_dashboard=False,
                 log_to_driver=False,
                 logging_level=logging.ERROR,

@@ -14,7 +14,6 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nas_altcalc.errors import InputError
-from nas_altcalc.executors.hardware import gpu_memory
 from nas_altcalc.executors.ray.access import Access, node_name, unfit
 from nas_altcalc.executors.ray.startup import RollCall, cause_of
 from nas_altcalc.space.settings import Resources
@@ -63,13 +62,10 @@ class Nodes:
             return 0
         return sum(min(int(node["Resources"]["GPU"]), slots_on(node, self.bundle)) for node in self.usable().values())
 
-    def queue_length(self) -> int:
-        """How many jobs should wait for a worker.
-
-        Tune keeps a finished job's worker only for a job that is already waiting, so one waits for each.
-        They are also all the demand that an autoscaler sees, so a cluster can double at a time.
-        """
-        return max(self.slots(), FIRST_DEMAND if self.may_grow else 1)
+    def room_for_workers(self, running: int) -> int:
+        """How many further ones to ask for. An autoscaler sees only these, so its cluster can double at a time."""
+        growth = max(self.slots(), FIRST_DEMAND) if self.may_grow else 0
+        return self.slots() - running + growth
 
     def shortage(self) -> str:
         offers = "; ".join(dict.fromkeys(amounts(node["Resources"]) for node in self.live()))
@@ -135,19 +131,16 @@ def _call(question: Callable[[], Answer]) -> Answer:
     return question()
 
 
-def check_access(access: Access, nodes: Nodes, notify: Notify) -> int:
-    """Reports every node that is unfit. The workers of one that is lost meanwhile check for themselves.
+def check_access(access: Access, nodes: Nodes, notify: Notify) -> None:
+    """Reports every node that is unfit. The workers of one that is lost meanwhile check for themselves."""
 
-    Gives the bytes of the smallest GPU that it has seen, or 0.
-    """
-
-    def inspect() -> tuple[bool, int]:
+    def inspect() -> bool:
         access.open_data()
-        return access.can_write(), gpu_memory()
+        return access.can_write()
 
     answers, problems = ask_each(nodes.usable(), inspect, ANSWER_SECONDS)
     if problems:
         raise unfit(problems)
-    for name in (name for name, (can_write, _) in answers.items() if not can_write):
-        notify(access.unwritable(name))
-    return min((memory for _, memory in answers.values() if memory), default=0)
+    for name, can_write in answers.items():
+        if not can_write:
+            notify(access.unwritable(name))

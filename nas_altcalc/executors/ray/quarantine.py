@@ -28,20 +28,19 @@ class Quarantine:
         self._holds: dict[str, _Hold] = {}  # by worker
         self._failed_on: dict[str, list[str]] = defaultdict(list)  # devices, by training, since its last epoch
 
-    def retries(self, training: str, worker: str, device: str, trouble: Failure | Fault, gpus: int) -> bool:
+    def set_aside(self, worker: str, device: str, fault: Fault) -> None:
+        self._holds[worker] = _Hold(device, fault.reason, self._clock() + ASIDE_SECONDS, suspect=None)
+        self._announce(self._holds[worker])
+
+    def retries(self, training: str, worker: str, device: str, failure: Failure, gpus: int) -> bool:
         """False if the candidate is to blame. `gpus` is how many the cluster has for trials."""
-        hold = _Hold(device, trouble.reason, self._clock() + ASIDE_SECONDS, suspect=None)
-        if isinstance(trouble, Fault):
-            self._holds[worker] = hold
-            self._announce(hold)
-            return True
         tried = self._failed_on[training]
         tried.append(device)
-        witnesses = TRIES if trouble.may_pass else 2 if trouble.out_of_memory else 1
+        witnesses = TRIES if failure.may_pass else 2 if failure.out_of_memory else 1
         if len(set(tried)) < witnesses and gpus > len({hold.device for hold in self._holds.values()} | set(tried)):
-            hold.suspect, self._holds[worker] = training, hold
+            self._holds[worker] = _Hold(device, failure.reason, self._clock() + ASIDE_SECONDS, suspect=training)
             return True
-        return trouble.may_pass and len(tried) < TRIES
+        return failure.may_pass and len(tried) < TRIES
 
     def on_epoch(self, training: str, device: str) -> None:
         """It trains here, so the devices that it failed on were at fault."""

@@ -12,16 +12,19 @@ class StackedBackend(PlainBackend):
     def bind_attention(
         self, attention: Attention | MultiHeadAttention, memory: AttentionMemory, images: Tensor, group_size: int | None
     ) -> Attend:
-        if group_size is None:
-            return super().bind_attention(attention, memory, images, group_size)
+        if group_size is None or isinstance(attention, MultiHeadAttention):  # whose dropout goes by the row
+            return super().bind_attention(attention, memory, images, None)
+        by_image = images.argsort(stable=True)
+        by_row = by_image.argsort()
 
         def attend(query: Tensor) -> tuple[Tensor, Tensor]:
             """An image's rows pass for further channels of one row, so that its regions are not copied for each."""
             channels, rows, size = query.shape
-            attended, weights = attention(
-                query.transpose(0, 1).reshape(-1, group_size * channels, size).transpose(0, 1), memory
-            )
-            return attended.transpose(0, 1).reshape(rows, channels, size).transpose(0, 1), weights
+            grouped = nn.functional.pad(query.transpose(0, 1), (0, 0, 0, 0, 0, len(images) - rows))
+            grouped = grouped.index_select(0, by_image).view(-1, group_size * channels, size)
+            attended, weights = attention(grouped.transpose(0, 1), memory)
+            attended = attended.transpose(0, 1).reshape(-1, channels, size).index_select(0, by_row[:rows])
+            return attended.transpose(0, 1), weights  # only decoding reads the weights, and its rows are in order
 
         return attend
 

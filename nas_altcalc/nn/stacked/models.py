@@ -1,5 +1,6 @@
 """The weights and routings of several models, held together and run as one."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +9,96 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.utils._pytree import tree_map
 
-from nas_altcalc.nn.stacked.template import template_of
+_RATES = "dropout_rate", "output_rates"  # the numbers in a module that may differ by member
+
+
+class ModelStack:
+    """A row of weights, buffers and dropout rates for each of `slots` members. All else is that of the model `like`.
+
+    Its tensors never move, so a CUDA graph of it serves whichever members have been loaded.
+    """
+
+    def __init__(self, like: Any, slots: int) -> None:
+        self.template = copy.deepcopy(like)
+        self._rates = _prepare_for_vmap(self.template)
+        self._caller = _Caller(self.template)
+        self._shapes = {
+            name: parameter.shape for name, parameter in self.template.named_parameters() if parameter.requires_grad
+        }
+        # One tensor [slots, parameters], so that clipping and Adam take a few operators in all.
+        size = sum(shape.numel() for shape in self._shapes.values())
+        self.weights = self.template.head.bias.new_zeros(slots, size).requires_grad_()
+        self._fixed = {
+            name: tensor.new_zeros(slots, *tensor.shape)
+            for name, tensor in _tensors(self.template).items()
+            if name not in self._shapes
+        }
+
+    @torch.no_grad()
+    def load(self, members: Sequence[nn.Module]) -> None:
+        """Copies one member into each slot. They stay as they are until `write_back`."""
+        for row, member in zip(self.weights, members, strict=True):
+            flatten_into(row, list(self.trained(member).values()))
+        tensors = [_tensors(member) for member in members]
+        for name, rows in self._fixed.items():
+            if name in self._rates:
+                path, _, attribute = name.rpartition(".")
+                rates = [getattr(member.get_submodule(path), attribute) for member in members]
+                rows.copy_(torch.tensor(rates, dtype=rows.dtype))
+            else:
+                torch.stack([by_name[name] for by_name in tensors], out=rows)
+
+    @torch.no_grad()
+    def write_back(self, slot: int, member: nn.Module) -> None:
+        for parameter, value in zip(self.trained(member).values(), self.parts(self.weights[slot]), strict=True):
+            parameter.copy_(value)
+
+    def map(self, function: Callable[..., Any], *inputs: Any) -> Any:
+        """`function(model, *inputs)` for every slot. The tensors in `inputs` and in the result have a row for each.
+
+        A tensor that all members share is best bound into `function`.
+        """
+        # Contiguous once here, or every step's product would copy its weights.
+        trained = {name: part.contiguous() for name, part in zip(self._shapes, self.parts(self.weights), strict=True)}
+        state = {f"model.{name}": tensor for name, tensor in (trained | self._fixed).items()}
+        axes = tree_map(lambda part: 0 if isinstance(part, Tensor) else None, (state, *inputs))
+
+        def call(member_state: dict[str, Tensor], *member_inputs: Any) -> Any:
+            return functional_call(self._caller, member_state, (function, *member_inputs))
+
+        return vmap(call, axes)(state, *inputs)
+
+    def trained(self, member: nn.Module) -> dict[str, nn.Parameter]:
+        """In the order of a row."""
+        return {name: member.get_parameter(name) for name in self._shapes}
+
+    def parts(self, flat: Tensor) -> list[Tensor]:
+        """Views of [..., parameters] in the parameters' shapes."""
+        pieces = flat.split([shape.numel() for shape in self._shapes.values()], -1)
+        return [piece.view(flat.shape[:-1] + shape) for piece, shape in zip(pieces, self._shapes.values(), strict=True)]
+
+
+def flatten_into(row: Tensor, tensors: Sequence[Tensor]) -> None:
+    torch.cat([tensor.flatten() for tensor in tensors], out=row)
+
+
+def _tensors(model: nn.Module) -> dict[str, Tensor]:
+    return dict([*model.named_parameters(), *model.named_buffers()])
+
+
+def _prepare_for_vmap(model: Any) -> set[str]:
+    """Turns its dropout rates into buffers, and gives their names."""
+    model.core.stacked = True
+    rates = set()
+    for path, module in model.named_modules():
+        if type(module) is nn.LSTM and path.startswith("encoder."):
+            module.__class__ = _StepwiseLSTM
+        for name in _RATES:
+            if name in vars(module):
+                rate = torch.tensor(vars(module).pop(name), dtype=torch.float64, device=model.head.bias.device)
+                module.register_buffer(name, rate, persistent=False)
+                rates.add(f"{path}.{name}".lstrip("."))
+    return rates
 
 
 class _Caller(nn.Module):
@@ -22,51 +112,17 @@ class _Caller(nn.Module):
         return function(self.model, *inputs)
 
 
-class ModelStack:
-    """Holds copies: the members stay as they are until `write_back`.
+class _StepwiseLSTM(nn.LSTM):
+    """One layer, batch first. `vmap` cannot run torch's own."""
 
-    Their tensors must agree in name and shape. Dropout rates aside, what is not a tensor is the first member's.
-    """
-
-    def __init__(self, members: Sequence[Any]) -> None:
-        self.members = members
-        self.template, rates = template_of(members)
-        self._caller = _Caller(self.template)
-        self._shapes = {
-            name: parameter.shape for name, parameter in self.template.named_parameters() if parameter.requires_grad
-        }
-        # One tensor [members, parameters], so that clipping and Adam take a few operators in all.
-        with torch.no_grad():
-            self.weights = torch.stack([nn.utils.parameters_to_vector(self.trained(member)) for member in members])
-        self.weights.requires_grad_()
-        tensors = [dict([*member.named_parameters(), *member.named_buffers()]) for member in members]
-        self._fixed = rates | {
-            name: torch.stack([member[name] for member in tensors]) for name in tensors[0] if name not in self._shapes
-        }
-
-    def __len__(self) -> int:
-        return len(self.members)
-
-    def map(self, function: Callable[..., Any], *inputs: Any) -> Any:
-        """`function(model, *inputs)` for every member. The tensors in `inputs` and in the result have a row for each.
-
-        What all members share is best bound into `function`.
-        """
-        # Contiguous once here, or every step's product would copy its weights.
-        own = {name: part.contiguous() for name, part in zip(self._shapes, self.parts(self.weights), strict=True)}
-        state = {f"model.{name}": tensor for name, tensor in (own | self._fixed).items()}
-        axes = tree_map(lambda part: None if part is None else 0, (state, *inputs))
-        return vmap(lambda state, *own: functional_call(self._caller, state, (function, *own)), axes)(state, *inputs)
-
-    def trained(self, member: nn.Module) -> list[nn.Parameter]:
-        return [member.get_parameter(name) for name in self._shapes]
-
-    def parts(self, flat: Tensor) -> list[Tensor]:
-        """Views of [..., parameters] in the parameters' shapes."""
-        pieces = flat.split([shape.numel() for shape in self._shapes.values()], -1)
-        return [piece.view(flat.shape[:-1] + shape) for piece, shape in zip(pieces, self._shapes.values(), strict=True)]
-
-    @torch.no_grad()
-    def write_back(self, index: int) -> None:
-        for parameter, value in zip(self.trained(self.members[index]), self.parts(self.weights[index]), strict=True):
-            parameter.copy_(value)
+    def forward(self, rows: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        weights: dict[str, Any] = self._parameters
+        hidden = cell = rows.new_zeros(len(rows), self.hidden_size)
+        projected = rows @ weights["weight_ih_l0"].T + (weights["bias_ih_l0"] + weights["bias_hh_l0"])
+        states = []
+        for projection in projected.unbind(1):
+            i, f, g, o = (projection + hidden @ weights["weight_hh_l0"].T).chunk(4, 1)
+            cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
+            hidden = o.sigmoid() * cell.tanh()
+            states.append(hidden)
+        return torch.stack(states, 1), None

@@ -92,7 +92,7 @@ class PooledPolicy(SearchPolicy):
         return proposal is not None and self._begin(self.add(proposal))
 
     def _fill_stacks(self, rivalry: Rivalry, rivals: list[tuple[Trial, float]], savings: float, wanted: int) -> bool:
-        """Many decisions from one fit. A shape that is not yet waiting for a worker needs a stack, and costs more."""
+        """Many decisions from one fit. A shape that is not yet under way needs a stack, and costs more."""
         chances = {trial.number: chance for trial, chance in rivals}
         options = [trial for trial, _ in rivals if self._may_go_on(trial) and len(rivals) > 1]
         untried, points, weights = self.model.pool(rivalry, self._rng(), options)
@@ -102,8 +102,8 @@ class PooledPolicy(SearchPolicy):
         ]
         weights[: len(options)] *= self.search.seeds
         shapes = np.array([*map(shape_of, [*(trial.params for trial in options), *untried])])
-        waiting = (self.trials[one.trial] for one, taken in self.open.items() if not taken and one.trial is not None)
-        has_stack = np.isin(shapes, list({shape_of(trial.params) for trial in waiting}))
+        under_way = (self.trials[request.trial] for request in self.open if request.trial is not None)
+        has_stack = np.isin(shapes, list({shape_of(trial.params) for trial in under_way}))
         models, batch, asked = {trial.model for trial in self.trials.values()}, JointWorths(rivalry, points), 0
         most_seeds = self.candidates.most_seeds
         while asked < wanted and weights.any():

@@ -1,7 +1,6 @@
 """Which trainings can share a stack, and how many a GPU holds."""
 
 from collections.abc import Hashable
-from typing import Literal
 
 import torch
 from torch import Tensor
@@ -12,8 +11,9 @@ from nas_altcalc.space.recipes import MEMBER_SETTINGS
 from nas_altcalc.training.schedules import sampling_probability
 from nas_altcalc.training.task import Task, fixed_subset, stacking_of
 
-MOST_MEMBERS, FEWEST_MEMBERS = 128, 4  # of `auto`; fewer would hardly win back their padding
-_SHARE_FOR_A_STACK = 0.5  # of a worker's memory; the features may take the rest
+# The sizes that a stack with graphs can have. With few of them it is used again, and with many it has few empty slots.
+SLOTS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+_SHARE_FOR_STACKS = 0.5  # of a worker's memory; the features may take the rest
 _WEIGHT_COPIES = 12  # weights and moments, in the stack and in the member's trainer, with gradients and temporaries
 _ACTIVATION_COPIES = 4  # a graph and the steps outside it have a pool each, and validation takes larger batches
 _SAMPLE = 8  # examples
@@ -40,20 +40,15 @@ def stack_key(config: Config, task: Task) -> Hashable | None:
     )
 
 
-def stack_size(setting: int | Literal["auto"], config: Config, task: Task, gpu_memory: float) -> int:
-    """The most trainings like `config` in one stack, under `resources.stack`. A CPU has no `gpu_memory`."""
-    if setting == 1 or stack_key(config, task) is None:
-        return 1
-    if setting != "auto":
-        return setting
-    fitting = min(trainings_that_fit(config, task, gpu_memory), MOST_MEMBERS)
-    return fitting if fitting >= FEWEST_MEMBERS else 1
+def slots_for(members: int, capacity: int) -> int:
+    """`capacity` is the most that a stack may have."""
+    return min(next((slots for slots in SLOTS if slots >= members), members), capacity)
 
 
 def trainings_that_fit(config: Config, task: Task, gpu_memory: float) -> int:
     """An estimate, from the weights and from what a forward pass on the CPU keeps. It may be 0 where a few would."""
-    room, weights = _SHARE_FOR_A_STACK * gpu_memory, _WEIGHT_COPIES * 4 * count_parameters(config, task.dimensions)
-    if FEWEST_MEMBERS * weights > room:  # too large to be built for the purpose
+    room, weights = _SHARE_FOR_STACKS * gpu_memory, _WEIGHT_COPIES * 4 * count_parameters(config, task.dimensions)
+    if SLOTS[0] * weights > room:  # too large to be built for the purpose
         return 0
     batch_size = min(config.training.batch_size, task.sizes["train"])
     try:
