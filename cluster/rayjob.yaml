@@ -21,11 +21,14 @@ spec:
     headGroupSpec:
       rayStartParams:
         num-cpus: "0" # the head runs the driver, and no trial
+        disable-usage-stats: "true"
       template:
         spec:
           containers:
             - name: ray-head
               image: &image registry.example.com/nas-altcalc:latest
+              env: &env
+                - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
               resources:
                 limits: {cpu: "2", memory: 8Gi}
               volumeMounts: &mounts
@@ -44,6 +47,7 @@ spec:
             containers:
               - name: ray-worker
                 image: *image
+                env: *env
                 resources:
                   limits: {cpu: "4", memory: 32Gi, nvidia.com/gpu: "1"}
                 volumeMounts: *mounts
