@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise, zip_longest
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -71,7 +71,7 @@ class TunedModel:
     """A model at one scale, with its recipe chosen."""
 
     model: Model
-    tuning: Sequence[Sequence[Request]]  # by round
+    tuning: Sequence[Request]
     requests: Sequence[Request]  # to be tested, one for each seed
 
     @property
@@ -90,12 +90,9 @@ class Design:
 
     def stages(self) -> Iterator[Stage]:
         yield from self.question.stages
-        for rounds in zip_longest(*(row.tuning for row in self.rows), fillvalue=()):
-            # A control of equal compute shares its rival's tuning, which goes by the rival's name.
-            named = [
-                (row, asked) for row, asked in zip(self.rows, rounds, strict=True) if row.model.role != "equal_time"
-            ]
-            yield Stage("Tuning every model", {request: row.model.name for row, asked in named for request in asked})
+        # A control of equal compute shares its rival's tuning, which goes by the rival's name.
+        tuned = [row for row in self.rows if row.model.role != "equal_time"]
+        yield Stage("Tuning every model", {request: row.model.name for row in tuned for request in row.tuning})
         tested = {request: row.model.name for row in self.rows for request in row.requests}
         yield from sharing_epochs(Stage("Training the models to be tested", tested, for_test=True))
 
@@ -125,8 +122,8 @@ def _rung(
     for model, its_seeds in zip(models, seeds, strict=True):
         if model.matched:
             model = replace(model, config=sized_like(model.config, models[0].config, trainings.run.data_sizes))
-        config, rounds = tune(model, plan.tuning or 0, trainings)
-        rows.append(TunedModel(model, rounds, _requests(config, its_seeds)))
+        config, tuning = tune(model, plan.tuning or 0, trainings)
+        rows.append(TunedModel(model, tuning, _requests(config, its_seeds)))
     for rival, its_seeds in zip(list(rows), seeds, strict=True):
         ratio = compute.operations(rows[0].config) / compute.operations(rival.config)
         if rival.model.role in RIVALS and ratio >= MORE_COMPUTE:

@@ -34,7 +34,7 @@ SEEDS, FINALISTS, FINALIST_SEEDS = 5, 3, 3
 ONE_SWEEP = 7  # trainings: a recipe, and a step both ways in each of three keys
 MAX_TUNING = 10_000
 LEFT_TO_COMPARE = (*TUNABLE, SIZE_KEYS[0])  # what `compare` makes fair where a config does not write it
-_MOST_BY_DEFAULT = 20  # trainings of tuning, by when a coordinate search has settled
+_MOST_BY_DEFAULT = 20  # trainings of tuning, which try a step in every key and in every pair of keys
 
 
 @dataclass(frozen=True)

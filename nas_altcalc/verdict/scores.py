@@ -100,9 +100,8 @@ def _scored(run: Run, requests: Iterable[Request]) -> list[Request]:
 def _result(run: Run, row: TunedModel, compute: Compute, failure: np.ndarray) -> Scored:
     tests, model, config, scored = run.ledger.tests, row.model, row.config, _scored(run, row.requests)
     scores = np.array([tests[r.training].scores if r in scored else failure for r in row.requests])  # [seeds, examples]
-    tuning, recipe = sum(map(len, row.tuning)), values_at(config, model.ranges)
-    swept = [request for asked in row.tuning for request in asked]
-    ended = [request for request in swept if len(run.ledger.epochs(request.training)) >= request.until]
+    tuning, recipe = len(row.tuning), values_at(config, model.ranges)
+    ended = [request for request in row.tuning if len(run.ledger.epochs(request.training)) >= request.until]
     recipes = [values_at(request.config, model.ranges) for request in ended]
     tried = {key: _distinct(one[key] for one in recipes) for key in model.ranges if recipes}
     varied = {key: Options(model.ranges[key]) for key, values in tried.items() if len(values) > 1}

@@ -1,7 +1,7 @@
 """The policy that trains a design's stages, one after another."""
 
 import shutil
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -10,7 +10,10 @@ from nas_altcalc.files import replacing
 from nas_altcalc.notes import with_noun
 from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.runs import Request, Run
+from nas_altcalc.runs.loop import MachineFailure
 from nas_altcalc.verdict.trainings import Branch, Stage, Trainings
+
+TRIES = 3  # of a training that the machine lets down
 
 
 def still_to_train(run: Run, request: Request, for_test: bool) -> Request | None:
@@ -31,9 +34,16 @@ class StagedPolicy:
         self._queue: deque[Request] = deque()
         self._ended = 0
         self._failed: set[tuple[str, int]] = set()  # a training, and the epoch that it was asked for
+        self._tries: Counter[Request] = Counter()
+        self._given_up = ""  # why a training of this stage has no result
 
     def next_request(self, wanted: int) -> Request | None:
         if self._ended == len(self._stage.requests):
+            if self._given_up:
+                raise InputError(
+                    f"{self._given_up}\nThat says nothing of the model, so no verdict is given, and the test split has "
+                    "not been read. Once it is fixed, the same command goes on."
+                )
             stages = (stage for stage in map(self._what_is_left, self._stages()) if stage.requests)
             self._stage, self._ended = next(stages, Stage("", {})), 0
             self._queue.extend(self._stage.requests)
@@ -60,7 +70,16 @@ class StagedPolicy:
 
     def on_end(self, request: Request, failure: str | None) -> None:
         run, config = self._run, request.config
-        if failure:
+        name = self._stage.requests[request]
+        if isinstance(failure, MachineFailure):
+            self._tries[request] += 1
+            if self._tries[request] < TRIES:
+                self._queue.append(request)
+                self._say(f"A training of {name} will be tried again. {failure}")
+                return
+            self._given_up = f"A training of {name} failed {TRIES} times. {failure}"
+            outcome = f"no result. {failure}"
+        elif failure:
             self._failures[request.training] = failure
             self._failed.add((request.training, request.until))
             outcome = f"failed. {failure}"
@@ -78,7 +97,7 @@ class StagedPolicy:
                 )
         self._ended += 1
         model = f"{routing_summary(config)}, hidden size {config.architecture.hidden_size}, epoch {request.until}"
-        self._say(f"[{self._ended}/{len(self._stage.requests)}] {self._stage.requests[request]} ({model}): {outcome}")
+        self._say(f"[{self._ended}/{len(self._stage.requests)}] {name} ({model}): {outcome}")
 
     def _take(self, branch: Branch) -> None:
         """Unless the source has failed or gone further. The target then trains these epochs itself."""

@@ -1,9 +1,10 @@
 """Choosing a model's recipe on validation. Every model goes through the same steps, with the same budget."""
 
+import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -15,66 +16,69 @@ from nas_altcalc.verdict.models import Model, changed, values_at
 from nas_altcalc.verdict.trainings import Trainings
 
 _POINTS = 5  # along a range that is too fine to step through
-_RETRAINED = 3  # recipes
 
 
 class Tuned(NamedTuple):
     config: Config
-    rounds: list[list[Request]]
+    requests: list[Request]
 
 
 def tune(model: Model, budget: int, trainings: Trainings) -> Tuned:
-    """A coordinate search: each round moves one key of the best recipe so far a step in both directions.
+    """Trains the `budget` recipes that are nearest to the model's own, and takes the best.
 
-    Once the best has no untried neighbour, the best few get further seeds. A score that is not yet known counts as
-    the worst, so the rounds can be listed before any is trained.
+    No recipe depends on another's score, so all train at once, and fill a stack. If there are too few, they get
+    further seeds.
     """
-    tried: dict[Candidate, list[Request]] = {}
-    keys = cycle(sorted(model.ranges, key=lambda key: (*model.order, key).index(key)))
-
-    def best_first() -> list[Candidate]:
-        return sorted(tried, key=lambda candidate: trainings.merit(tried[candidate]), reverse=True)
-
-    def next_round() -> Iterable[Candidate]:
-        if not tried:
-            return dict.fromkeys(_possible(model.config, [{}, model.second_start]))
-        best, *others = best_first()
-        for key in islice(keys, len(model.ranges)):
-            steps = ({key: value} for value in _neighbours(values_at(best.config, [key])[key], model.ranges[key]))
-            if untried := [candidate for candidate in _possible(best.config, steps) if candidate not in tried]:
-                return untried
-        return [best, *others[: _RETRAINED - 1]] * len(tried[best])
-
-    rounds: list[list[Request]] = []
-    while model.ranges and (left := budget - sum(map(len, rounds))):
-        rounds.append([])
-        for candidate in islice(next_round(), left):
-            requests = tried.setdefault(candidate, [])
-            requests.append(trainings.fresh(candidate.config, "sweep", len(requests)))
-            rounds[-1].append(requests[-1])
-    return Tuned(best_first()[0].config if tried else model.config, rounds)
+    if not (model.ranges and budget):
+        return Tuned(model.config, [])
+    candidates: dict[Candidate, list[Request]] = {}
+    for point in chain([{}, model.second_start], _nearest_first(model)):
+        with suppress(Impossible, ValidationError):
+            candidates.setdefault(Candidate.of(changed(model.config, point)), [])
+        if len(candidates) == budget:
+            break
+    for candidate, requests in islice(cycle(candidates.items()), budget):
+        requests.append(trainings.fresh(candidate.config, "sweep", len(requests)))
+    best = max(candidates, key=lambda candidate: trainings.merit(candidates[candidate]))
+    return Tuned(best.config, [request for requests in candidates.values() for request in requests])
 
 
 def steps_of(choice: Choice) -> tuple[Any, ...]:
     """The values of a choice that tuning moves between."""
     if not isinstance(choice, Range) or (choice.step is not None and choice.steps < 2 * _POINTS):
         return tuple(choice.values or ())
-    shares = [place / (_POINTS - 1) for place in range(_POINTS)]
+    shares = [index / (_POINTS - 1) for index in range(_POINTS)]
     low, high = choice.low, choice.high
     values = (low * (high / low) ** share if choice.log else low + (high - low) * share for share in shares)
     return tuple(dict.fromkeys(choice.nearest(float(f"{value:.3g}")) for value in values))
 
 
-def _neighbours(value: Any, values: tuple[Any, ...]) -> list[Any]:
-    """The next number up and the next down. Among words, every other one."""
-    if not all(type(option) in (int, float) for option in (value, *values)):
-        return [option for option in values if option != value]
-    others = [option for option in values if not math.isclose(option, value)]
-    above, below = sorted(x for x in others if x > value), sorted(x for x in others if x < value)
-    return above[:1] + below[-1:]
+def _nearest_first(model: Model) -> Iterator[Point]:
+    """The grid of the model's ranges. Every key moves a step before any moves the other way, or two move together."""
+    keys = sorted(model.ranges, key=lambda key: (*model.order, key).index(key))
+    axes = [_by_steps_from(value, model.ranges[key]) for key, value in values_at(model.config, keys).items()]
+
+    def rank(indices: tuple[int, ...]) -> tuple[int, int, tuple[int, ...]]:
+        distance = sum(axis[index][0] ** 2 for axis, index in zip(axes, indices, strict=True))
+        return distance, sum(indices), indices[::-1]
+
+    start = (0,) * len(keys)
+    frontier, seen = [(rank(start), start)], {start}
+    while frontier:
+        _, indices = heapq.heappop(frontier)
+        yield {key: axis[index][1] for key, axis, index in zip(keys, axes, indices, strict=True)}
+        for moved, axis in enumerate(axes):
+            further = (*indices[:moved], indices[moved] + 1, *indices[moved + 1 :])
+            if further[moved] < len(axis) and further not in seen:
+                seen.add(further)
+                heapq.heappush(frontier, (rank(further), further))
 
 
-def _possible(config: Config, points: Iterable[Point]) -> Iterator[Candidate]:
-    for point in points:
-        with suppress(Impossible, ValidationError):
-            yield Candidate.of(changed(config, point))
+def _by_steps_from(start: Any, values: tuple[Any, ...]) -> list[tuple[int, Any]]:
+    """`start` and the other values, each with its number of steps. Words are all one step apart."""
+    if not all(type(value) in (int, float) for value in (start, *values)):
+        return [(0, start), *((1, value) for value in values if value != start)]
+    others = [value for value in values if not math.isclose(value, start)]
+    line = sorted([start, *others])
+    steps = [(abs(line.index(value) - line.index(start)), value) for value in [start, *others]]
+    return sorted(steps, key=lambda pair: pair[0])

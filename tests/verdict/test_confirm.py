@@ -15,6 +15,7 @@ from nas_altcalc.commands import judging
 from nas_altcalc.files import claiming
 from nas_altcalc.routing import fingerprint
 from nas_altcalc.runs import open_run
+from nas_altcalc.runs.loop import MachineFailure
 from nas_altcalc.space import load_config
 from nas_altcalc.tasks.captioning import data
 from nas_altcalc.tasks.captioning.data import Dataset, open_dataset
@@ -257,8 +258,8 @@ def test_each_control_picks_its_own_training_settings(tmp_path, ray):
 
 def test_a_failure_counts_against_its_model_and_too_many_give_no_verdict(tmp_path, ray):
     run, confirm = searched(tmp_path), partial(nas_altcalc.confirm, finalists=1)
-    ray.score = lambda job: "Out of memory." if channels(job.config) == 1 else 0.5
-    with pytest.raises(InputError, match=r"5 of the 5 trainings of up_down failed.*Out of memory"):
+    ray.score = lambda job: "The loss became NaN." if channels(job.config) == 1 else 0.5
+    with pytest.raises(InputError, match=r"5 of the 5 trainings of up_down failed.*became NaN"):
         confirm(run)
     assert not looks(run)
     before = len(ray.jobs)
@@ -267,6 +268,24 @@ def test_a_failure_counts_against_its_model_and_too_many_give_no_verdict(tmp_pat
     reference = verdict.comparisons[0]
     assert (reference.failed, len(reference.scores), min(reference.scores)) == (1, 5, 0)
     assert "1 of the 5 trainings of up_down failed, and a failure counts as the worst score." in verdict.sentences
+
+
+def test_a_fault_of_the_machine_is_no_result(tmp_path, ray, quality):
+    quality(lambda config: 0.6 if channels(config) == 1 else 0.4)
+    sound = confirm(searched(tmp_path / "sound"), finalists=1)
+    before = len(ray.jobs)
+    ray.score = lambda job: MachineFailure("Out of memory.") if ray.jobs.count(job) < 4 else 0.5
+    assert confirm(searched(tmp_path / "now and then"), finalists=1).comparisons == sound.comparisons
+    assert len(ray.jobs) > 2 * before
+
+    run = searched(tmp_path / "for good")
+    unlucky = sound.comparisons[0].seeds[0]
+    ray.score = lambda job: MachineFailure("Its worker died.") if job.seed == unlucky else 0.5
+    with pytest.raises(InputError, match=r"(?s)up_down failed 3 times. Its worker died.*has not been read"):
+        confirm(run, finalists=1)
+    assert not looks(run) and not open_run(run).ledger.tests
+    ray.score = lambda job: 0.5
+    assert confirm(run, finalists=1).comparisons == sound.comparisons
 
 
 def test_a_winner_is_not_better_by_its_surviving_seeds_and_every_form_says_so(tmp_path, ray, quality):

@@ -43,15 +43,15 @@ def test_a_gain_that_a_larger_output_also_gives_is_tuned_away(tmp_path, ray, qua
 
 
 def test_every_model_gets_the_same_tuning_and_a_best_value_at_the_edge_is_told(tmp_path, ray):
-    ray.score = lambda job: job.config.training.learning_rate
+    ray.score = lambda job: 1 - job.config.training.learning_rate
     verdict = confirm(searched(tmp_path, two_channels_win, search=TUNED), **BRIEFLY, tuning=20)
     models = [verdict.winner, *(control for control in verdict.comparisons if control.role != "equal_time")]
     tested = {seed for model in (verdict.winner, *verdict.comparisons) for seed in model.seeds}
     assert sum(job.seed not in tested for job in ray.jobs) == 20 * len(models)
-    assert {model.settings["training.learning_rate"] for model in models} == {0.064}
+    assert {model.settings["training.learning_rate"] for model in models} == {0.004}
     assert all("training.learning_rate" in model.at_the_edge for model in models)
     assert any("beyond the edge of its range" in sentence for sentence in verdict.sentences)
-    assert export(tmp_path).config.training.learning_rate == 0.064
+    assert export(tmp_path).config.training.learning_rate == 0.004
     assert confirm(tmp_path) == verdict
     untuned = confirm(tmp_path, tuning=0)
     assert (untuned.look, untuned.winner.tuning, untuned.comparisons[0].tuning) == (2, 0, 0)
