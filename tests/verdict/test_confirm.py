@@ -281,7 +281,7 @@ def test_a_fault_of_the_machine_is_no_result(tmp_path, ray, quality):
     run = searched(tmp_path / "for good")
     unlucky = sound.comparisons[0].seeds[0]
     ray.score = lambda job: MachineFailure("Its worker died.") if job.seed == unlucky else 0.5
-    with pytest.raises(InputError, match=r"(?s)up_down failed 3 times. Its worker died.*has not been read"):
+    with pytest.raises(InputError, match=r"(?s)up_down.* failed 3 times. Its worker died.*has not been read"):
         confirm(run, finalists=1)
     assert not looks(run) and not open_run(run).ledger.tests
     ray.score = lambda job: 0.5
