@@ -60,7 +60,7 @@ def test_the_manuals_cell_is_the_mlstm(run_source):
         memory = f.sigmoid() * memory + i.exp() * torch.outer(v, k / 4)
         normaliser = f.sigmoid() * normaliser + i.exp() * k / 4
         hidden, *extra = cell(x, hidden, *extra)
-        torch.testing.assert_close(hidden[0], o.sigmoid() * (memory @ q) / (normaliser @ q).abs().clamp(min=1))
+        torch.testing.assert_close(hidden[0], o.sigmoid() * (memory @ q / (normaliser @ q).abs().clamp(min=1)).tanh())
 
 
 def test_both_pass_the_check(run_source):
@@ -76,7 +76,7 @@ def test_both_pass_the_check(run_source):
         (("hidden[:, :1]", "hidden[0]"), "first axis is the 5 rows"),
         (("hidden[:, :1]", "torch.rand(rows, 1)"), "the same `extra_states` every time"),
         (("hidden[:, :1]", "torch.zeros(rows, 1)"), "in the type of `hidden`"),
-        (("bound, C, n, m", "bound, C.mT, n, m"), "Declare a state of another shape in `extra_states`"),
+        (("tanh(), C, n, m", "tanh(), C.mT, n, m"), "Declare a state of another shape in `extra_states`"),
     ],
 )
 def test_the_check_names_a_fault(run_source, fault, cause):
