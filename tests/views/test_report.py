@@ -130,7 +130,7 @@ def test_a_spreadsheet_runs_no_text_of_the_users():
 
 @pytest.mark.slow
 def test_the_page_draws_offline_and_users_text_stays_text(tmp_path, ray, monkeypatch):
-    monkeypatch.setattr("nas_altcalc.verdict.scores.predict_from", lambda *arguments: [MARKUP] * len(arguments[-1]))
+    monkeypatch.setattr("nas_altcalc.verdict.scores.predict_from", lambda *arguments: [MARKUP] * len(arguments[4]))
     rates = {"learning_rate": {"low": 1e-3, "high": 1e-2, "log": True}}
     verdict = confirm(searched(tmp_path, name=MARKUP, training=rates, search={"sampler": "random", "trials": 8}))
     address = report(tmp_path).as_uri()
