@@ -72,10 +72,11 @@ def _forest(verdict: Verdict) -> Chart:
     )
 
 
-def _difference_axis(verdict: Verdict) -> Axis:
+def _difference_axis(verdict: Verdict, width: int = 80) -> Axis:
     winner, metric = verdict.winner.name, verdict.metric
     side = "above" if metric.higher_is_better else "below"
-    return Axis(f"test {metric.title}: {winner} minus the other\n({side} 0, {winner} is ahead)", marks_zero=True)
+    lines = f"test {metric.name}: {winner} minus the other", f"({side} 0, {winner} is ahead)"
+    return Axis("\n".join(_wrapped(line, width) for line in lines), marks_zero=True)
 
 
 def _ladder(verdict: Verdict) -> Chart:
@@ -91,7 +92,7 @@ def _ladder(verdict: Verdict) -> Chart:
         spans = [control.interval for _, _, control in found]
         series.append(Series(name, colour, x, y, line="straight", y_spans=spans, hovers=hovers))
     x_axis = Axis(f"GFLOP for one training of {verdict.winner.name}" if counted else "rung", log_ticks=ticks)
-    return Chart("The lead at each scale", on_test(verdict), x_axis, _difference_axis(verdict), series, 400)
+    return Chart("The lead at each scale", on_test(verdict), x_axis, _difference_axis(verdict, 40), series, 400)
 
 
 def _differences(verdict: Verdict) -> Chart:
