@@ -47,6 +47,7 @@ class EffectiveChoices:
     def _effective(self, config: Config, values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         """Of values that give the same model, as `merged` and `per_channel` do in one channel, the default is shown."""
         tree, model = config.model_dump(mode="json"), model_key(config)
+        tree["routing"]["rules"] = self._space.settings.routing.rules | config.routing.rules  # a baseline lacks them
         for key, value in values.items():
             choice, alike, matters = self._space.choices[key], [value], False
             options = (choice.low, choice.high) if isinstance(choice, Range) else choice.values

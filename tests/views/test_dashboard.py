@@ -98,6 +98,12 @@ def test_a_choice_that_has_no_effect_on_a_model_is_absent_from_it(tmp_path):
     assert [chart["layout"]["yaxis"]["ticktext"][row].partition(":")[0] for row in transformer["y"]] == ["dropout"]
 
 
+def test_a_transformer_has_no_rule_where_the_others_are_the_users_own(tmp_path):
+    routing = {"rules": {"half": "0.5 * self"}, "language": ["per_channel", "half"]}
+    study = study_of(searched(tmp_path, architecture={}, routing=routing, search={"baselines": ["transformer"]}))
+    assert [len(trial["params"]) for trial in study["trials"]] == [0, 1, 1]
+
+
 def test_numbers_get_an_axis_that_holds_the_baselines_too(tmp_path):
     sizes = {"hidden_size": [16, 32, 8], "channels": [1, 2]}
     study = study_of(
