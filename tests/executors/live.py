@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from nas_altcalc.runs import open_run
-from tests.support import COMMAND, heed_ctrl_c
+from tests.support import COMMAND, ROOT, heed_ctrl_c
 
 PATIENCE = 300  # seconds: only a hang takes so long
 
@@ -27,7 +27,7 @@ def wait_for(condition):
 
 def faulty(fault):
     """The environment in which Ray's workers have this fault."""
-    folders = [str(Path(__file__).with_name("faulty_node")), *filter(None, [os.environ.get("PYTHONPATH")])]
+    folders = [str(Path(__file__).with_name("faulty_node")), str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
     return {"FAULT": fault, "PYTHONPATH": os.pathsep.join(folders)}
 
 

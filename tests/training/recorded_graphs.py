@@ -10,8 +10,11 @@ from itertools import cycle
 from types import SimpleNamespace
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+H100_BYTES = 80 * 10**9
 
 
 def tensors(tree):
@@ -128,3 +131,38 @@ def recorded_graphs(monkeypatch):
         monkeypatch.setattr(torch.optim, name, lambda groups, fused, capturable, real=real: real(groups, fused=fused))
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # its LSTM depends on the mode of autograd
     return made
+
+
+class OnTheCpu(TorchFunctionMode):
+    """Tensors that are asked for on a GPU stay on the CPU."""
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        def moved(value):
+            return torch.device("cpu") if isinstance(value, torch.device) and value.type == "cuda" else value
+
+        if function is torch.device:
+            return function(*arguments, **(options or {}))
+        return function(*map(moved, arguments), **{name: moved(value) for name, value in (options or {}).items()})
+
+
+def an_h100(monkeypatch):
+    """A block in which torch finds a GPU, so that the package takes every branch that goes by its device."""
+    recorded_graphs(monkeypatch)
+    stand_ins = {
+        "is_available": lambda: True,
+        "is_initialized": lambda: True,
+        "is_current_stream_capturing": lambda: False,
+        "device_count": lambda: 1,
+        "get_device_name": lambda device: "H100",
+        "get_device_properties": lambda device: SimpleNamespace(total_memory=H100_BYTES),
+        "mem_get_info": lambda device: (H100_BYTES - 10**9, H100_BYTES),
+        "memory_reserved": lambda device: 10**9,
+        "max_memory_reserved": lambda device: 10**9,
+        "empty_cache": lambda: None,
+        "manual_seed": lambda seed: None,
+        "get_rng_state": lambda device: None,
+        "set_rng_state": lambda state, device: None,
+    }
+    for name, stand_in in stand_ins.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    return OnTheCpu()

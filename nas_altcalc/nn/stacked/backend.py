@@ -31,4 +31,6 @@ class StackedBackend(PlainBackend):
     def word_losses(self, x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float) -> Tensor:
         more = (0, -len(bias) % TILE)
         logits = self.affine(x, nn.functional.pad(weight, more), nn.functional.pad(bias, more, value=MASKED_SCORE))
-        return smoothed_losses(logits.log_softmax(1)[:, : len(bias)], targets, smoothing)
+        log_p = logits.log_softmax(1)
+        # Only smoothing reads the added words, and cutting them off costs the backward pass a copy.
+        return smoothed_losses(log_p[:, : len(bias)] if smoothing else log_p, targets, smoothing)

@@ -15,7 +15,7 @@ from nas_altcalc.training.task import Task, fixed_subset, stacking_of
 SLOTS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _SHARE_FOR_STACKS = 0.5  # of a worker's memory; the features may take the rest
 _WEIGHT_COPIES = 12  # weights and moments, in the stack and in the member's trainer, with gradients and temporaries
-_ACTIVATION_COPIES = 4  # a graph and the steps outside it have a pool each, and validation takes larger batches
+_ACTIVATION_COPIES = 3  # a graph and the updates outside it have a pool each, and the backward pass needs room
 _SAMPLE = 8  # examples
 
 

@@ -23,15 +23,25 @@ def break_gpus():
     Trainer.__init__ = begin
 
 
+def pretend_an_h100():
+    """No fault at all: the worker takes the way of a GPU, with stacks and graphs."""
+    import pytest
+
+    from tests.training.recorded_graphs import an_h100
+
+    an_h100(pytest.MonkeyPatch()).__enter__()
+
+
 class WhenAWorkerIsMade:
     """Ray starts more processes than ever train, and torch is slow to import."""
 
     def find_spec(self, name, *_):
         if name == "nas_altcalc.executors.ray.worker":
-            break_gpus()
+            sys.meta_path.remove(self)
+            {"bad gpus": break_gpus, "h100": pretend_an_h100}[FAULT]()
 
 
-if FAULT == "bad gpus":
+if FAULT in ("bad gpus", "h100"):
     sys.meta_path.insert(0, WhenAWorkerIsMade())
 elif FAULT == "no start":
     print("ImportError: libexample.so.1: cannot open shared object file", file=sys.stderr, flush=True)
