@@ -20,6 +20,7 @@ def test_every_documented_argument_flag_key_and_field_is_still_there():
     then, now = set((ROOT / "tests/stored/releases/ce89fde.txt").read_text().splitlines()), surface()
     assert len(then) > 500
     assert {fact.partition(" is ")[0].removeprefix("space.") for fact in then - now} <= NEW_DEFAULTS
+    assert set((ROOT / "tests/stored/releases/f785b41.txt").read_text().splitlines()) - now == set()
     assert all(f"`{key}" in (ROOT / "CHANGELOG.md").read_text() for key in NEW_DEFAULTS)
 
 

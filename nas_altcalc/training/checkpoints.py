@@ -3,7 +3,6 @@
 import json
 import zlib
 from collections import defaultdict
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +53,7 @@ def save_checkpoint(trainer: Trainer, path: Path, *, with_optimizer: bool = True
         "fingerprint": fingerprint(trainer.config),
         "config": trainer.config.model_dump(mode="json"),
         "data": trainer.task.digest,
-        "history": [asdict(epoch) for epoch in trainer.history],
+        "history": [epoch.without_timestamps() for epoch in trainer.history],
     }
     _write(path, trainer.model.state_dict() | moments, record)
 

@@ -27,9 +27,12 @@ class Epoch:
         """The score of a captioner."""
         return self.score
 
+    def without_timestamps(self) -> dict[str, Any]:
+        """Its fields. Only a run's ledger keeps when it ran."""
+        return {name: value for name, value in asdict(self).items() if name not in ("started", "ended")}
+
     def row(self, key: str) -> dict[str, Any]:
         """Plain values for a table, with the score under its metric's `key` and a column for each learned rule."""
-        columns = {key if name == "score" else name: value for name, value in asdict(self).items()}
-        del columns["started"], columns["ended"]
+        columns = {key if name == "score" else name: value for name, value in self.without_timestamps().items()}
         learned, optional = columns.pop("learned"), {name: columns.pop(name) for name in ("reward", "graphed")}
         return columns | (learned or {}) | {name: value for name, value in optional.items() if value is not None}
