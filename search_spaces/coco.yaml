@@ -25,7 +25,6 @@ search:
   baselines: [up_down, nttud_v1, nttud_v2]
 resources:
   cpus_per_trial: 2
-  gpus_per_trial: 0.5
 final:
   architecture:
     hidden_size: 1000

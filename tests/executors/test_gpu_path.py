@@ -13,6 +13,7 @@ from nas_altcalc import load_config, plan, search, train
 from nas_altcalc.commands import doctor
 from nas_altcalc.executors.hardware import local_slots
 from nas_altcalc.executors.ray.access import Access
+from nas_altcalc.executors.ray.nodes import Nodes
 from nas_altcalc.runs import open_run
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.space.settings import Resources
@@ -113,6 +114,14 @@ def test_a_search_in_process_records_its_gpu(visible, gpus, recorded, h100, tmp_
     run = open_run(search(IN_PROCESS, tmp_path, overrides={"resources.gpus_per_trial": gpus}))
     found = {(details.gpus, details.gpu_bytes) for details in run.ledger.details.values()}
     assert found == {(recorded, 10**9 if gpus else 0)}
+
+
+@pytest.mark.parametrize(("gpus_per_trial", "workers", "gpus"), [("auto", 8, 8), (0.5, 10, 5)])
+def test_no_gpu_is_left_idle_unless_the_space_asks_for_shares(gpus_per_trial, workers, gpus, monkeypatch, tmp_path):
+    monkeypatch.setattr("ray.nodes", lambda: [{"Alive": True, "Resources": {"CPU": 40, "GPU": 8}}])
+    nodes, notices = Nodes(Resources(cpus_per_trial=4, gpus_per_trial=gpus_per_trial), tmp_path), []
+    nodes.require_room(notices.append, joined=True)
+    assert (nodes.slots(), nodes.gpus(), len(notices)) == (workers, gpus, gpus < 8)
 
 
 def test_plan_and_doctor_see_the_gpu(h100, tmp_path):

@@ -4,6 +4,7 @@ Ray waits for ever, and in silence, on a request that no node can meet.
 """
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -57,10 +58,10 @@ class Nodes:
         return sum(slots_on(node, self.bundle) for node in self.live())
 
     def gpus(self) -> int:
-        """How many different ones trials can be on at once."""
+        """How many different ones trials can be on at once. Ray fills one with shares before it starts on the next."""
         if "GPU" not in self.bundle:
             return 0
-        return sum(min(int(node["Resources"]["GPU"]), slots_on(node, self.bundle)) for node in self.usable().values())
+        return sum(math.ceil(slots_on(node, self.bundle) / int(1 / self.bundle["GPU"])) for node in self.live())
 
     def room_for_workers(self, running: int) -> int:
         """How many further ones to ask for. An autoscaler sees only these, so its cluster can double at a time."""
@@ -79,6 +80,12 @@ class Nodes:
             )
         if not self.slots():
             notify(f"{self.shortage()} Waiting for a node.")
+        whole = sum(slots_on(node, self.bundle | {"GPU": 1}) for node in self.live())
+        if "GPU" in self.bundle and self.gpus() < whole:
+            notify(
+                f"The CPUs allow {self.slots()} workers, which Ray packs onto {self.gpus()} GPUs. "
+                f"`resources.gpus_per_trial: auto` would use {whole}."
+            )
         if self.may_grow and self._resources.gpus_per_trial == "auto" and "GPU" not in self.bundle:
             notify("No node has a GPU yet, so trials ask for none. Set `resources.gpus_per_trial` to wait for GPUs.")
 
