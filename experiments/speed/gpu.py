@@ -77,13 +77,13 @@ def search_speed(options: argparse.Namespace, folder: Path) -> None:
     overrides = {"data": str(folder / "data.h5")}
     run = nas_altcalc.search(space, folder / "run", time=options.search_time, overrides=overrides, progress=note_time)
     seconds, epochs = time.perf_counter() - began, nas_altcalc.results(run, epochs=True)
-    members = Counter(epoch["seconds"] for epoch in epochs)  # those of a stack record equal shares of its time
+    members = Counter(epoch["seconds"] for epoch in epochs)  # those of a worker record equal shares of its time
     print(
         f"search: {3600 * len(epochs) / seconds:,.0f} epochs an hour over {seconds:.0f} s, of which "
         f"{sum(epoch['seconds'] for epoch in epochs):.0f} s were in epochs. "
         f"{sum(bool(epoch.get('graphed')) for epoch in epochs)} of {len(epochs)} epochs ran as graphs. "
-        f"The first came after {news[0]:.0f} s, and the median one had a stack of "
-        f"{np.median([members[epoch['seconds']] for epoch in epochs]):.0f}."
+        f"The first came after {news[0]:.0f} s, and the median one was among "
+        f"{np.median([members[epoch['seconds']] for epoch in epochs]):.0f} at once."
     )
 
 
