@@ -2,8 +2,7 @@
 
     python experiments/plan_accuracy/measure.py SPACE [--confirm] [--set KEY=VALUE ...]
 
-Memory is read as `plan` reads it. On a machine that others are using, `--cpu-time` times the forecast and the search by
-their CPU time instead of the clock. That needs `resources.executor: in_process`.
+Memory is read as `plan` reads it. Both go by the clock, so the machine must be idle.
 """
 
 import argparse
@@ -18,8 +17,6 @@ from typing import Any
 
 def run(command: str, arguments: argparse.Namespace, folder: str) -> dict[str, Any]:
     """In a new process, as from the command line."""
-    if arguments.cpu_time:
-        time.monotonic = time.perf_counter = time.process_time  # before anything imports them
     import nas_altcalc
     from nas_altcalc.cli.common import overrides
     from nas_altcalc.commands.plan import watching_memory
@@ -40,7 +37,6 @@ def main() -> None:
     parser.add_argument("space")
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--confirm", action="store_true")
-    parser.add_argument("--cpu-time", action="store_true")
     arguments = parser.parse_args()
     results: dict[str, Any] = {"arguments": sys.argv[1:]}
     with tempfile.TemporaryDirectory() as folder:

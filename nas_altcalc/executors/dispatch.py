@@ -6,7 +6,8 @@ every epoch, so a member that ends costs the others nothing.
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
+from itertools import chain
 from typing import Literal
 
 from nas_altcalc.executors.faults import Failure
@@ -69,43 +70,49 @@ class Dispatcher:
         return [request for group in self.groups.get(worker, ()) for request in group.requests]
 
     def _fill(self, continuing: list[Request], gpu_memory: float, workers: int) -> list[Group]:
-        """The continuing trainings, and as many of those that wait as fit beside them."""
-        capacity = cache(lambda request: self._capacity(request, gpu_memory))
-        waiting = self._loop.waiting(0 if continuing else 1)
-        if not (queue := continuing or waiting):
+        """The continuing trainings, and this worker's share of those that wait."""
+        queue = continuing or self._loop.waiting(1)
+        if not queue:
             return []
-        if capacity(queue[0]) == 1:
+        capacity = self._capacity(queue[0], gpu_memory)
+        if capacity == 1:
             self._hand_back(continuing[1:])
             return [Group(queue[:1], 1)] if continuing or self._take(queue[0]) else []
 
         most = SLOTS[-1] if self._stack == "auto" else self._stack
         idle = max(workers - len(self.groups), 1)  # with this one
-        waiting = self._loop.waiting(min(most, capacity(queue[0])) * idle - len(continuing), to_fill_stacks=True)
+        waiting = self._loop.waiting(min(most, capacity) * idle - len(continuing), to_fill_stacks=True)
         elsewhere = sum(len(self.requests(other)) for other in self.groups)
         share = min(math.ceil((len(continuing) + len(waiting) + elsewhere) / workers), most)
         if idle > 1:
             self._hand_back(continuing[share:])
             continuing = continuing[:share]
-        if waiting and capacity(waiting[0]) == 1:  # it has waited longest, and needs a worker to itself
+        if waiting and self._capacity(waiting[0], gpu_memory) == 1:  # it has waited longest, and needs an empty worker
             waiting = []
+        return self._stacked(continuing, waiting, share, gpu_memory)
 
-        # One shape after another, so that the stacks are few and large.
-        by_shape: dict[Hashable, list[Request]] = {}
-        for request in [*continuing, *waiting]:
-            by_shape.setdefault(self._shape(request.candidate), []).append(request)
-        is_continuing = set(continuing).__contains__
-        newcomers = [request for requests in by_shape.values() for request in requests if not is_continuing(request)]
+    def _stacked(self, continuing: list[Request], waiting: list[Request], share: int, gpu_memory: float) -> list[Group]:
+        """Those that wait are taken one shape after another, so that the stacks are few and large."""
         groups: dict[Hashable, Group] = {}
-        for request in [*continuing, *newcomers]:
-            if not is_continuing(request) and sum(len(group.requests) for group in groups.values()) >= share:
+
+        def with_member(request: Request) -> dict[Hashable, Group]:
+            shape, capacity = self._shape(request.candidate), self._capacity(request, gpu_memory)
+            group = groups.get(shape, Group([], capacity))
+            return groups | {shape: Group([*group.requests, request], min(group.capacity, capacity))}
+
+        for request in continuing:
+            if self._have_room(with_member(request), gpu_memory):
+                groups = with_member(request)
+            else:
+                self._hand_back([request])
+        by_shape: dict[Hashable, list[Request]] = {shape: [] for shape in groups}
+        for request in waiting:
+            by_shape.setdefault(self._shape(request.candidate), []).append(request)
+        for request in chain.from_iterable(by_shape.values()):
+            if sum(len(group.requests) for group in groups.values()) >= share:
                 break
-            shape = self._shape(request.candidate)
-            group = groups.get(shape, Group([], capacity(request)))
-            grown = groups | {shape: Group([*group.requests, request], min(group.capacity, capacity(request)))}
-            if not self._have_room(grown, gpu_memory):
-                self._hand_back([request] if is_continuing(request) else [])
-            elif is_continuing(request) or self._take(request):
-                groups = grown
+            if self._have_room(with_member(request), gpu_memory) and self._take(request):
+                groups = with_member(request)
         # A CPU has no graphs to keep, so its stacks have no empty slots, and a single training is in none.
         return [group if gpu_memory else Group(group.requests, len(group.requests)) for group in groups.values()]
 
