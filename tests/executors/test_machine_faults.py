@@ -1,6 +1,7 @@
 """A fault of the machine is not the candidate's. None of this needs Ray or a GPU."""
 
 import shutil
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import joblib
@@ -13,6 +14,7 @@ from nas_altcalc.executors.faults import Failure, Fault, diagnose
 from nas_altcalc.executors.hardware import usable_cpus
 from nas_altcalc.executors.ray import access
 from nas_altcalc.executors.ray.quarantine import ASIDE_SECONDS, Quarantine
+from nas_altcalc.executors.ray.worker import Allotment, Worker
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.trainer import Trainer
@@ -108,6 +110,10 @@ def test_an_old_driver_does_not_stop_a_search_that_needs_no_gpu(gpus, old_driver
 def test_an_old_driver_is_named_to_a_search_that_needs_a_gpu(executor, old_driver, tmp_path):
     with pytest.raises(InputError, match="too old"):
         search(SPACE | {"resources": {"gpus_per_trial": 1, "executor": executor}}, tmp_path)
+
+
+def test_a_clusters_worker_with_an_old_driver_is_unfit(old_driver):
+    assert "too old" in Worker._prepare(SimpleNamespace(allotment=Allotment(None, cpus=1, gpus=1))).reason
 
 
 def test_a_second_gpu_for_a_trial_is_refused_before_a_run_is_made(tmp_path):

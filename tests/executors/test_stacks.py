@@ -97,6 +97,13 @@ def test_members_pause_diverge_and_are_extended_alone(kind, sizes, tmp_path):
     assert kind == "ray" or sizes == [3, 3]
 
 
+def test_members_whose_epochs_were_saved_and_never_reported_are_not_trained_again(sizes, tmp_path):
+    first = run(Listed(map(request, range(2))), tmp_path)
+    again = run(Listed(map(request, range(4))), tmp_path).histories()
+    assert run(Listed(map(request, range(4))), tmp_path).histories() == again == again | first.histories()
+    assert sizes == [2, 2]
+
+
 def test_a_stack_that_runs_out_of_memory_shrinks_for_good(sizes, tmp_path, caplog):
     sizes.most, sizes.error = 2, torch.OutOfMemoryError("CUDA out of memory.")
     ledger = run(policy := Listed(requests := [request(seed) for seed in range(8)]), tmp_path)

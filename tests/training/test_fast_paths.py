@@ -113,6 +113,14 @@ def test_a_graph_is_captured_on_the_models_device(monkeypatch):
     assert [(len(graph.replayed_on), graph.stream.device) for graph in made] == [(6, 1)]
 
 
+def test_shapes_beyond_the_limit_run_without_a_graph(monkeypatch):
+    made = recorded_graphs(monkeypatch)
+    monkeypatch.setattr(graphs, "MAX_GRAPHS", 2)
+    replayed = graphs.Graphs(torch.sin, dict, load_config({}), CPU)
+    assert all(torch.equal(replayed.run(torch.ones(size)), torch.ones(size).sin()) for size in [1, 2, 3] * 2)
+    assert len(made) == 2
+
+
 def test_a_failed_capture_leaves_one_note_a_usable_generator_and_every_update(graphing_device, monkeypatch):
     descend = Updater.descend
     monkeypatch.setattr(Updater, "descend", lambda update, loss: loss.item() and descend(update, loss))
@@ -252,6 +260,8 @@ def test_resident_features_equal_those_read_from_the_host(reading, stored, monke
     features, mask = ResidentRegions(split.regions, CPU).batch(images)
     np.testing.assert_array_equal(mask, expected_mask)
     np.testing.assert_array_equal(features.numpy()[mask], expected[mask])
+    monkeypatch.setattr(batches_module, "_resident", ResidentRegions)
+    assert torch.equal(next(batches(split, [images], small_model({}))).features, features)
 
 
 @pytest.fixture
