@@ -27,8 +27,8 @@ def model_record(stored: Stored) -> Stored:
 def run_record(stored: Stored) -> Stored:
     """A run keeps the defaults that it began with, and its way of picking: format 1 went by the best score."""
     record = {"metric": _FIRST_METRIC, "pick": "score", "defaults": "unfair"} | stored
-    if record["defaults"] == "unfair":
-        record["space"] = stored["space"] | {"search": _FIRST_SEARCH | stored["space"]["search"]}
+    former = {"ranges_version": 1} | (_FIRST_SEARCH if record["defaults"] == "unfair" else {})
+    record["space"] = stored["space"] | {"search": former | stored["space"]["search"]}
     return record
 
 
@@ -39,9 +39,10 @@ def has_study_in_a_database(record: Stored) -> bool:
 
 def former_defaults(record: Stored, left_out: frozenset[str], training: Stored) -> Stored:
     """By dotted key, what a run's file meant when it began by the keys that it leaves out, or leaves at `auto`."""
-    unfair = _UNFAIR_DEFAULTS if record["defaults"] == "unfair" else {}
+    former: Stored = {"search.ranges_version": 1} if record["space"]["search"]["ranges_version"] == 1 else {}
+    former |= _UNFAIR_DEFAULTS if record["defaults"] == "unfair" else {}
     kept = former_training(record["space"]["training"], training)
-    return {key: value for key, value in unfair.items() if key in left_out} | kept
+    return {key: value for key, value in former.items() if key in left_out} | kept
 
 
 def former_training(began_with: Stored, training: Stored) -> Stored:

@@ -2,6 +2,12 @@
 name: demo
 data: demo
 architecture:
+  decoder: [two_layer, single]
+  context: aoa
+  refiner: [none, norm, plain]
+  refiner_layers: 1
+  norm: pre
+  attention_heads: 4
   channels: [1, 2]
   joint_lstm: [false, true]
   hidden_size: 32
@@ -10,8 +16,7 @@ architecture:
 routing:
   attention: [per_channel, merged]
   language: [per_channel, merged, circular, from_attention]
-  merge: [sum, mean]
-  gates: [cascaded, none]
+  merge: mean
 training:
   epochs: 3
 search:

@@ -24,14 +24,14 @@ from nas_altcalc.runs.folder import RECORD, quiet_optuna
 from nas_altcalc.space import ConfigSource, Overrides, Space, load_config
 from nas_altcalc.space.loading import keys_left_out, load_configs, read_space
 from nas_altcalc.space.presets import PRESETS
-from nas_altcalc.space.recipes import RATE, SCALE, TUNABLE, built_in_range
+from nas_altcalc.space.recipes import RATE, SCALE, BuiltInRanges
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.task import Metric
 from nas_altcalc.verdict.cost import Cost
 from nas_altcalc.verdict.judge import judge_systems
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.verdict.models import changed, sized_like
-from nas_altcalc.verdict.questions import LEFT_TO_COMPARE, Effort, Question, comparison, contenders
+from nas_altcalc.verdict.questions import Effort, Question, comparison, contenders
 from nas_altcalc.verdict.result import Verdict
 from nas_altcalc.verdict.score_tables import aligned, read_scores
 from nas_altcalc.verdict.trainings import Trainings
@@ -101,10 +101,12 @@ def compare(
     anchor = _anchor(configs, named)
     space = read_space({} if anchor is None else configs[anchor], {**(overrides or {}), "data": source} | _NO_BASELINES)
     task = open_task(space.settings.data or "")
-    left_out = [keys_left_out({} if _is_preset(one) else one, overrides, LEFT_TO_COMPARE) for one in configs]
-    models = contenders(_as_wirings(configs, named, overrides, space, task.dimensions), left_out, task.dimensions)
+    left_out = [keys_left_out({} if _is_preset(one) else one, overrides) for one in configs]
+    ranges = (run.space if run else space).search.ranges
+    wirings = _as_wirings(configs, named, overrides, space, ranges, task.dimensions)
+    models = contenders(wirings, left_out, ranges, task.dimensions)
     task.check(model.config for model in models)
-    is_all_written = all(keys.isdisjoint(TUNABLE) for keys in left_out[1:])
+    is_all_written = all(keys.isdisjoint(ranges.keys) for keys in left_out[1:])
 
     def ask(trainings: Trainings, looks: Looks) -> Question:
         return comparison(trainings.run, looks, effort, models, is_all_written)
@@ -198,7 +200,12 @@ def _anchor(sources: Sequence[ConfigSource], named: Mapping[str, Config]) -> int
 
 
 def _as_wirings(
-    sources: Sequence[ConfigSource], named: Mapping[str, Config], overrides: Overrides, space: Space, data: DataSizes
+    sources: Sequence[ConfigSource],
+    named: Mapping[str, Config],
+    overrides: Overrides,
+    space: Space,
+    ranges: BuiltInRanges,
+    data: DataSizes,
 ) -> dict[str, Config]:
     """With each preset as its wiring alone. Among nothing but presets, the settings are the defaults."""
     index = _anchor(sources, named)
@@ -209,7 +216,7 @@ def _as_wirings(
         if _is_preset(source):
             config = wirings.baseline(plain_word(str(source)))
             if config.architecture.routed != anchor.architecture.routed:  # it has another best guess
-                guess = {key: built_in_range(key, config.architecture).typical for key in (RATE, SCALE)}
+                guess = {key: ranges.of(key, config).typical for key in (RATE, SCALE)}
                 config = changed(config, guess)
             configs[name] = load_config(config if index is None else sized_like(config, anchor, data), overrides)
     return configs

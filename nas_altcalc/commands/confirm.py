@@ -13,7 +13,7 @@ from nas_altcalc.files import PathLike, Paths
 from nas_altcalc.runs import Run, open_run
 from nas_altcalc.space import Overrides, load_config, load_space
 from nas_altcalc.space.overlay import writes
-from nas_altcalc.space.recipes import TUNABLE
+from nas_altcalc.space.recipes import DECAY, OPTIMIZER, TUNABLE
 from nas_altcalc.verdict.cost import Cost
 from nas_altcalc.verdict.finalists import chosen_trial
 from nas_altcalc.verdict.looks import Looks
@@ -90,6 +90,7 @@ def _for_other_data(model: Model, final: dict[str, Any]) -> dict[str, Any]:
     tree = load_config(model.config, final).model_dump(mode="json", exclude={"data"})
     tree["name"] = model.name
     tuned = [key for key in model.ranges if key in TUNABLE and not writes(final, key)]
+    tuned += [OPTIMIZER] if DECAY in tuned else []
     for key in [*tuned, SIZE_KEYS[0]] if model.matched else tuned:
         section, name = key.split(".")
         del tree[section][name]

@@ -7,20 +7,25 @@ from nas_altcalc.notes import note
 from nas_altcalc.routing.config import SIZES
 from nas_altcalc.space.document import Document
 from nas_altcalc.space.overlay import writes
-from nas_altcalc.space.recipes import SCALE, TUNABLE, built_in_range
+from nas_altcalc.space.recipes import DECAY, OPTIMIZER, SCALE, TUNABLE
 from nas_altcalc.space.space import Space
 
-_FAIR_KEYS = (*TUNABLE, "training.output_dropout", "search.tune", "search.match_parameters")
+_FAIR_KEYS = (
+    *TUNABLE,
+    OPTIMIZER,
+    "training.output_dropout",
+    *("search.tune", "search.ranges_version", "search.match_parameters"),
+)
 _OUTPUT_KEYS = ("architecture.channels", "architecture.joint_lstm", "architecture.decoder")
 
 
 def made_fair(space: Space, document: Document) -> Space:
     """With a range for each tuned key, and `search.tune` and `search.match_parameters` as they apply to this space."""
     left_out, search = frozenset(key for key in _FAIR_KEYS if not writes(document.tree, key)), space.search
-    tuned = tuple(key for key in search.tune if key in left_out or "search.tune" not in left_out)
-    is_normalised = space.settings.architecture.readout == "normalised" and "architecture.readout" not in space.choices
-    if is_normalised and "search.tune" in left_out:  # its scale makes next to no difference
-        tuned = tuple(key for key in tuned if key != SCALE)
+    tuned = _tuned_by_default(space, document) if "search.tune" in left_out else search.tune
+    has_built_in_decay = DECAY in tuned and DECAY in left_out
+    if has_built_in_decay and OPTIMIZER not in left_out and _optimizers(space) != ("adamw",):
+        document.complain(("training", "optimizer"), "`search.tune` tunes the weight decay of AdamW. Remove one.")
     for key in tuned:
         if key not in left_out and key not in space.choices:
             document.complain(tuple(key.split(".")), "this value is fixed, and `search.tune` names it too. Remove one.")
@@ -32,11 +37,34 @@ def made_fair(space: Space, document: Document) -> Space:
         or search.constraints.max_parameters
     )
     unmatched = {"match_parameters": None} if studies_size and "search.match_parameters" in left_out else {}
-    ranges = {key: built_in_range(key, space.settings.architecture) for key in tuned if key in left_out}
-    typical = space.written({key: choice.typical for key, choice in ranges.items()})
+    ranges = {key: search.ranges.of(key, space.settings) for key in tuned if key in left_out}
+    guess = {key: choice.typical for key, choice in ranges.items()}
+    typical = space.written(guess | ({OPTIMIZER: "adamw"} if has_built_in_decay else {}))
     settings = space.settings.model_copy(update={"architecture": typical.architecture, "training": typical.training})
     fair = replace(space, settings=settings, choices={**space.choices, **ranges}, left_out=left_out)
     return _with_search(fair, {"tune": tuned} | unmatched)
+
+
+def open_to_tuning(tree: dict[str, Any]) -> list[str]:
+    """The keys of the recipe that `tree` leaves out. A decay means another thing under each optimiser."""
+    return [key for key in TUNABLE if not writes(tree, key) and not (key == DECAY and writes(tree, OPTIMIZER))]
+
+
+def _tuned_by_default(space: Space, document: Document) -> tuple[str, ...]:
+    keys = set(open_to_tuning(document.tree)).intersection(space.search.ranges.keys)
+    if space.settings.architecture.readout == "normalised" and "architecture.readout" not in space.choices:
+        keys.discard(SCALE)  # which then makes next to no difference
+    if DECAY not in open_to_tuning(space.final):
+        keys.discard(DECAY)
+    return tuple(key for key in TUNABLE if key in keys)
+
+
+def _optimizers(space: Space) -> tuple[str, ...]:
+    return (
+        tuple(space.choices[OPTIMIZER].values or ())
+        if OPTIMIZER in space.choices
+        else (space.settings.training.optimizer,)
+    )
 
 
 def as_written(space: Space) -> Space:

@@ -19,7 +19,7 @@ from nas_altcalc.routing.registry import TASK_PREFIX
 from nas_altcalc.routing.wiring import UNEVEN_HEADS, fingerprint
 from nas_altcalc.space.document import Document, dotted, mapping_document, read_document, to_yaml
 from nas_altcalc.space.effects import CAPTION_KEYS, NEEDS, idle_keys, why_unread
-from nas_altcalc.space.fairness import as_written, made_fair
+from nas_altcalc.space.fairness import as_written, made_fair, open_to_tuning
 from nas_altcalc.space.overlay import overlay, without, writes
 from nas_altcalc.space.presets import PRESETS
 from nas_altcalc.space.settings import Search, SpaceSettings, is_file_name, listed
@@ -103,10 +103,10 @@ def _read(source: SpaceSource, overrides: Overrides, need_data: bool, is_space: 
     return space
 
 
-def keys_left_out(source: ConfigSource, overrides: Overrides, keys: Iterable[str]) -> set[str]:
-    """Those of `keys` that neither a training config nor its preset writes."""
-    document, _ = _document(_or_preset(source), overrides)
-    return {key for key in keys if not writes(document.tree, key)}
+def keys_left_out(source: ConfigSource, overrides: Overrides) -> set[str]:
+    """Those of the recipe and the hidden size that neither a training config nor its preset writes."""
+    tree, size = _document(_or_preset(source), overrides)[0].tree, "architecture.hidden_size"
+    return {*open_to_tuning(tree), *([] if writes(tree, size) else [size])}
 
 
 def _or_preset(source: ConfigSource) -> ConfigSource:

@@ -2,11 +2,17 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
-from nas_altcalc.routing.config import Architecture, Config
+from nas_altcalc.routing.config import Config
 from nas_altcalc.space.choices import Choice, Options, Point, Range
 
-TUNABLE = RATE, DROPOUT, SCALE = "training.learning_rate", "training.dropout", "architecture.output_scale"
+RATE, DROPOUT, SCALE = "training.learning_rate", "training.dropout", "architecture.output_scale"
+DECAY, OPTIMIZER = "training.weight_decay", "training.optimizer"
+TUNABLE = RATE, DROPOUT, SCALE, DECAY
+
+_LONG_TRAINING = 1500  # steps. The best rate at 2,400 is half that at 600.
+_STEPS_IN_A_PASS = 300  # as on Flickr8k, since a space is read without its data
 
 # Of `training`. The members of a stack must agree in all others.
 MEMBER_SETTINGS = {
@@ -26,25 +32,38 @@ def shape_of(point: Point) -> str:
     return repr((sizes, point.get("routing.gates") == "none"))
 
 
-def built_in_range(key: str, architecture: Architecture) -> Options:
-    """The best guess comes first, since a baseline and a grid begin with it."""
-    if key == DROPOUT:
-        return Options((0.1, 0.0, 0.2, 0.3, 0.4, 0.5))
-    if key == RATE:  # the best rate falls with the width, from 0.008 at 64 to the published 0.0005 at 1,000
-        guess = 0.008 / 2 ** round(math.log2(max(architecture.hidden_size, 32) / 64))
-        guess /= 1 if architecture.routed else 2
-    else:  # a layer norm ends the Transformer
-        guess = 4.0 if architecture.routed and architecture.readout == "sum" else 1.0
-    return Options(tuple(guess * factor for factor in (1, 1 / 2, 2, 1 / 4, 4)))
+@dataclass(frozen=True)
+class BuiltInRanges:
+    """The values that tuning tries where no file writes any. Version 1 has no weight decay, and ignores the length."""
 
+    version: int = 2
 
-def has_built_in_rates(choices: Mapping[str, Choice], architecture: Architecture) -> bool:
-    return choices.get(RATE) == built_in_range(RATE, architecture)
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return TUNABLE if self.version > 1 else (RATE, DROPOUT, SCALE)
 
+    def of(self, key: str, config: Config) -> Options:
+        """The best guess comes first, since a baseline and a grid begin with it."""
+        architecture = config.architecture
+        if key == DROPOUT:
+            return Options((0.1, 0.0, 0.2, 0.3, 0.4, 0.5))
+        if key == DECAY:  # AdamW's. Adam would need values a thousand times smaller.
+            return Options((0.1, 0.03, 0.3, 0.0, 1.0))
+        if key == RATE:  # the best rate falls with the width, from 0.008 at 64 to the published 0.0005 at 1,000
+            guess = 0.008 / 2 ** round(math.log2(max(architecture.hidden_size, 32) / 64))
+            guess *= self._for_length(config) * (1 if architecture.routed else 1 / 2)
+        else:  # a layer norm ends the Transformer
+            guess = 4.0 if architecture.routed and architecture.readout == "sum" else 1.0
+        return Options(tuple(guess * factor for factor in (1, 1 / 2, 2, 1 / 4, 4)))
 
-def rate_factor(config: Config, wider: Config) -> float:
-    """How the best learning rate falls with the width. A power of two keeps it among the built-in range's steps."""
-    return 2.0 ** -round(math.log2(wider.architecture.hidden_size / config.architecture.hidden_size))
+    def rate_factor(self, config: Config, larger: Config) -> float:
+        """How the best learning rate falls with width and length. A power of two keeps it among the range's steps."""
+        for_width = 2.0 ** -round(math.log2(larger.architecture.hidden_size / config.architecture.hidden_size))
+        return for_width * self._for_length(larger) / self._for_length(config)
+
+    def _for_length(self, config: Config) -> float:
+        steps = config.training.epochs * (config.training.steps_per_epoch or _STEPS_IN_A_PASS)
+        return 1 / 2 if self.version > 1 and steps > _LONG_TRAINING else 1
 
 
 def at_the_edge(recipe: Point, choices: Mapping[str, Choice]) -> list[str]:

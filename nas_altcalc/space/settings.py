@@ -33,7 +33,7 @@ from nas_altcalc.routing.fields import (
     is_on,
 )
 from nas_altcalc.space.presets import PRESETS, PresetName
-from nas_altcalc.space.recipes import TUNABLE
+from nas_altcalc.space.recipes import TUNABLE, BuiltInRanges
 
 MOST_STACKED = 1024
 NO_LIMIT = 10**9  # on the trials of a search that has a time instead
@@ -148,13 +148,20 @@ class Search(Section):
     constraints: Constraints = Constraints()
     tune: Annotated[tuple[str, ...], BeforeValidator(_tuned_keys)] = TUNABLE
     """The keys of the [recipe](search.md#comparing-like-with-like) that get a built-in range, or `off`. By default,
-    those of the three that neither the file nor its preset writes."""
+    those of the four that neither the file nor its preset writes."""
+    ranges_version: Annotated[Count, Field(le=2)] = 2
+    """Of the built-in ranges. A run keeps the one that it began with. By default, version 1 tunes no weight decay, and
+    its learning rates do not follow a training's length."""
     match_parameters: Annotated[SizeToMatch | None, BeforeValidator(_size_to_match)] = "up_down"
     """A parameter count, a preset whose count at the space's sizes is meant, or `off`; `on` means `up_down`. Every
     candidate and baseline gets the hidden size that comes nearest to it. It is off by default where a size is a choice,
     `parameters` is an objective or `max_parameters` is set."""
     storage: str | None = Field(None, repr=False)  # a database URL, which may hold a password
     """The URL of a [database](cluster.md#the-study-in-a-database) into which a search copies its study as it goes."""
+
+    @property
+    def ranges(self) -> BuiltInRanges:
+        return BuiltInRanges(self.ranges_version)
 
     @property
     def most_trials(self) -> int:

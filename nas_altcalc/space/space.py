@@ -20,7 +20,7 @@ from nas_altcalc.space.choices import Choice, Point
 from nas_altcalc.space.distinct import TOO_FAST, TOO_LARGE, Distinct
 from nas_altcalc.space.overlay import overlay, value_at, with_value
 from nas_altcalc.space.presets import PRESETS
-from nas_altcalc.space.recipes import TUNABLE, built_in_range, is_recipe
+from nas_altcalc.space.recipes import DECAY, is_recipe
 from nas_altcalc.space.settings import Resources, Search, SpaceSettings
 
 WIRING_SECTIONS = ("architecture", "routing")
@@ -50,13 +50,15 @@ class Space(Displayed):
     def final(self) -> dict[str, Any]:
         """The settings that `export` puts in place of a trial's."""
         final = self.settings.final.model_dump(mode="json", exclude_unset=True)
+        if DECAY in self.built_in_recipe and final.get("training", {}).get("optimizer") == "adam":
+            final["training"].setdefault("weight_decay", 0.0)  # the tuned one is AdamW's, and would ruin the training
         sizes = {size: value for size, value in final.pop("architecture", {}).items() if value is not None}
         return final | ({"architecture": sizes} if sizes else {})
 
     @property
     def built_in_recipe(self) -> dict[str, Choice]:
         """The choices whose ranges no file wrote."""
-        ranges = {key: built_in_range(key, self.settings.architecture) for key in TUNABLE}
+        ranges = {key: self.search.ranges.of(key, self.settings) for key in self.search.ranges.keys}
         return {key: choice for key, choice in ranges.items() if self.choices.get(key) == choice}
 
     @property
@@ -126,7 +128,7 @@ class Space(Displayed):
         wiring = {section: (PRESETS.get(name) or self.own_baselines[name])[section] for section in WIRING_SECTIONS}
         config = Config.model_validate(self._typical | overlay(wiring, {"architecture": sizes}))
         for key, choice in self.built_in_recipe.items():  # another kind of decoder has another best guess
-            if (guess := built_in_range(key, config.architecture).typical) in choice:
+            if (guess := self.search.ranges.of(key, config).typical) in choice:
                 config = Config.model_validate(with_value(config.model_dump(mode="json"), key, guess))
         rates = config.training.output_dropout
         if isinstance(rates, OutputRates) and len(rates.rates) != config.architecture.outputs:

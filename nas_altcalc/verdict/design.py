@@ -20,7 +20,7 @@ from nas_altcalc.routing.parts import parts_of
 from nas_altcalc.runs import Candidate, Request
 from nas_altcalc.space import Point, load_config
 from nas_altcalc.space.overlay import overlay, writes
-from nas_altcalc.space.recipes import DROPOUT, RATE, rate_factor
+from nas_altcalc.space.recipes import DROPOUT, RATE
 from nas_altcalc.training.schedules import shared_epochs, steps_per_pass
 from nas_altcalc.training.task import Task, fixed_subset
 from nas_altcalc.verdict.looks import Plan
@@ -177,14 +177,14 @@ def scaled(config: Config, final: dict[str, Any], share: float, examples: int) -
 
 
 def at_scale(model: Model, winner: Config, final: dict[str, Any], share: float, examples: int) -> Model:
-    """A key that `final` writes is no longer tuned. The rate moves by the winner's width, and so alike for all."""
+    """A key that `final` writes is no longer tuned. The rate moves as the winner's does, and so alike for all."""
     if share == 0 or not final:
         return model
     config = scaled(model.config, final, share, examples)
     ranges = {key: values for key, values in model.ranges.items() if not writes(final, key)}
     start = {key: value for key, value in model.second_start.items() if key in ranges}
-    if model.rate_follows_width and RATE in ranges:
-        factor = rate_factor(winner, scaled(winner, final, share, examples))
+    if model.built_in_rates and RATE in ranges:
+        factor = model.built_in_rates.rate_factor(winner, scaled(winner, final, share, examples))
         config = changed(config, {RATE: factor * config.training.learning_rate})
         ranges[RATE] = tuple(factor * rate for rate in ranges[RATE])
         start |= {RATE: factor * start[RATE]} if RATE in start else {}

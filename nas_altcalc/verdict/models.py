@@ -22,7 +22,7 @@ from nas_altcalc.space import Point, Space
 from nas_altcalc.space.loading import with_baseline
 from nas_altcalc.space.overlay import value_at, with_value
 from nas_altcalc.space.presets import PRESETS
-from nas_altcalc.space.recipes import DROPOUT, RATE, SCALE
+from nas_altcalc.space.recipes import DECAY, DROPOUT, RATE, SCALE, BuiltInRanges
 from nas_altcalc.space.settings import is_file_name
 from nas_altcalc.verdict.result import PRIMARY, RIVALS, Role
 
@@ -38,8 +38,8 @@ class Model:
     config: Config  # at the recipe that its tuning starts from
     ranges: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # the values that tuning may give each key
     second_start: Point = field(default_factory=dict)  # another recipe that has done well for it
-    order: tuple[str, ...] = (SCALE, DROPOUT, RATE)  # of tuning: first what differs most between wirings
-    rate_follows_width: bool = False  # as a built-in range of learning rates does
+    order: tuple[str, ...] = (SCALE, RATE, DECAY, DROPOUT)  # of tuning: first what differs most between wirings
+    built_in_rates: BuiltInRanges | None = None  # if its learning rates are these, which move with the scale
     matched: bool = False  # whether it takes the winner's size at every scale
     shown: tuple[str, ...] = ()  # the settings that are reported with it, beside those that are tuned
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from nas_altcalc.errors import InputError
 from nas_altcalc.routing import Config, DataSizes, Impossible, candidate_key, model_key
 from nas_altcalc.runs import Request, Run, Trial
-from nas_altcalc.space.recipes import DROPOUT, TUNABLE, built_in_range, has_built_in_rates
+from nas_altcalc.space.recipes import DECAY, DROPOUT, OPTIMIZER, RATE, BuiltInRanges
 from nas_altcalc.verdict.finalists import best_trials, digest, settled_config, space_digest
 from nas_altcalc.verdict.looks import Looks, Plan
 from nas_altcalc.verdict.models import (
@@ -33,7 +33,6 @@ from nas_altcalc.verdict.tuning import steps_of
 SEEDS, FINALISTS, FINALIST_SEEDS = 5, 3, 3
 ONE_SWEEP = 7  # trainings: a recipe, and a step both ways in each of three keys
 MAX_TUNING = 10_000
-LEFT_TO_COMPARE = (*TUNABLE, SIZE_KEYS[0])  # what `compare` makes fair where a config does not write it
 _MOST_BY_DEFAULT = 20  # trainings of tuning, which try a step in every key and in every pair of keys
 
 
@@ -146,20 +145,23 @@ def ablation(
     return Question(_completed(_about(plan, models), models, effort, looks, _default_tuning(run, models)), models)
 
 
-def contenders(configs: Mapping[str, Config], left_out: Sequence[Set[str]], data: DataSizes) -> list[Model]:
+def contenders(
+    configs: Mapping[str, Config], left_out: Sequence[Set[str]], built_in: BuiltInRanges, data: DataSizes
+) -> list[Model]:
     """The models of `compare`. `left_out` has, for each config, the keys that it does not write."""
     settings = [config.training.model_dump(exclude={"seed"}) for config in configs.values()]
     shown = tuple(f"training.{key}" for key in settings[0] if any(one[key] != settings[0][key] for one in settings))
     # The first is tuned in no key that a rival is denied. Where all is written, only --tuning can mean to change it.
-    tuned = [[key for key in TUNABLE if key in keys] for keys in left_out]
-    tuned[0] = [key for key in TUNABLE if all(key in keys for keys in left_out)]
-    tuned = tuned if any(tuned) else [list(TUNABLE)] * len(tuned)
+    tuned = [[key for key in built_in.keys if key in keys] for keys in left_out]
+    tuned[0] = [key for key in built_in.keys if all(key in keys for keys in left_out)]
+    tuned = tuned if any(tuned) else [[key for key in built_in.keys if key != DECAY]] * len(tuned)
     models: list[Model] = []
     for index, (name, config) in enumerate(configs.items()):
         role: Role = "winner" if index == 0 else "reference" if index == 1 else "rival"
         matched = index > 0 and SIZE_KEYS[0] in left_out[index]
+        config = changed(config, {OPTIMIZER: "adamw"}) if DECAY in tuned[index] else config
         model = Model(name, role, sized_like(config, models[0].config, data) if matched else config, matched=matched)
-        ranges = {key: built_in_range(key, model.config.architecture) for key in tuned[index]}
+        ranges = {key: built_in.of(key, model.config) for key in tuned[index]}
         guess = {key: choice.typical for key, choice in ranges.items()}
         steps = {key: choice.values for key, choice in ranges.items()}
         models.append(replace(model, ranges=steps, second_start=guess, shown=shown))
@@ -239,17 +241,17 @@ def _finalist(trainings: Trainings, trial: Trial, requests: Sequence[Request] = 
 
 def _winner(trainings: Trainings, trial: Trial) -> Model:
     run = trainings.run
-    choices, settings = run.space.recipe, run.space.settings
+    choices, settings, built_in = run.space.recipe, run.space.settings, run.space.search.ranges
     if not run.is_fair:  # its record writes every key, so those at their defaults are taken to have been left out
-        defaults = values_at(Config(), TUNABLE)
-        unwritten = [key for key, value in values_at(settings, TUNABLE).items() if value == defaults[key]]
-        choices = {key: built_in_range(key, settings.architecture) for key in unwritten} | choices
+        defaults = values_at(Config(), built_in.keys)
+        unwritten = [key for key, value in values_at(settings, built_in.keys).items() if value == defaults[key]]
+        choices = {key: built_in.of(key, settings) for key in unwritten} | choices
     return Model(
         name=trainings.ranking.name(trial),
         role="winner",
         config=settled_config(trial),
         ranges={key: steps_of(choice) for key, choice in choices.items()},
-        rate_follows_width=has_built_in_rates(choices, settings.architecture),
+        built_in_rates=built_in if choices.get(RATE) == built_in.of(RATE, settings) else None,
     )
 
 
@@ -268,10 +270,9 @@ def _control(trainings: Trainings, winner: Model, name: str, role: Role, config:
     if config.architecture.routed == winner.config.architecture.routed:
         return model
     # Another kind of decoder has ranges of its own, and starts from their best guess.
-    sizes = config.architecture.model_copy(
-        update={"hidden_size": trainings.run.space.settings.architecture.hidden_size}
-    )
-    own = {key: built_in_range(key, sizes) for key in trainings.run.space.built_in_recipe if key != DROPOUT}
+    space = trainings.run.space
+    unmatched = changed(config, {SIZE_KEYS[0]: space.settings.architecture.hidden_size})
+    own = {key: space.search.ranges.of(key, unmatched) for key in space.built_in_recipe if key not in (DROPOUT, DECAY)}
     config = changed(config, {key: choice.typical for key, choice in own.items()})
     return replace(model, config=config, ranges={**model.ranges, **{key: own[key].values for key in own}})
 

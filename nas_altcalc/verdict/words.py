@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from nas_altcalc.display.numbers import decimals_for, number_text
 from nas_altcalc.display.tables import value_text
 from nas_altcalc.notes import in_series, with_noun
-from nas_altcalc.space.recipes import TUNABLE, is_recipe
+from nas_altcalc.space.recipes import DECAY, TUNABLE, is_recipe
 from nas_altcalc.verdict.statistics import MAX_SEEDS, MORE_COMPUTE, POWER
 
 if TYPE_CHECKING:
@@ -296,6 +296,8 @@ def _recipe_of(model: ModelResult) -> dict[str, object]:
     config = model.config or {}
     keys: Iterable[list[str]] = (key.split(".") for key in TUNABLE)
     usual = {f"{section}.{name}": config[section][name] for section, name in keys if name in config.get(section, {})}
+    if not usual.get(DECAY):  # which is worth a word only where there is one, or where it was tuned
+        usual.pop(DECAY, None)
     return usual | {key: value for key, value in model.settings.items() if is_recipe(key)}
 
 
