@@ -12,7 +12,7 @@ TABLES = ROOT / "experiments" / "routing_table"
 NEW_DEFAULTS = {
     *("architecture.output_scale", "training.dropout", "training.learning_rate", "training.max_words"),
     *("training.output_dropout", "search.match_parameters", "search.objectives", "search.prune_on"),
-    *("compare(tuning)", "compare --tuning", "training.cuda_graphs"),
+    *("compare(tuning)", "compare --tuning", "training.cuda_graphs", "training.optimizer", "training.weight_decay"),
 }
 
 

@@ -15,7 +15,7 @@ from optuna.study import StudyDirection
 
 from nas_altcalc import migrations
 from nas_altcalc.errors import InputError
-from nas_altcalc.files import replacing, write_json, write_text
+from nas_altcalc.files import read_json, replacing, write_json, write_text
 from nas_altcalc.notes import note
 from nas_altcalc.runs import format_1, own_classes
 from nas_altcalc.runs.candidates import SpaceCandidates
@@ -59,8 +59,9 @@ def begin_run(path: Path, space: Space, task: Task) -> Run:
         if revised or lacking:
             run = _revise(earlier, run, reopen=lacking or earlier.space.search.seeds != run.space.search.seeds)
             note(_going_on(run, "The space has changed." if revised else "The ledger has lost epochs."))
+    stored = read_json(path / RECORD) if earlier else None  # without what migrations add, as its copy was written
     write_json(path / RECORD, run.record)  # first, since a folder that has files and no record is someone else's
-    _copy_space(run, earlier)
+    _copy_space(run, stored)
     _ensure_study(run)
     if earlier and earlier.record["study"] != run.record["study"]:
         optuna.delete_study(study_name=earlier.record["study"], storage=run.storage)
@@ -88,15 +89,15 @@ def _record(space: Space, task: Task, earlier: Run | None) -> dict[str, Any]:
     }
 
 
-def _copy_space(run: Run, earlier: Run | None) -> None:
+def _copy_space(run: Run, stored: dict[str, Any] | None) -> None:
     """For whoever has the folder alone. A copy that was edited since is left as it is."""
 
-    def text(of: Run) -> str:
+    def text(record: dict[str, Any]) -> str:
         heading = "# The space as it was last searched. `search` goes on with it, given this folder as --out.\n"
-        return heading + yaml.safe_dump(of.record["space"], sort_keys=False, allow_unicode=True)
+        return heading + yaml.safe_dump(record["space"], sort_keys=False, allow_unicode=True)
 
-    if not (path := run.path / SPACE).exists() or (earlier and path.read_bytes() == text(earlier).encode()):
-        write_text(path, text(run))
+    if not (path := run.path / SPACE).exists() or (stored and path.read_bytes() == text(stored).encode()):
+        write_text(path, text(run.record))
 
 
 def _copy_sources(run: Run, copies: dict[str, EarlierResults]) -> None:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 # A look is weak if the least lead it finds is this many standard deviations of one training, or this share of a score.
+_USUAL_LUCK = 0.2  # of tuning, in variances of a seed, before there are scores to estimate it from
 _WEAK_IN_DEVIATIONS, _WEAK_SHARE = 5, 0.2
 
 
@@ -126,7 +127,8 @@ def weakness(design: Design, trainings: Trainings, look: int) -> str | None:
     level = look_level(look) * (TOP_SHARE if plan.rungs > 1 else 1) / sum(row.model.role in PRIMARY for row in top)
 
     def deviations(seeds: int) -> float:
-        return Difference(0, (1, 1), (seeds, seeds), 0, 1, tuned_apart=bool(plan.tuning)).detectable(level, seeds)
+        luck = _USUAL_LUCK if plan.tuning else 0.0
+        return Difference(0, (1, 1), (seeds, seeds), 0, 1, (luck, luck)).detectable(level, seeds)
 
     repeated = [trainings.validation(row.requests) for row in top]
     repeated += [] if plan.final else [finalist.scores for finalist in plan.finalists]

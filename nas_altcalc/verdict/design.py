@@ -73,6 +73,7 @@ class TunedModel:
     model: Model
     tuning: Sequence[Request]
     requests: Sequence[Request]  # to be tested, one for each seed
+    luck: float  # the variance that the choice of its recipe adds to its score
 
     @property
     def config(self) -> Config:
@@ -122,8 +123,9 @@ def _rung(
     for model, its_seeds in zip(models, seeds, strict=True):
         if model.matched:
             model = replace(model, config=sized_like(model.config, models[0].config, trainings.run.data_sizes))
-        config, tuning = tune(model, plan.tuning or 0, trainings)
-        rows.append(TunedModel(model, tuning, _requests(config, its_seeds)))
+        tuned = tune(model, plan.tuning or 0, trainings)
+        requests = _requests(tuned.config, its_seeds)
+        rows.append(TunedModel(model, tuned.requests, requests, tuned.luck(requests, trainings)))
     for rival, its_seeds in zip(list(rows), seeds, strict=True):
         ratio = compute.operations(rows[0].config) / compute.operations(rival.config)
         if rival.model.role in RIVALS and ratio >= MORE_COMPUTE:
@@ -131,7 +133,7 @@ def _rung(
             steps = math.ceil(ratio * steps_per_epoch(rival.config, compute.examples))
             longer = changed(rival.config, {"training.steps_per_epoch": steps})
             model = replace(rival.model, name=f"{rival.model.name}, equal compute", role="equal_time")
-            rows.append(TunedModel(model, rival.tuning, _requests(longer, its_seeds)))
+            rows.append(TunedModel(model, rival.tuning, _requests(longer, its_seeds), rival.luck))
     return rows
 
 

@@ -44,7 +44,7 @@ _RESAMPLES = 4000
 class Scored(NamedTuple):
     result: ModelResult
     scores: np.ndarray  # [seeds, examples]
-    recipe: Mapping[str, object] = {}  # what tuning chose
+    luck: float = 0.0  # the variance that the choice of its recipe adds
     failures: Sequence[int] = ()  # the rows of `scores` that stand for trainings which failed
 
 
@@ -102,16 +102,16 @@ def judge_systems(systems: Mapping[str, tuple[Sequence[int], np.ndarray]], metri
 
 
 def difference_between(winner: Scored, control: Scored, metric: Metric) -> Difference:
-    tuned_apart = winner.recipe != control.recipe
+    luck = winner.luck, control.luck
     if control.result.is_same_as(winner.result):
         return Difference(0.0, (0.0, 0.0), (len(winner.scores),) * 2, 0.0, winner.scores.shape[1], score_range=0.0)
-    difference = Difference.between(winner.scores, control.scores, tuned_apart)
+    difference = Difference.between(winner.scores, control.scores, luck)
     if len(winner.failures) == len(control.failures):
         return difference
     scores = [winner.scores, control.scores]
     unsteady = int(len(control.failures) > len(winner.failures))
     scores[unsteady] = np.delete(scores[unsteady], list((winner, control)[unsteady].failures), axis=0)
-    survivors = Difference.between(scores[0], scores[1], tuned_apart) if len(scores[unsteady]) else None
+    survivors = Difference.between(scores[0], scores[1], luck) if len(scores[unsteady]) else None
     return replace(difference, against_failures=metric.sign if unsteady else -metric.sign, survivors=survivors)
 
 
@@ -150,7 +150,7 @@ def _comparisons(
             comparison = Comparison(**dict(control.result), **estimate, family=family, look=look)
             if 0 < len(control.failures) < len(control.scores):
                 survivors = np.delete(control.scores, list(control.failures), axis=0)
-                difference = Difference.between(winner.scores, survivors, winner.recipe != control.recipe)
+                difference = Difference.between(winner.scores, survivors, (winner.luck, control.luck))
                 outcome = _estimate(difference, 1 - comparison.confidence, metric)["verdict"]
                 comparison.ahead_unless_failed = outcome == "worse"
             found[control.result.name] = comparison
@@ -164,7 +164,7 @@ def _trends(verdict: Verdict, bottom: Sequence[Scored], top: Sequence[Scored]) -
     def gain(model: Scored) -> Scored:
         """Seed by seed, since rungs share their seeds and may share their first epochs."""
         lower = below[model.result.name]
-        return Scored(model.result, model.scores - lower.scores, {"top": model.recipe, "bottom": lower.recipe})
+        return Scored(model.result, model.scores - lower.scores, model.luck + lower.luck)
 
     followed = [
         (control, difference_between(gain(top[0]), gain(model), verdict.metric))

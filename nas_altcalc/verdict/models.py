@@ -38,6 +38,7 @@ class Model:
     config: Config  # at the recipe that its tuning starts from
     ranges: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # the values that tuning may give each key
     second_start: Point = field(default_factory=dict)  # another recipe that has done well for it
+    is_unset: bool = False  # whether its own recipe is only the defaults, so that tuning centres on the second
     order: tuple[str, ...] = (SCALE, RATE, DECAY, DROPOUT)  # of tuning: first what differs most between wirings
     built_in_rates: BuiltInRanges | None = None  # if its learning rates are these, which move with the scale
     matched: bool = False  # whether it takes the winner's size at every scale

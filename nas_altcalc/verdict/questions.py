@@ -31,9 +31,9 @@ from nas_altcalc.verdict.trainings import Stage, Trainings
 from nas_altcalc.verdict.tuning import steps_of
 
 SEEDS, FINALISTS, FINALIST_SEEDS = 5, 3, 3
-ONE_SWEEP = 7  # trainings: a recipe, and a step both ways in each of three keys
+COMPARE_TUNING = 7  # trainings
 MAX_TUNING = 10_000
-_MOST_BY_DEFAULT = 20  # trainings of tuning, which try a step in every key and in every pair of keys
+_MOST_BY_DEFAULT = 20  # trainings of tuning
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,9 @@ def contenders(
         ranges = {key: built_in.of(key, model.config) for key in tuned[index]}
         guess = {key: choice.typical for key, choice in ranges.items()}
         steps = {key: choice.values for key, choice in ranges.items()}
-        models.append(replace(model, ranges=steps, second_start=guess, shown=shown))
+        models.append(
+            replace(model, ranges=steps, second_start=guess, is_unset=left_out[index] >= guess.keys(), shown=shown)
+        )
     models = made_fair(models, data)
     for first, second in combinations(models, 2):
         if first.identity == second.identity:
@@ -187,7 +189,7 @@ def comparison(run: Run, looks: Looks, effort: Effort, models: Sequence[Model], 
     plan = _about(plan, models)
     seeds = effort.seeds_after(other for other in looks.plans("compare") if other.models == plan.models)
     plan = plan.model_copy(update={"seeds": seeds})
-    return Question(_completed(plan, models, effort, looks, 0 if is_all_written else ONE_SWEEP), models)
+    return Question(_completed(plan, models, effort, looks, 0 if is_all_written else COMPARE_TUNING), models)
 
 
 def as_asked(verdict: Verdict, stored: Plan, question: Question) -> Verdict:
@@ -235,7 +237,7 @@ def _finalist(trainings: Trainings, trial: Trial, requests: Sequence[Request] = 
         routing=trial.routing,
         search_score=trial.score,
         scores=trainings.validation(requests),
-        failed=-trainings.merit(requests)[0],
+        failed=trainings.failed(requests),
     )
 
 

@@ -1,6 +1,7 @@
 """From a design's trainings to each model's scores on the test split."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -40,7 +41,7 @@ def shown_examples(task: Task, split: str) -> Shown:
 def require_enough_seeds(design: Design, trainings: Trainings) -> None:
     """Before a look is spent on a comparison that can show nothing."""
     for row in design.rows:
-        failed = sum(request.training in trainings.failures for request in row.requests)
+        failed = trainings.failed(row.requests)
         if row.model.role in ("winner", *PRIMARY) and len(row.requests) - failed < MIN_SEEDS:
             raise InputError(
                 f"{failed} of the {len(row.requests)} trainings of {row.model.name} failed, which leaves too few "
@@ -64,16 +65,20 @@ def read_test_split(design: Design, trainings: Trainings, compute: Compute, show
 def with_statistics(verdict: Verdict, run: Run) -> Verdict:
     """A verdict from before format 3 did not keep its differences, but the ledger has their scores."""
 
+    def recipe(model: ModelResult) -> dict[str, Any]:
+        return {key: value for key, value in model.settings.items() if is_recipe(key)} if model.tuning else {}
+
     def scored(model: ModelResult) -> Scored:
-        recipe = {key: value for key, value in model.settings.items() if is_recipe(key)} if model.tuning else {}
         failures = [n for n, seed in enumerate(model.seeds) if f"{model.candidate}-{seed}" not in run.ledger.tests]
-        return Scored(model, test_scores(run, verdict, model), recipe, failures)
+        return Scored(model, test_scores(run, verdict, model), failures=failures)
 
     def completed(control: Comparison) -> Comparison:
         if control.statistics or not control.config:  # format 1 kept too little
             return control
         difference = difference_between(scored(verdict.winner), scored(control), verdict.metric)
-        return control.model_copy(update={"statistics": difference})
+        apart = recipe(verdict.winner) != recipe(control)
+        survivors = difference.survivors and replace(difference.survivors, tuned_apart=apart)
+        return control.model_copy(update={"statistics": replace(difference, tuned_apart=apart, survivors=survivors)})
 
     return verdict.model_copy(update={"comparisons": [completed(control) for control in verdict.comparisons]})
 
@@ -131,7 +136,7 @@ def _result(run: Run, row: TunedModel, compute: Compute, failure: np.ndarray) ->
         config=config.model_dump(mode="json", exclude={"name", "data"}),
     )
     failures = [index for index, request in enumerate(row.requests) if request not in scored]
-    return Scored(result, scores, recipe if tuning else {}, failures)
+    return Scored(result, scores, row.luck, failures)
 
 
 def _distinct(values: Iterable[Any]) -> list[Any]:

@@ -19,10 +19,9 @@ MAX_SEEDS = 1000
 MORE_COMPUTE = 1.1  # a model that takes this many times another's operations has had more compute
 _FIRST_LOOK = 0.04
 _ROUNDING = 1e-12  # of the largest score
-# Tuning on noisy scores picks a recipe short of the best, by an amount that no test seed averages out. Its variance is
-# up to the first share of one training's. Now and then it is a whole step, so the variance of a mean is never
-# taken to be below the second. experiments/verdict_simulation/tuning.py shows that these keep to `FALSE_ALARMS`.
-TUNING_LUCK, LEAST_WHEN_TUNED = 0.15, 0.4
+# What verdicts allowed for the luck of tuning before it was estimated: the first share of one training's variance, and
+# never a variance of the mean below the second. Those that are stored keep their intervals.
+_FORMER_LUCK, _FORMER_LEAST = 0.15, 0.4
 
 
 def look_level(look: int) -> float:
@@ -39,7 +38,8 @@ class Difference:
     seeds: tuple[int, int]
     example_variance: float  # what the choice of examples adds to the variance of `mean`; no seed lessens it
     examples: int
-    tuned_apart: bool = False  # whether tuning gave the two different recipes
+    luck: tuple[float, float] = (0.0, 0.0)  # what each model's choice of a recipe adds; no seed lessens it either
+    tuned_apart: bool = False  # of a stored verdict without `luck`: whether tuning gave the two different recipes
     score_range: float = 1.0
     dominant_examples: int | None = None  # the few that hold most of the variance, if a few do
     # If one model failed more often: the sign of a difference that goes against it, and the difference from its
@@ -48,7 +48,7 @@ class Difference:
     survivors: "Difference | None" = None
 
     @classmethod
-    def between(cls, first: np.ndarray, second: np.ndarray, tuned_apart: bool = False) -> "Difference":
+    def between(cls, first: np.ndarray, second: np.ndarray, luck: tuple[float, float] = (0.0, 0.0)) -> "Difference":
         examples = first.shape[1]
         rounding = _ROUNDING * max(np.abs(first).max(), np.abs(second).max())
 
@@ -72,7 +72,7 @@ class Difference:
             seeds=(len(first), len(second)),
             example_variance=example_variance,
             examples=examples,
-            tuned_apart=tuned_apart,
+            luck=luck,
             score_range=float(max(first.max(), second.max()) - min(first.min(), second.min())) or 1.0,
             dominant_examples=_dominant(by_example) if is_mostly_examples else None,
         )
@@ -121,9 +121,9 @@ class Difference:
     def _error(self, seeds: tuple[int, int]) -> tuple[float, float]:
         """The standard error, and Satterthwaite's degrees of freedom."""
         parts = [(self.example_variance, self.examples - 1)]
-        for variance, count in zip(self.seed_variances, seeds, strict=True):
-            share = max(1 / count + TUNING_LUCK, LEAST_WHEN_TUNED) if self.tuned_apart else 1 / count
-            parts.append((variance * share, count - 1))
+        for variance, count, luck in zip(self.seed_variances, seeds, self.luck, strict=True):
+            share = max(1 / count + _FORMER_LUCK, _FORMER_LEAST) if self.tuned_apart else 1 / count
+            parts.append((variance * share + luck, count - 1))
         total = sum(part for part, _ in parts)
         if total == 0:
             return 0.0, 1.0

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
-from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -59,11 +58,8 @@ class Trainings:
         histories = ((self.run.ledger.epochs(request.training), request.until) for request in requests)
         return [epochs[-1].score for epochs, until in histories if len(epochs) >= until]
 
-    def merit(self, requests: Sequence[Request]) -> tuple[int, float]:
-        """More is better. Fewer failures count first, so that nothing wins on its lucky seeds."""
-        failed = sum(request.training in self.failures for request in requests)
-        scores = self.validation(requests)
-        return -failed, self.run.metric.sign * fmean(scores) if scores else -float("inf")
+    def failed(self, requests: Iterable[Request]) -> int:
+        return sum(request.training in self.failures for request in requests)
 
     def reasons(self, requests: Iterable[Request]) -> str:
         failed = (request.training for request in requests if request.training in self.failures)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from nas_altcalc.verdict.result import Comparison, ModelResult, Trend, Verdict
 
 _SAME_SIZE = 1.06  # as near as whole hidden sizes bring two small models
+_UNSET = {"training.steps_per_epoch": "a whole pass in each epoch", "training.validation_images": "all of validation"}
 _STAND_INS = "Choices that stand in for each other may each seem idle here, although one of them is needed."
 
 
@@ -77,7 +78,11 @@ def notes(verdict: Verdict) -> Iterator[str]:
 def scale_text(verdict: Verdict) -> str:
     if verdict.final:
         settings = {f"{section}.{key}": value for section, own in verdict.final.items() for key, value in own.items()}
-        return f"the final settings ({_settings(settings)})"
+        phrases = (
+            _UNSET.get(key, f"no {key_text(key)}") if value is None else _settings({key: value})
+            for key, value in settings.items()
+        )
+        return f"the final settings ({in_series(phrases)})"
     return "the configs' settings" if verdict.command == "compare" else "the search's settings"
 
 

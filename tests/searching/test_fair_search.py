@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nas_altcalc import export, load_space, results
-from nas_altcalc.space.recipes import DROPOUT, RATE, SCALE
+from nas_altcalc.space.recipes import DECAY, DROPOUT, RATE, SCALE
 from tests.pretend import Search, run_through
 
 SPACE = {
@@ -61,13 +61,18 @@ def test_the_baseline_gets_a_recipe_as_good_as_the_picks(run):
 @pytest.mark.parametrize(
     ("written", "searched"),
     [
-        ({}, {RATE, DROPOUT, SCALE}),
-        ({RATE: 0.01}, {DROPOUT, SCALE}),
-        ({"architecture.readout": "normalised"}, {RATE, DROPOUT}),
+        ({}, {RATE, DROPOUT, SCALE, DECAY}),
+        ({RATE: 0.01}, {DROPOUT, SCALE, DECAY}),
+        ({DECAY: 1e-5}, {RATE, DROPOUT, SCALE}),
+        ({"training.optimizer": "adam"}, {RATE, DROPOUT, SCALE}),
+        ({f"final.{DECAY}": 1e-5}, {RATE, DROPOUT, SCALE}),
+        ({"search.ranges_version": 1}, {RATE, DROPOUT, SCALE}),
+        ({"architecture.readout": "normalised"}, {RATE, DROPOUT, DECAY}),
         ({"search.tune": "off"}, set()),
     ],
 )
 def test_what_is_written_is_not_tuned(written, searched):
     space = load_space(SPACE, written)
-    assert {RATE, DROPOUT, SCALE} & set(space.choices) == searched
+    assert set(space.recipe) == searched
+    assert (space.settings.training.optimizer == "adamw") == (DECAY in searched)
     assert space.settings.training.output_dropout == "none"
