@@ -19,7 +19,7 @@ _SURFACES, _RETUNINGS = 200, 20
 # Few trainings tell little of their own luck, so N of them have it raised by this number over N. And the validation
 # examples rank near recipes otherwise than the test's do, which leaves a least luck, in variances of a seed.
 # experiments/verdict_simulation/tuning.py shows that the two keep false alarms at their level.
-_CAUTION, _LEAST_LUCK = 2, 0.05
+_CAUTION, _LEAST_LUCK = 4, 0.05
 
 
 class _Fit(NamedTuple):

@@ -248,7 +248,8 @@ def _further_controls(verdict: Verdict) -> Iterator[str]:
     elif winner.number is not None and winner.tried is not None and not verdict.comparisons[0].is_same_as(winner):
         yield _sentence(f"{winner.name} is itself plainly routed, so no part of any difference is a routing's doing")
     for control in verdict.controls:
-        if control.name not in decisive and not control.is_same_as(winner):
+        is_moot = control.is_copy and verdict.ahead  # there is no lead for more size or compute to explain
+        if control.name not in decisive and not control.is_same_as(winner) and not is_moot:
             yield _sentence(_lead(verdict, control))
 
 

@@ -15,7 +15,7 @@ from tests.support import tiny
 
 STEPS = np.arange(7)
 LINE = (STEPS[:, None] - STEPS) ** 2
-TUNED = {"tune": list(TUNABLE), "trials": 6, "sampler": "random"}
+TUNED = {"tune": list(TUNABLE), "trials": 4}
 
 
 def tunings(truth, seeds, repeats=40):
@@ -50,13 +50,16 @@ def test_a_stored_difference_keeps_its_allowance():
 @pytest.mark.usefixtures("quality")
 def test_a_verdict_allows_for_the_luck_and_a_larger_budget_reuses_the_trainings(tmp_path, ray):
     ray.score = lambda job: Random(job.seed).gauss(0.5, 0.01)
-    run = searched(tmp_path, lambda job, *_: job.config.architecture.channels, search=TUNED)
-    verdict = confirm(run, seeds=3, finalists=1, tuning=6)
+    run = searched(tmp_path, search=TUNED)
+    rival = {"against": "nttud_v1"}
+    verdict = confirm(run, **rival, seeds=3, finalists=1, tuning=6)
     assert all(0 < luck < 0.001 for luck in verdict.comparisons[0].statistics.luck)
     assert all(len(values) > 1 for values in verdict.winner.tried.values())
     tuned = sum(model.role != "equal_time" for model in (verdict.winner, *verdict.comparisons))
-    assert confirm(run, tuning=9, dry_run=True).stages["Tuning every model"] == 3 * tuned * verdict.winner.epochs
-    assert confirm(run, tuning=0).comparisons[0].statistics.luck == (0, 0)
+    assert (
+        confirm(run, **rival, tuning=9, dry_run=True).stages["Tuning every model"] == 3 * tuned * verdict.winner.epochs
+    )
+    assert confirm(run, **rival, tuning=0).comparisons[0].statistics.luck == (0, 0)
 
 
 @pytest.mark.usefixtures("quality")
