@@ -3,8 +3,8 @@
     python -m experiments.many_workers.simulate flickr8k.h5 search_spaces/routing.yaml --worlds 10 11 12
 
 The driver is real: its sampler, study, ledger, files and choice of stacks, and so is a worker's choice of the stacks to
-keep. The driver's time moves a simulated clock, on which an epoch costs what costs.json says. Scores are made up, and
-Ray is left out. Streams are given no credit: the stacks of a worker take the device one after another.
+keep. The driver's CPU time moves a simulated clock, on which an epoch costs what costs.json says. Scores are made up,
+and Ray is left out. Streams are given no credit: the stacks of a worker take the device one after another.
 """
 
 import argparse
@@ -76,9 +76,9 @@ class SimulatedGpus:
         self.clock += START
         while True:
             for name in [name for name in workers if name not in dispatcher.groups]:
-                began = time.perf_counter()
+                began = time.process_time()
                 groups = dispatcher.assign(name, GPU_BYTES, len(workers))
-                self._spend(time.perf_counter() - began)
+                self._spend(time.process_time() - began)
                 if groups:
                     heapq.heappush(ends, (self.clock + self._seconds(workers[name], groups), name))
             if not ends:
@@ -86,9 +86,9 @@ class SimulatedGpus:
             end, name = heapq.heappop(ends)
             self.clock = max(self.clock, end)
             reports = [list(map(self._report, group.requests)) for group in dispatcher.groups[name]]
-            began = time.perf_counter()
+            began = time.process_time()
             dispatcher.report(name, reports)
-            self._spend(time.perf_counter() - began)
+            self._spend(time.process_time() - began)
 
     def _spend(self, seconds: float) -> None:
         self.driver_seconds += seconds
