@@ -206,3 +206,18 @@ def test_a_fair_run_of_format_3_with_its_verdict_and_a_transformer(tmp_path, tra
     nas_altcalc.search(run / "searched.yaml", run)
     assert trained == []
     assert nas_altcalc.evaluate(folder / "model", metrics="cider")["CIDEr"] == pytest.approx(then["cider"])
+
+
+def test_a_run_of_format_4_with_tuned_decay_and_its_exported_config(tmp_path, trained):
+    folder = shutil.copytree(STORED.with_name("format-4-run"), tmp_path / "stored")
+    run, then = folder / "run", json.loads((folder / "expected.json").read_text())
+    rows = sorted(nas_altcalc.results(run), key=lambda row: row["number"])
+    assert [{key: row[key] for key in was} for row, was in zip(rows, then["results"], strict=True)] == then["results"]
+    assert has_the_stored_findings(run)
+    assert "weight decay 0.1 for up_down." in " ".join(nas_altcalc.confirm(run).notes)
+    assert nas_altcalc.describe(folder / "config.yaml").fingerprint == then["exported"]
+    assert all(
+        epoch.started < epoch.ended for history in open_run(run).ledger.histories().values() for epoch in history
+    )
+    nas_altcalc.search(run / "searched.yaml", run)
+    assert trained == []

@@ -30,7 +30,7 @@ from nas_altcalc.space import Space, load_space
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.task import Metric, Task
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RECORD = "run.json"
 JOURNAL = "study.journal"
 _LEDGER = "ledger.jsonl"

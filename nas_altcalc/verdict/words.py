@@ -68,7 +68,8 @@ def notes(verdict: Verdict) -> Iterator[str]:
         yield from [_STAND_INS] if verdict.command == "ablate" else chain(_outlook(verdict), _further_controls(verdict))
         yield from _inequalities(verdict)
         yield from (_trend(verdict, trend) for trend in verdict.trends)
-        yield from _tuning([model for model in (verdict.winner, *verdict.controls) if model.role != "equal_time"])
+        others = [control for control in verdict.controls if not control.is_same_as(verdict.winner)]
+        yield from _tuning([model for model in (verdict.winner, *others) if model.role != "equal_time"])
     if verdict.command == "confirm" and not verdict.final:
         yield "This holds at the search's size and epochs. `confirm --ladder N` says whether it lasts."
     if (look := max(control.look or verdict.look for control in verdict.comparisons)) > 1:
