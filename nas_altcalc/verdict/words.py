@@ -238,7 +238,7 @@ def _outlook(verdict: Verdict) -> Iterator[str]:
             yield f"If the difference from {control.name} is real, {seeds} seeds would show it {POWER:.0%} of the time."
         elif "seeds" in verdict.covers and any(difference.seed_variances) and not difference.against_failures:
             least = _number(verdict, difference.detectable(verdict.next_level(control), MAX_SEEDS))
-            yield f"More seeds will not settle it against {control.name}: even {MAX_SEEDS:,} need a lead of {least}."
+            yield f"Seeds alone will not settle it against {control.name}: even {MAX_SEEDS:,} need a lead of {least}."
 
 
 def _further_controls(verdict: Verdict) -> Iterator[str]:

@@ -59,7 +59,10 @@ def test_the_commands_lead_from_nothing_to_a_papers_table_and_a_model(tmp_path):
     counted, board, verdict = code_blocks(TUTORIAL, "text")
     assert counted == printed["check"]
     for command, shown in {"search": board, "confirm": verdict}.items():
-        assert shown.splitlines()[0].split() in [line.split() for line in printed[command].splitlines()]
+        header = next(line.split() for line in shown.splitlines() if line.startswith("model "))
+        assert header in [line.split() for line in printed[command].splitlines()]
+    decision = printed["confirm"].splitlines()[0]
+    assert decision.startswith("Use ") and decision in (tmp_path / "best.yaml").read_text()
     named = [token.content for token in tokens(TUTORIAL) if token.type == "code_inline"]
     written = [name for name in named if re.fullmatch(r"(runs|models)/\S+|\w+\.yaml", name)]
     assert len(written) > 5 and [name for name in written if not (tmp_path / name).exists()] == []
