@@ -79,7 +79,7 @@ def test_the_commands_lead_from_nothing_to_a_papers_table_and_a_model(tmp_path):
     for row in (winner, *controls):
         name, score = row["model"], f"{float(row['test CIDEr']):.3f}"
         assert re.search(rf"^{name}  .* {score} ", printed["confirm"], re.MULTILINE)
-        assert re.search(rf"^{name} & [\d,]* & {score} &", latex.replace(r"\_", "_"), re.MULTILINE)
+        assert re.search(rf"^(\\raggedright )?{name} & [\d,]* & {score} &", latex.replace(r"\_", "_"), re.MULTILINE)
         assert score in report
 
     best = tmp_path / "best.yaml"
