@@ -1,10 +1,8 @@
 """Replaying updates as CUDA graphs. A decoder's step is many small kernels, and launching them is what costs."""
 
-import gc
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +13,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from nas_altcalc.errors import is_out_of_memory
+from nas_altcalc.files.records import collector_paused
 from nas_altcalc.notes import note
 from nas_altcalc.routing import Config
 
@@ -153,10 +152,12 @@ class Graphs:
         graph, random_state = torch.cuda.CUDAGraph(), generator.clone_state()
         inputs = tree_map_only(Tensor, torch.clone, inputs)
         try:
-            # The stream's own block puts the current stream back even when ending the capture raises.
-            with _no_collection(), torch.cuda.stream(self.stream):  # noqa: SIM117
-                with torch.cuda.graph(graph, pool=self._pool, stream=self.stream):
-                    loss = self._update(*inputs)
+            with (
+                collector_paused(),  # collecting a dead graph calls CUDA, which would spoil the capture
+                torch.cuda.stream(self.stream),  # this puts the stream back even when ending the capture raises
+                torch.cuda.graph(graph, pool=self._pool, stream=self.stream),
+            ):
+                loss = self._update(*inputs)
         except RuntimeError as error:
             # Older versions of torch leave the state marked as capturing, and every later draw from it raises.
             generator.graphsafe_set_state(random_state)
@@ -182,18 +183,6 @@ def replayed(graphs: Graphs | None, device: torch.device) -> bool | None:
     if graphs:
         return graphs.in_use
     return False if device.type == "cuda" else None
-
-
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """Collecting a dead graph calls CUDA, which would spoil a capture."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @torch.no_grad()
