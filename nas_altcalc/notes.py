@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import PurePath
 
 _log = logging.getLogger("nas_altcalc")
 _collected: ContextVar[list[str] | None] = ContextVar("notes", default=None)
@@ -44,8 +45,8 @@ def collecting_notes() -> Iterator[list[str]]:
 
 
 def examples(names: Iterable[object]) -> str:
-    """The first few names, for a message."""
-    shown = [str(name)[:80] for name in names]
+    """The first few names, for a message. Text from a file may run on for pages, so all but a path is cut short."""
+    shown = [str(name) if isinstance(name, PurePath) else str(name)[:80] for name in names]
     return ", ".join(shown[:3]) + (", ..." if len(shown) > 3 else "")
 
 

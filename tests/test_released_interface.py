@@ -8,20 +8,25 @@ from nas_altcalc.space.document import parse_assignment
 from tests.surface import ROOT, surface
 
 TABLES = ROOT / "experiments" / "routing_table"
-# These keys have other defaults, which the changelog must name.
+# Since each release, these keys have got other defaults, which the changelog must name.
+SINCE_0_2 = {"training.optimizer", "training.weight_decay", "search.tune"}
 NEW_DEFAULTS = {
-    *("architecture.output_scale", "training.dropout", "training.learning_rate", "training.max_words"),
-    *("training.output_dropout", "search.match_parameters", "search.objectives", "search.prune_on"),
-    *("compare(tuning)", "compare --tuning", "training.cuda_graphs", "training.optimizer", "training.weight_decay"),
+    "f785b41": SINCE_0_2,
+    "ce89fde": {
+        *("architecture.output_scale", "training.dropout", "training.learning_rate", "training.max_words"),
+        *("training.output_dropout", "search.match_parameters", "search.objectives", "search.prune_on"),
+        *("compare(tuning)", "compare --tuning", "training.cuda_graphs", *SINCE_0_2),
+    },
 }
 
 
 def test_every_documented_argument_flag_key_and_field_is_still_there():
-    then, now = set((ROOT / "tests/stored/releases/ce89fde.txt").read_text().splitlines()), surface()
-    assert len(then) > 500
-    assert {fact.partition(" is ")[0].removeprefix("space.") for fact in then - now} <= NEW_DEFAULTS
-    assert set((ROOT / "tests/stored/releases/f785b41.txt").read_text().splitlines()) - now == set()
-    assert all(f"`{key}" in (ROOT / "CHANGELOG.md").read_text() for key in NEW_DEFAULTS)
+    now, changelog = surface(), (ROOT / "CHANGELOG.md").read_text()
+    for release, changed in NEW_DEFAULTS.items():
+        then = set((ROOT / f"tests/stored/releases/{release}.txt").read_text().splitlines())
+        assert len(then) > 500
+        assert {fact.partition(" is ")[0].removeprefix("space.") for fact in then - now} <= changed
+        assert all(f"`{key}" in changelog for key in changed)
 
 
 @pytest.mark.parametrize(("space", "table"), [("table", "flickr8k"), ("no_output_dropout",) * 2, ("sizes",) * 2])

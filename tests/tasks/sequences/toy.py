@@ -21,6 +21,7 @@ def table(rows, separator="\t", end="\n"):
 
 def settings(data, **sections):
     base = {
+        "format_version": 1,  # so that these sizes may stand beside a decoder that does not read them
         "data": str(data),
         "architecture": {"hidden_size": 24, "embedding_size": 8, "attention_size": 16},
         "training": {"epochs": 1, "batch_size": 30, "learning_rate": 0.04, "dropout": 0, "backend": "plain"},

@@ -199,3 +199,10 @@ def test_flickr8k_has_its_official_sizes(real_data, tmp_path):
     with np.load(folder / "features.npz") as source:
         row = source["ids"].tolist().index(test.ids[-1])
         np.testing.assert_array_equal(test.features([999])[0][0], source["features"][row])
+
+
+def test_a_long_path_is_named_whole(inputs):
+    inputs.captions = inputs.folder / f"{'long ' * 20}captions.txt"
+    inputs.captions.write_text("")
+    with pytest.raises(InputError, match=r"long captions\.txt holds no captions"):
+        inputs.prepare()
