@@ -36,6 +36,7 @@ def cluster():
         from ray.cluster_utils import Cluster
 
         head = {"num_cpus": 0, "num_gpus": 0, "include_dashboard": HAS_JOB_SERVER}
+        head["dashboard_agent_listen_port"] = 0  # any other Ray on this machine holds the usual one
         cluster = Cluster(initialize_head=True, head_node_args=head | {"dashboard_host": "127.0.0.1"})
         try:
             yield cluster
