@@ -28,7 +28,7 @@ from nas_altcalc.routing import Config, count_parameters
 from nas_altcalc.runs import Details, Loop, Request, Run, open_run
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.training.epoch import Epoch
-from nas_altcalc.training.schedules import steps_per_pass
+from nas_altcalc.training.schedules import steps_per_epoch
 from nas_altcalc.training.stacked import stack_key
 from nas_altcalc.training.task import Task
 from tests.pretend import pretend_checkpoint
@@ -112,7 +112,7 @@ class SimulatedGpus:
                 worker.checked.add(kind)
             batches = 20 if group.capacity == 1 else 2 * math.ceil(slots / SLOTS_IN_A_FULL_BATCH)
             seconds += weight * (batches * costs.validation_batch + math.ceil(batches / 5) * costs.decoding_batch)
-            updates = config.training.steps_per_epoch or steps_per_pass(task.sizes["train"], config.training)
+            updates = steps_per_epoch(task.sizes["train"], config.training)
             millions = slots * count_parameters(config, task.dimensions) / 1e6
             seconds += costs.device(updates, weight, millions * (1 if group.capacity == 1 else LESS_PADDING))
             self.members.append(len(group.requests))

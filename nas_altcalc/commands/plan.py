@@ -23,7 +23,7 @@ from nas_altcalc.errors import InputError
 from nas_altcalc.executors.hardware import explain_unusable_gpus, local_gpus, local_slots
 from nas_altcalc.executors.table import TableExecutor
 from nas_altcalc.notes import collecting_notes, note
-from nas_altcalc.routing import Config, fingerprint
+from nas_altcalc.routing import fingerprint
 from nas_altcalc.routing.config import SIZES
 from nas_altcalc.runs import Loop, Request, Run, SpaceCandidates, open_run
 from nas_altcalc.runs.beginning import begin_run
@@ -33,7 +33,7 @@ from nas_altcalc.space import Overrides, Range, Space, SpaceSource, load_space
 from nas_altcalc.space.settings import seconds_in
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.epoch import Epoch
-from nas_altcalc.training.schedules import steps_per_pass
+from nas_altcalc.training.schedules import steps_per_epoch
 from nas_altcalc.training.task import Task
 from nas_altcalc.verdict.cost import Cost
 
@@ -122,7 +122,7 @@ def measure(space: Space, task: Task, trials: int, scratch: Path) -> Measures:
     explain_unusable_gpus(space.resources)
     on_gpu = space.resources.gpus_per_trial != 0 and local_gpus() > 0
     typical = space.written({})
-    all_steps = _steps_per_epoch(typical, task)
+    all_steps = steps_per_epoch(task.sizes["train"], typical.training)
     examples = min(typical.training.validation_images or task.sizes["val"], task.sizes["val"])
     steps = _GPU_STEPS if on_gpu else _CPU_STEPS
     steps = min(max(steps, math.ceil(all_steps * _FEWEST_EXAMPLES / examples)), all_steps)
@@ -198,10 +198,6 @@ def _at_random(space: Space, trials: int) -> Space:
     return load_space(space, {f"search.{key}": value for key, value in changes.items()})
 
 
-def _steps_per_epoch(config: Config, task: Task) -> int:
-    return config.training.steps_per_epoch or steps_per_pass(task.sizes["train"], config.training)
-
-
 def _imagine_search(run: Run, task: Task) -> float:
     """Plays the search through with made-up scores, so that its own pruner says how many steps it trains.
 
@@ -211,7 +207,8 @@ def _imagine_search(run: Run, task: Task) -> float:
 
     def made_up(request: Request) -> list[Epoch]:
         score = Random(request.candidate.key).random() + (fingerprint(request.config) != reference)
-        steps = _steps_per_epoch(request.config, task)  # as its seconds, which the executor adds up
+        # These stand for its seconds, which the executor adds up.
+        steps = steps_per_epoch(task.sizes["train"], request.config.training)
         return [Epoch(n + 1, -score, -score, score, 0.0, 0.0, steps, steps) for n in range(request.candidate.epochs)]
 
     executor = TableExecutor(made_up, lambda: True)

@@ -20,9 +20,8 @@ class Tokens(NamedTuple):
     places: Tensor  # [tokens], a number for each that is the same in every layout
     rows: list[int]  # at each step
     counted: Tensor | None = None  # [tokens], False on padding; None where there is none
-    group_size: int | None = (
-        None  # the first step's rows for each example, if all have as many; only a stack sorts these
-    )
+    # The first step's rows for each example, if all have as many. They are consecutive, except in a stack.
+    group_size: int | None = None
 
     def mean(self, losses: Tensor) -> Tensor:
         return losses.mean() if self.counted is None else (losses * self.counted).sum() / self.counted.sum()

@@ -67,6 +67,10 @@ def steps_per_pass(examples: int, training: Training) -> int:
     return -(-examples // training.batch_size)
 
 
+def steps_per_epoch(examples: int, training: Training) -> int:
+    return training.steps_per_epoch or steps_per_pass(examples, training)
+
+
 def batch_indices(examples: int, training: Training, steps: range) -> Iterator[np.ndarray]:
     """The examples of each step. Short epochs go on through one shuffle, so that every example gets its turn."""
     order = None

@@ -43,7 +43,7 @@ class Trainer:
         self.config, self.task, self.device = config, task, device
         training = config.training
         self.model = task.new_model(config).to(device)
-        self.steps_per_epoch = training.steps_per_epoch or schedules.steps_per_pass(task.sizes["train"], training)
+        self.steps_per_epoch = schedules.steps_per_epoch(task.sizes["train"], training)
         self.model.core.compiles = training.epochs * self.steps_per_epoch >= STEPS_WORTH_COMPILING
         self.validation = fixed_subset(task, "val", training.validation_images)
         self.update = self._new_updater()

@@ -13,7 +13,8 @@ from nas_altcalc.display.numbers import decimals_for, number_text
 from nas_altcalc.display.tables import COUNT, TEXT, PrintedTable, dataframe
 from nas_altcalc.routing import Config, count_parameters
 from nas_altcalc.runs import Run
-from nas_altcalc.verdict.design import Design, steps_per_epoch
+from nas_altcalc.training.schedules import steps_per_epoch
+from nas_altcalc.verdict.design import Design
 from nas_altcalc.verdict.judge import TOP_SHARE
 from nas_altcalc.verdict.result import PRIMARY
 from nas_altcalc.verdict.stages import still_to_train
@@ -100,7 +101,7 @@ def cost_of(run: Run, stages: Iterable[Stage], examples: Callable[[], int], look
                     reached[training] = request.until
 
     def steps(config: Config) -> int:
-        return steps_per_epoch(config, examples())
+        return steps_per_epoch(examples(), config.training)
 
     def work(config: Config) -> int:
         return steps(config) * config.training.batch_size * count_parameters(config, run.data_sizes)

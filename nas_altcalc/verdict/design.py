@@ -21,7 +21,7 @@ from nas_altcalc.runs import Candidate, Request
 from nas_altcalc.space import Point, load_config
 from nas_altcalc.space.overlay import overlay, writes
 from nas_altcalc.space.recipes import DROPOUT, RATE
-from nas_altcalc.training.schedules import shared_epochs, steps_per_pass
+from nas_altcalc.training.schedules import shared_epochs, steps_per_epoch
 from nas_altcalc.training.task import Task, fixed_subset
 from nas_altcalc.verdict.looks import Plan
 from nas_altcalc.verdict.models import Model, changed, sized_like
@@ -52,7 +52,11 @@ class Compute:
         training = config.training
         if (key := (model_key(config), training.max_words)) not in self._per_example:
             self._per_example[key] = self._count(config)
-        seen = training.all_epochs * steps_per_epoch(config, self.examples) * min(training.batch_size, self.examples)
+        seen = (
+            training.all_epochs
+            * steps_per_epoch(self.examples, config.training)
+            * min(training.batch_size, self.examples)
+        )
         return round(_WITH_BACKWARD * self._per_example[key] * seen)
 
     def _count(self, config: Config) -> float:
@@ -130,7 +134,7 @@ def _rung(
         ratio = compute.operations(rows[0].config) / compute.operations(rival.config)
         if rival.model.role in RIVALS and ratio >= MORE_COMPUTE:
             # Longer epochs stretch any schedule evenly.
-            steps = math.ceil(ratio * steps_per_epoch(rival.config, compute.examples))
+            steps = math.ceil(ratio * steps_per_epoch(compute.examples, rival.config.training))
             longer = changed(rival.config, {"training.steps_per_epoch": steps})
             model = replace(rival.model, name=f"{rival.model.name}, equal compute", role="equal_time")
             rows.append(TunedModel(model, rival.tuning, _requests(longer, its_seeds), rival.luck))
@@ -140,10 +144,6 @@ def _rung(
 def _requests(config: Config, seeds: list[int]) -> list[Request]:
     candidate = Candidate.of(config)
     return [Request(candidate, seed, candidate.epochs) for seed in seeds]
-
-
-def steps_per_epoch(config: Config, examples: int) -> int:
-    return config.training.steps_per_epoch or steps_per_pass(examples, config.training)
 
 
 def scaled(config: Config, final: dict[str, Any], share: float, examples: int) -> Config:
@@ -169,7 +169,7 @@ def scaled(config: Config, final: dict[str, Any], share: float, examples: int) -
     point["training.epochs"] = round(between(low.epochs, high.epochs))
     point["training.batch_size"] = round(between(low.batch_size, high.batch_size))
     if low.steps_per_epoch != high.steps_per_epoch:
-        steps = between(steps_per_epoch(config, examples), steps_per_epoch(top, examples))
+        steps = between(steps_per_epoch(examples, config.training), steps_per_epoch(examples, top.training))
         point["training.steps_per_epoch"] = round(steps)
     if low.learning_rate != high.learning_rate:
         point["training.learning_rate"] = float(f"{between(low.learning_rate, high.learning_rate):.3g}")
