@@ -16,8 +16,8 @@ from nas_altcalc.commands.search import search as search
 from nas_altcalc.commands.suggest import suggest as suggest
 from nas_altcalc.commands.templates import init as init
 from nas_altcalc.commands.train import train as train
-from nas_altcalc.errors import InputError as InputError
 from nas_altcalc.executors.ray.embedded import embedded_ray as embedded_ray
+from nas_altcalc.messages import InputError as InputError
 from nas_altcalc.nn.checks import check_cell as check_cell
 from nas_altcalc.nn.checks import check_decoder as check_decoder
 from nas_altcalc.nn.checks import check_merge as check_merge

@@ -12,7 +12,7 @@ from nas_altcalc.cli import data, machine, model, run, searching, space, templat
 from nas_altcalc.cli.examples import EXAMPLES
 from nas_altcalc.cli.imports import import_file
 from nas_altcalc.cli.parsing import Command, Commands
-from nas_altcalc.errors import InputError, is_out_of_memory
+from nas_altcalc.messages import InputError, is_out_of_memory
 
 app = typer.Typer(
     cls=Commands,

@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from nas_altcalc.cli.imports import imported
 from nas_altcalc.display.notebook import Block, Drawing
 from nas_altcalc.display.tables import PrintedTable
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 
 # Markup is off because users' text may hold brackets.
 out = Console(markup=False, highlight=False, emoji=False)

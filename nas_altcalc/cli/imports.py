@@ -5,7 +5,7 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 
 imported: list[Path] = []  # the commands that are offered as next steps name them too
 

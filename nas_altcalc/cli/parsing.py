@@ -6,7 +6,7 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 
 _PASSWORD = re.compile(r"://[^/]*:.*@|\b(ssl)?(password|passwd|pwd)=", re.DOTALL)
 _STORAGE = re.compile(r"(--set=)?search(\.storage=|=\{)")

@@ -20,8 +20,7 @@ from nas_altcalc.cli.common import (
 )
 from nas_altcalc.cli.replay import replay
 from nas_altcalc.cli.verdict import MovedData, ablate, compare, confirm
-from nas_altcalc.errors import InputError
-from nas_altcalc.notes import with_noun
+from nas_altcalc.messages import InputError, with_noun
 
 
 def results(

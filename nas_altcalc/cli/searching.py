@@ -12,7 +12,7 @@ import typer
 
 import nas_altcalc
 from nas_altcalc.cli.common import Assignments, RunFolder, command_line, overrides, print_blocks, say
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 
 if TYPE_CHECKING:
     from nas_altcalc.searching.policies.search import Progress

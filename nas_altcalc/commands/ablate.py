@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from nas_altcalc.commands.confirm import final_settings
 from nas_altcalc.commands.judging import Judging
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
+from nas_altcalc.messages import InputError
 from nas_altcalc.runs import open_run
 from nas_altcalc.space import Overrides
 from nas_altcalc.verdict.cost import Cost

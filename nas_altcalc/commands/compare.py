@@ -13,9 +13,9 @@ from typing import Any
 
 from nas_altcalc.commands.data_sets import DataSets, written
 from nas_altcalc.commands.judging import Judging
-from nas_altcalc.errors import InputError
 from nas_altcalc.executors.ray.joining import refuse_job_copy
 from nas_altcalc.files import PathLike, claiming
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config, DataSizes
 from nas_altcalc.routing.fields import plain_word
 from nas_altcalc.runs import Candidate, open_run

@@ -8,8 +8,8 @@ from typing import Any
 from nas_altcalc.commands.compare import compare
 from nas_altcalc.commands.data_sets import DataSets
 from nas_altcalc.commands.judging import Judging
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths
+from nas_altcalc.messages import InputError
 from nas_altcalc.runs import Run, open_run
 from nas_altcalc.space import Overrides, load_config, load_space
 from nas_altcalc.space.overlay import writes

@@ -11,9 +11,9 @@ from typing import Self
 
 import numpy as np
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, claiming
 from nas_altcalc.files.outputs import check_output
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing.registry import TASK_PREFIX
 from nas_altcalc.runs import Run
 from nas_altcalc.runs.folder import RECORD

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 import psutil
 
 from nas_altcalc.display.notebook import Block, Displayed, Drawing, Verbatim
-from nas_altcalc.errors import InputError
-from nas_altcalc.notes import note
+from nas_altcalc.messages import InputError, note
 from nas_altcalc.routing import Config, DataSizes, count_parameters, fingerprint, wiring_of
 from nas_altcalc.routing.diagram import wiring_diagram
 from nas_altcalc.routing.equations import equations, routing_summary

@@ -18,7 +18,6 @@ from nas_altcalc.commands.confirm import confirm
 from nas_altcalc.commands.search import search
 from nas_altcalc.display.notebook import Block, Displayed, Heading
 from nas_altcalc.display.tables import TEXT, PrintedTable, dataframe
-from nas_altcalc.errors import InputError
 from nas_altcalc.executors.faults import Failure, control_training
 from nas_altcalc.executors.hardware import cuda_problem, local_gpus, usable_cpus
 from nas_altcalc.executors.ray import started_ray
@@ -27,7 +26,7 @@ from nas_altcalc.executors.ray.embedded import restore_home
 from nas_altcalc.executors.ray.joining import cluster_address
 from nas_altcalc.files import PathLike, claiming
 from nas_altcalc.files.locking import LEASE_SECONDS, file_lock, has_flock
-from nas_altcalc.notes import collecting_notes, note
+from nas_altcalc.messages import InputError, collecting_notes, note
 from nas_altcalc.runs import Run, open_run
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.space import load_config

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from nas_altcalc.display.containers import ScoreSheet
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths, as_paths
+from nas_altcalc.messages import InputError
 from nas_altcalc.tasks.captioning.inference.evaluate import evaluate_captions
 from nas_altcalc.tasks.captioning.metrics import DEFAULT_METRICS, Metrics
 from nas_altcalc.tasks.sequences.inference import Models, evaluate_sequences

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nas_altcalc.display.notebook import Block, Displayed, Heading, Verbatim
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.runs import Run, Trial, open_run

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.executors import choose_executor
 from nas_altcalc.files import PathLike, claiming
+from nas_altcalc.messages import InputError
 from nas_altcalc.runs import Loop, Run, format_1
 from nas_altcalc.verdict.cost import Cost, cost_of, weakness
 from nas_altcalc.verdict.design import Compute, Design, design

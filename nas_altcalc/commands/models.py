@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing.registry import TASK_PREFIX
 from nas_altcalc.seq2seq.model import Seq2Seq
 from nas_altcalc.seq2seq.vocabulary import SPECIALS

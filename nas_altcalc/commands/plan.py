@@ -19,10 +19,9 @@ from nas_altcalc.commands.describe import note_oversize
 from nas_altcalc.commands.search import search
 from nas_altcalc.display.notebook import Block, Displayed
 from nas_altcalc.display.tables import duration
-from nas_altcalc.errors import InputError
 from nas_altcalc.executors.hardware import explain_unusable_gpus, local_gpus, local_slots
 from nas_altcalc.executors.table import TableExecutor
-from nas_altcalc.notes import collecting_notes, note
+from nas_altcalc.messages import InputError, collecting_notes, note
 from nas_altcalc.routing import fingerprint
 from nas_altcalc.routing.config import SIZES
 from nas_altcalc.runs import Loop, Request, Run, SpaceCandidates, open_run

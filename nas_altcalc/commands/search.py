@@ -15,13 +15,12 @@ from optuna import Study
 from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.executors import choose_executor
 from nas_altcalc.executors.ray.embedded import environment
 from nas_altcalc.executors.ray.joining import refuse_job_copy
 from nas_altcalc.executors.signals import exiting_on_termination, uninterrupted
 from nas_altcalc.files import PathLike, claiming
-from nas_altcalc.notes import note
+from nas_altcalc.messages import InputError, note
 from nas_altcalc.routing import Config
 from nas_altcalc.runs import Loop, Run, SpaceCandidates, Trial
 from nas_altcalc.runs.beginning import begin_run, refuse_foreign

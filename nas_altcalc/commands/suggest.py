@@ -9,7 +9,7 @@ from typing import Any
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import BaseTrial
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config, Impossible, candidate_key, count_parameters, fingerprint
 from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.runs.distributions import distributions, params_of, point_of

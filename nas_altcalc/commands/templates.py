@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.files import PathLike, write_text
 from nas_altcalc.files.outputs import check_output
+from nas_altcalc.messages import InputError, suggest
 from nas_altcalc.space import config_yaml, load_config
 from nas_altcalc.space.presets import PRESETS
 

@@ -1,6 +1,6 @@
 """Where trainings run: on Ray Tune, in this process, or not at all, from a table. Each implements `Executor`."""
 
-from nas_altcalc.notes import note
+from nas_altcalc.messages import note
 from nas_altcalc.runs import Run
 from nas_altcalc.runs.loop import Executor
 from nas_altcalc.training.task import Task

@@ -6,7 +6,7 @@ from typing import Self
 
 import torch
 
-from nas_altcalc.errors import InputError, is_out_of_memory
+from nas_altcalc.messages import InputError, is_out_of_memory
 from nas_altcalc.runs.loop import MachineFailure
 from nas_altcalc.space import load_config
 from nas_altcalc.training.task import Task

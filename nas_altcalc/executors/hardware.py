@@ -7,8 +7,7 @@ import warnings
 import joblib
 import torch
 
-from nas_altcalc.errors import InputError
-from nas_altcalc.notes import note
+from nas_altcalc.messages import InputError, note
 from nas_altcalc.space.settings import Resources
 
 

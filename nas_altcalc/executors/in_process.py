@@ -7,13 +7,12 @@ from functools import cache
 
 import torch
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.executors.dispatch import Dispatcher
 from nas_altcalc.executors.faults import NOTHING_IS_SPENT, Failure, Fault
 from nas_altcalc.executors.hardware import explain_unusable_gpus, gpu_memory, gpu_number
 from nas_altcalc.executors.job import Runner
 from nas_altcalc.executors.signals import uninterrupted
-from nas_altcalc.notes import collecting_notes, note
+from nas_altcalc.messages import InputError, collecting_notes, note
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.runs.ledger import Details
 from nas_altcalc.runs.loop import Loop

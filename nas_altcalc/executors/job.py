@@ -10,9 +10,8 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from nas_altcalc.errors import Halt, InputError
 from nas_altcalc.executors.faults import Failure, Fault, diagnose, release_gpu_memory
-from nas_altcalc.notes import note
+from nas_altcalc.messages import Halt, InputError, note
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.runs.ledger import Details
 from nas_altcalc.runs.loop import Request

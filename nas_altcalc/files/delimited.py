@@ -7,10 +7,9 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import islice
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.records import Row
 from nas_altcalc.files.text import numbered_lines
-from nas_altcalc.notes import counted, note
+from nas_altcalc.messages import InputError, counted, note
 
 MOST_TITLE_LINES = 30
 SAMPLE = 1000  # lines

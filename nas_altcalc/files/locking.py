@@ -9,8 +9,7 @@ from pathlib import Path
 
 import filelock
 
-from nas_altcalc.errors import InputError
-from nas_altcalc.notes import note
+from nas_altcalc.messages import InputError, note
 
 LEASE_SECONDS = 30  # that a lease must go unrenewed before another host takes it over
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL)

@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.paths import PathLike
 from nas_altcalc.files.writing import remove_abandoned, replacing, write_json
+from nas_altcalc.messages import InputError
 
 Content = str | bytes
 RECEIPTS = ".nas-altcalc"

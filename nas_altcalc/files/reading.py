@@ -15,7 +15,6 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.delimited import (
     MOST_TITLE_LINES,
     SAMPLE,
@@ -29,7 +28,7 @@ from nas_altcalc.files.json_text import Lines, parse_json
 from nas_altcalc.files.paths import files_under
 from nas_altcalc.files.records import Records, Row, flattened, text_of
 from nas_altcalc.files.text import not_read, numbered_lines, open_unpacked, text_from, unix_lines
-from nas_altcalc.notes import counted, note
+from nas_altcalc.messages import InputError, counted, note
 
 FILE = "file"  # the field that names a record of a folder or a tar archive
 _SMALL_FILES = (".txt", ".caption", ".json")

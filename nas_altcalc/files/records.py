@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import chain, compress, islice, zip_longest
 from typing import Any, NamedTuple, Self
 
-from nas_altcalc.errors import InputError, suggest
+from nas_altcalc.messages import InputError, suggest
 
 ROW = "row"  # a field that all records have without writing it: their position, from 0
 

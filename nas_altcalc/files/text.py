@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 
 MAX_BYTES = 4 * 2**30  # once unpacked
 UTF8_ONLY = "utf-8"  # as the `encoding` of a file that no --encoding applies to, so that no message advises one

@@ -4,7 +4,7 @@ import os
 import weakref
 from pathlib import Path
 
-from nas_altcalc.errors import Halt
+from nas_altcalc.messages import Halt
 
 
 class Watch:

@@ -13,8 +13,8 @@ from typing import Any
 
 import psutil
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.locking import holding
+from nas_altcalc.messages import InputError
 
 _HOST = f"{zlib.crc32(socket.gethostname().encode()):08x}"
 

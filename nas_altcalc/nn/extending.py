@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 
 
 class _Extension(nn.Module):

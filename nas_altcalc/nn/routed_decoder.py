@@ -7,13 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError, note
 from nas_altcalc.nn.attention import AttentionMemory
 from nas_altcalc.nn.core import RoutedCore
 from nas_altcalc.nn.dropout import dropout
 from nas_altcalc.nn.extending import Decoder
 from nas_altcalc.nn.step import PlainBackend, States
-from nas_altcalc.notes import note
 from nas_altcalc.routing import Config, output_rates
 from nas_altcalc.routing.equations import RMS_EPSILON
 from nas_altcalc.space import ConfigSource, load_config

@@ -6,7 +6,7 @@ import warnings
 from fractions import Fraction
 from functools import lru_cache
 
-from nas_altcalc.errors import suggest
+from nas_altcalc.messages import suggest
 from nas_altcalc.routing.sources import SOURCES, is_source
 
 MAX_LENGTH = 2000

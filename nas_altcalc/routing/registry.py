@@ -14,7 +14,7 @@ from functools import cached_property
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Literal, TypeVar
 
-from nas_altcalc.errors import InputError, suggest
+from nas_altcalc.messages import InputError, suggest
 from nas_altcalc.routing.source_hash import source_hash
 
 Kind = Literal["cell", "merge", "decoder", "task"]

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from nas_altcalc.errors import suggest
+from nas_altcalc.messages import suggest
 from nas_altcalc.routing.expressions import parse_rule
 from nas_altcalc.routing.sources import LAYERS, MERGED, Layer, Layout, Reader, State, Sum, read_source
 

@@ -14,9 +14,8 @@ import yaml
 from optuna.study import StudyDirection
 
 from nas_altcalc import migrations
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import read_json, replacing, write_json, write_text
-from nas_altcalc.notes import note
+from nas_altcalc.messages import InputError, note
 from nas_altcalc.runs import format_1, own_classes
 from nas_altcalc.runs.candidates import SpaceCandidates
 from nas_altcalc.runs.database import open_database, public_url

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from optuna.distributions import BaseDistribution
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config, Impossible, candidate_key, count_parameters, fingerprint, model_key
 from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.runs.distributions import distributions, params_of, point_of

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.reading import load, records_in
 from nas_altcalc.files.records import text_of
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing.fields import plain_word
 from nas_altcalc.space import Options, Point, Space
 from nas_altcalc.space.document import parse_assignment

@@ -13,8 +13,7 @@ from optuna.trial import FrozenTrial
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
-from nas_altcalc.errors import InputError
-from nas_altcalc.notes import note
+from nas_altcalc.messages import InputError, note
 from nas_altcalc.runs.folder import Run
 
 _CONNECT_SECONDS = 10

@@ -14,9 +14,9 @@ from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial
 
 from nas_altcalc import migrations
-from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import PathLike, read_json
 from nas_altcalc.files.outputs import Content, Output, check_output
+from nas_altcalc.messages import InputError, require_format
 from nas_altcalc.routing import DataSizes, fingerprint
 from nas_altcalc.routing.registry import TASK_PREFIX, standing_in
 from nas_altcalc.runs import format_1, own_classes

@@ -13,7 +13,7 @@ from pathlib import Path
 from optuna.trial import FrozenTrial
 from pydantic import BaseModel, ValidationError
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config
 from nas_altcalc.runs.distributions import point_of
 from nas_altcalc.runs.ledger import Candidate, Entry

@@ -13,8 +13,8 @@ from filelock import BaseFileLock
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.locking import file_lock
+from nas_altcalc.messages import InputError
 
 Content = TypeVar("Content")
 _DAMAGE = (ValueError, LookupError, TypeError, AssertionError)  # the last three where Optuna replays a line

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing.registry import TASK_PREFIX, Kind, Registered, is_built_in, lookup
 
 Record = dict[str, Any]  # the content of run.json

@@ -10,7 +10,7 @@ from copy import deepcopy
 
 from optuna.trial import FrozenTrial, TrialState
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Impossible, candidate_key
 from nas_altcalc.runs.candidates import Params, Proposal, SpaceCandidates
 from nas_altcalc.runs.distributions import params_of

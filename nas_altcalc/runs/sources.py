@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.text import UTF8_ONLY
+from nas_altcalc.messages import InputError
 from nas_altcalc.runs.csv_tables import Cells, choices_in, number_in, point_in, scored_rows
 from nas_altcalc.runs.trials import STATES, Trial
 from nas_altcalc.space import Choice, Options, Point, Space

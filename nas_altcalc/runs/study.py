@@ -10,7 +10,7 @@ from optuna.samplers import RandomSampler
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config
 from nas_altcalc.runs.candidates import Candidates, Proposal
 from nas_altcalc.runs.ledger import Candidate, Ledger

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.seq2seq.ensemble import Predictor, first_of
 from nas_altcalc.seq2seq.model import Inputs
 from nas_altcalc.seq2seq.vocabulary import END, PAD, START, UNKNOWN

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import Paths, as_paths
-from nas_altcalc.notes import note
+from nas_altcalc.messages import InputError, note
 from nas_altcalc.seq2seq.model import Generation, Inputs, Seq2Seq
 from nas_altcalc.training.model_folder import ModelFolder
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.nn.dropout import dropout
 from nas_altcalc.routing import Config
 from nas_altcalc.seq2seq.head import WordHead, draw

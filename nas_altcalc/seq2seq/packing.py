@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.seq2seq.vocabulary import END, PAD, START
 
 

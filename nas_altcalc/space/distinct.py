@@ -18,8 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from nas_altcalc.display.notebook import Displayed
-from nas_altcalc.errors import InputError
-from nas_altcalc.notes import with_noun
+from nas_altcalc.messages import InputError, with_noun
 from nas_altcalc.routing.config import SIZES, Config, Routing, Training
 from nas_altcalc.routing.parts import Parts
 from nas_altcalc.routing.rules import Impossible, Row, reads_merge

@@ -16,8 +16,8 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import Reader
 from ruamel.yaml.scanner import Scanner
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.text import UTF8_ONLY, decode_text
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing.fields import plain_word
 
 MAX_BYTES = 256 * 1024

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from nas_altcalc.notes import note
+from nas_altcalc.messages import note
 from nas_altcalc.routing.config import SIZES
 from nas_altcalc.space.document import Document
 from nas_altcalc.space.overlay import writes

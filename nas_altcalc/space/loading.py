@@ -10,9 +10,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from nas_altcalc.errors import InputError, require_format, suggest
 from nas_altcalc.files import PathLike
-from nas_altcalc.notes import note
+from nas_altcalc.messages import InputError, note, require_format, suggest
 from nas_altcalc.routing.config import FORMAT_VERSION, FULL_FORMAT, Config
 from nas_altcalc.routing.fields import plain_word
 from nas_altcalc.routing.registry import TASK_PREFIX

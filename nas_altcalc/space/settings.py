@@ -15,7 +15,7 @@ from pydantic import (
     field_validator,
 )
 
-from nas_altcalc.errors import InputError, suggest
+from nas_altcalc.messages import InputError, suggest
 from nas_altcalc.routing.config import Config, Training
 from nas_altcalc.routing.fields import (
     Count,

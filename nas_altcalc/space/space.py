@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from nas_altcalc.display.notebook import Block, Displayed, Heading
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing.config import SIZES, Config, OutputRates
 from nas_altcalc.routing.parts import DataSizes
 from nas_altcalc.routing.registry import source_hashes

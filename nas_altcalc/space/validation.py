@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from nas_altcalc.errors import suggest
+from nas_altcalc.messages import suggest
 from nas_altcalc.routing.config import Routing
 from nas_altcalc.routing.fields import Positive, Section
 from nas_altcalc.space.choices import MAX_OPTIONS, MAX_STEPS, Choice, Options, Range

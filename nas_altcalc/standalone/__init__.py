@@ -15,9 +15,9 @@ from safetensors.torch import save
 from torch import Tensor
 
 from nas_altcalc.commands.models import load_model
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
 from nas_altcalc.files.outputs import Content, check_output
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing.equations import RMS_EPSILON, routing_summary
 from nas_altcalc.routing.parts import parts_of
 from nas_altcalc.routing.source_hash import package_of

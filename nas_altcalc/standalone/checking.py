@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.outputs import Content
+from nas_altcalc.messages import InputError
 from nas_altcalc.seq2seq.decoding import beam_search, most_steps
 from nas_altcalc.seq2seq.model import Inputs, Seq2Seq
 from nas_altcalc.seq2seq.vocabulary import SPECIALS, START

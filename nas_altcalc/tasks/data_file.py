@@ -8,9 +8,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files.checked import check_once
 from nas_altcalc.files.hdf5 import require_sound_strings
+from nas_altcalc.messages import InputError, require_format
 
 FORMAT_VERSION = 3  # 2 added `tokenizer`, and 3 `task`
 KIND = "nas-altcalc data"

@@ -6,8 +6,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from nas_altcalc.errors import InputError
-from nas_altcalc.notes import examples, note
+from nas_altcalc.messages import InputError, examples, note
 from nas_altcalc.training.model_folder import ModelFolder
 
 Marks = Sequence[bytes]  # of one example: another that shares any of them is the same

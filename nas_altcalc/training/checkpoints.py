@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from nas_altcalc import migrations
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import replacing
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config, fingerprint
 from nas_altcalc.space import changed_settings
 from nas_altcalc.training.epoch import Epoch

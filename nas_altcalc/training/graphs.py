@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from nas_altcalc.errors import is_out_of_memory
 from nas_altcalc.files.records import collector_paused
-from nas_altcalc.notes import note
+from nas_altcalc.messages import is_out_of_memory, note
 from nas_altcalc.routing import Config
 
 MAX_GRAPHS = 64

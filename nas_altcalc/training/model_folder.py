@@ -14,8 +14,8 @@ import torch
 from pydantic import BaseModel, ValidationError
 
 from nas_altcalc import migrations
-from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import read_json, replacing, write_json, write_text
+from nas_altcalc.messages import InputError, require_format
 from nas_altcalc.routing import Config
 from nas_altcalc.space import config_yaml, load_config
 from nas_altcalc.training.checkpoints import (

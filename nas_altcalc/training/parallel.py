@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, distributed
 from torch.utils._pytree import tree_map_only
 
-from nas_altcalc.notes import note
+from nas_altcalc.messages import note
 from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.training.runtime import choose_device
 from nas_altcalc.training.task import Batch, Model

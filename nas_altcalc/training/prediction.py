@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config, candidate_key
 from nas_altcalc.training.checkpoints import load_weights
 from nas_altcalc.training.provenance import Provenance

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from safetensors import SafetensorError, safe_open
 
-from nas_altcalc.errors import InputError, require_format
+from nas_altcalc.messages import InputError, require_format
 from nas_altcalc.routing import Config
 
 FORMAT_VERSION = 2

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 
 _gpu_share = 1.0
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.nn.buffers import release_buffers
 from nas_altcalc.routing import Config
 from nas_altcalc.training import schedules

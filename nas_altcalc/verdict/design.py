@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config, model_key
 from nas_altcalc.routing.config import SIZES
 from nas_altcalc.routing.parts import parts_of

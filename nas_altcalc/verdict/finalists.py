@@ -5,7 +5,7 @@ import json
 import os
 import shlex
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.learned import with_fixed_rules
 from nas_altcalc.runs import Run, Trial

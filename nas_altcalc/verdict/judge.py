@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.training.task import Metric
 from nas_altcalc.verdict.looks import Plan
 from nas_altcalc.verdict.result import (

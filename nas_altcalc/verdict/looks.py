@@ -9,8 +9,8 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from nas_altcalc import migrations
-from nas_altcalc.errors import InputError, require_format
 from nas_altcalc.files import read_json, write_json
+from nas_altcalc.messages import InputError, require_format
 from nas_altcalc.verdict.result import Command, Finalist, Rung, Verdict, renamed
 
 FORMAT_VERSION = 3

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.files import PathLike
+from nas_altcalc.messages import InputError, suggest
 from nas_altcalc.routing import Config, DataSizes, Impossible, candidate_key, count_parameters, model_key
 from nas_altcalc.routing.config import SIZES
 from nas_altcalc.routing.sizing import resized

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config, DataSizes, Impossible, candidate_key, model_key
 from nas_altcalc.runs import Request, Run, Trial
 from nas_altcalc.space.recipes import DECAY, DROPOUT, OPTIMIZER, RATE, BuiltInRanges

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.reading import Sheet, is_list_of_objects, load, records_in
 from nas_altcalc.files.records import (
     ROW,
@@ -23,7 +22,7 @@ from nas_altcalc.files.records import (
     text_of,
     words_of,
 )
-from nas_altcalc.notes import counted, in_series, note
+from nas_altcalc.messages import InputError, counted, in_series, note
 
 _SEEDS = ("seed", "random_seed", "seed_id", "run", "run_id", "repeat", "replicate")
 _EXAMPLES = (

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing import count_parameters, fingerprint, output_rates
 from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.runs import Request, Run

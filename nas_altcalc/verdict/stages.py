@@ -5,9 +5,8 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import replacing
-from nas_altcalc.notes import with_noun
+from nas_altcalc.messages import InputError, with_noun
 from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.runs import Request, Run
 from nas_altcalc.runs.loop import MachineFailure

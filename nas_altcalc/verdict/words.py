@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from nas_altcalc.display.numbers import decimals_for, number_text
 from nas_altcalc.display.tables import value_text
-from nas_altcalc.notes import in_series, with_noun
+from nas_altcalc.messages import in_series, with_noun
 from nas_altcalc.space.recipes import DECAY, TUNABLE, is_recipe
 from nas_altcalc.verdict.statistics import MAX_SEEDS, MORE_COMPUTE, POWER
 

@@ -12,8 +12,8 @@ from plotly.offline import get_plotlyjs
 
 from nas_altcalc.display.interactive import plotly_figure
 from nas_altcalc.display.tables import COUNT, TEXT, PrintedTable
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
+from nas_altcalc.messages import InputError
 from nas_altcalc.runs import Run, open_run
 from nas_altcalc.searching.pick import outlook
 from nas_altcalc.searching.ranking import Ranking

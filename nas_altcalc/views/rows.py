@@ -25,9 +25,8 @@ from nas_altcalc.display.tables import (
     flattened,
     value_text,
 )
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
-from nas_altcalc.notes import in_series, with_noun
+from nas_altcalc.messages import InputError, in_series, with_noun
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.diagram import Diagram, wiring_diagram
 from nas_altcalc.runs import Run, Trial, open_run, own_classes

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nas_altcalc import InputError, evaluate, prepare_pairs, train
-from nas_altcalc.notes import collecting_notes
+from nas_altcalc.messages import collecting_notes
 from tests.support import tiny
 from tests.tasks.captioning.data.test_leaks import prepared
 from tests.tasks.sequences.toy import spelled, table

@@ -8,9 +8,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from nas_altcalc import InputError, load_config
+from nas_altcalc.messages import collecting_notes
 from nas_altcalc.nn.core import RoutedCore
 from nas_altcalc.nn.tuned.backend import TunedBackend
-from nas_altcalc.notes import collecting_notes
 from nas_altcalc.seq2seq.batches import SequenceBatch, in_order
 from nas_altcalc.seq2seq.packing import pad
 from nas_altcalc.space.overlay import overlay

@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 from nas_altcalc import check, confirm, export, load_config
-from nas_altcalc.notes import collecting_notes
+from nas_altcalc.messages import collecting_notes
 from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.space import config_yaml
 from nas_altcalc.space.recipes import TUNABLE

@@ -14,10 +14,9 @@ from nas_altcalc.commands.replay.table import Table, read_table
 from nas_altcalc.display.interactive import plotly_figure
 from nas_altcalc.display.notebook import Block, Displayed
 from nas_altcalc.display.tables import GAP, TEXT, PrintedTable, dataframe, duration
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
 from nas_altcalc.files.outputs import check_output
-from nas_altcalc.progress import Progress, no_progress
+from nas_altcalc.messages import InputError, Progress, no_progress
 from nas_altcalc.searching.policies.pooled import HALVING_KEYS
 from nas_altcalc.space import Overrides, SpaceSource
 from nas_altcalc.space.settings import Search

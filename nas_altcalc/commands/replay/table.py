@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nas_altcalc.errors import InputError
-from nas_altcalc.notes import note
+from nas_altcalc.messages import InputError, note
 from nas_altcalc.routing import model_key
 from nas_altcalc.runs import Candidate, Candidates, Params, Proposal, Run, SpaceCandidates, open_run
 from nas_altcalc.runs.csv_tables import Cells, choices_in, number_in, point_in, scored_rows

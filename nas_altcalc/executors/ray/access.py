@@ -7,8 +7,8 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.executors.ray.own_code import pack_own_code, unpack_own_code
+from nas_altcalc.messages import InputError
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.task import Task

@@ -14,8 +14,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.executors.hardware import cuda_problem, usable_cpus
+from nas_altcalc.messages import InputError
 
 GUARDS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _REAL_HOME = "NAS_ALTCALC_REAL_HOME"

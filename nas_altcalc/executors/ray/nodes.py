@@ -14,9 +14,9 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.executors.ray.access import Access, node_name, unfit
 from nas_altcalc.executors.ray.startup import RollCall, cause_of
+from nas_altcalc.messages import InputError
 from nas_altcalc.space.settings import Resources
 
 Node = dict[str, Any]  # as `ray.nodes` gives it

@@ -3,7 +3,7 @@
 import pickle
 import sys
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing.registry import Registered, adopt, own_entries
 from nas_altcalc.routing.source_hash import package_of
 

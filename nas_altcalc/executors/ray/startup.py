@@ -14,7 +14,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 
 SLOW_SECONDS = 35  # without a worker, before the search says so
 HOPELESS_SECONDS = 300

@@ -19,7 +19,6 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.executors.dispatch import Dispatcher
 from nas_altcalc.executors.faults import NOTHING_IS_SPENT, Failure, Fault
 from nas_altcalc.executors.job import Outcome
@@ -31,7 +30,7 @@ from nas_altcalc.executors.ray.startup import cause_of
 from nas_altcalc.executors.ray.watchdog import Watchdog
 from nas_altcalc.executors.ray.worker import Allotment, StepResult, Worker
 from nas_altcalc.executors.signals import uninterrupted
-from nas_altcalc.notes import note
+from nas_altcalc.messages import InputError, note
 from nas_altcalc.runs.loop import Loop
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.training.task import Task

@@ -3,9 +3,9 @@
 import logging
 import time
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.executors.ray.nodes import Nodes, amounts
 from nas_altcalc.executors.ray.startup import RollCall
+from nas_altcalc.messages import InputError
 
 ROLL_CALL_SECONDS = 15  # without a running trial, before the nodes are asked whether they can start a worker
 QUIET_SECONDS = 55  # and before the search says what it is waiting for

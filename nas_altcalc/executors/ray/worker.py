@@ -11,13 +11,12 @@ import ray
 import torch
 from ray import tune
 
-from nas_altcalc.errors import Halt, InputError
 from nas_altcalc.executors.faults import Fault, control_training
 from nas_altcalc.executors.hardware import cuda_problem, gpu_memory
 from nas_altcalc.executors.job import Group, Outcome, Runner
 from nas_altcalc.executors.ray.access import Access, node_name, unfit
 from nas_altcalc.executors.ray.embedded import restore_home
-from nas_altcalc.notes import collecting_notes, note
+from nas_altcalc.messages import Halt, InputError, collecting_notes, note
 from nas_altcalc.runs.ledger import Details
 from nas_altcalc.training.runtime import share_gpu
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from optuna.samplers import BaseSampler
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.runs import Candidates, Study
 from nas_altcalc.searching.policies.custom import CustomSamplerPolicy
 from nas_altcalc.searching.policies.halving import HalvingPolicy

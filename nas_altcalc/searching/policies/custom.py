@@ -5,7 +5,7 @@ from optuna.samplers import BaseSampler
 from optuna.storages import InMemoryStorage
 from optuna.trial import TrialState
 
-from nas_altcalc.notes import note
+from nas_altcalc.messages import note
 from nas_altcalc.runs import Candidates, Proposal, Study, Trial
 from nas_altcalc.runs.study import StoppableStudy
 from nas_altcalc.searching.policies.halving import HalvingPolicy

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from time import monotonic
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.runs import Candidates, Proposal, Request, Study, Trial
 from nas_altcalc.runs.candidates import recipe_in
 from nas_altcalc.runs.trials import mean_score, ranked

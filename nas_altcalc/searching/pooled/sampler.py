@@ -12,7 +12,7 @@ from optuna.samplers import BaseSampler, RandomSampler
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.searching.pooled.decisions import Rivalry
 from nas_altcalc.searching.pooled.encoding import CandidateParams
 from nas_altcalc.searching.pooled.model import PooledModel

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.config import MAX_WORDS
 from nas_altcalc.seq2seq.batches import SequenceBatch

@@ -8,11 +8,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.delimited import SAMPLE, separators_of, split_rows
 from nas_altcalc.files.records import Row
 from nas_altcalc.files.text import aligned_lines, numbered_lines, read_text
-from nas_altcalc.notes import note
+from nas_altcalc.messages import InputError, note
 from nas_altcalc.tasks.sequences.symbols import MAX_LENGTH, is_spaced, normalised
 
 Rows = list[tuple[str, str]]

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths
 from nas_altcalc.files.outputs import check_output
-from nas_altcalc.notes import counted, note
+from nas_altcalc.messages import InputError, counted, note
 from nas_altcalc.routing.registry import TASK_PREFIX
 from nas_altcalc.seq2seq.decoding import check_beam
 from nas_altcalc.seq2seq.ensemble import predictor_of, weighted_folders

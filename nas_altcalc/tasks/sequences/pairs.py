@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nas_altcalc.notes import counted, note
+from nas_altcalc.messages import counted, note
 
 Input = str | np.ndarray  # a text, or float32 [positions, width]
 

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from nas_altcalc.display.notebook import Block, Displayed, Verbatim
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths, as_paths
 from nas_altcalc.files.outputs import check_output
-from nas_altcalc.notes import collecting_notes, counted, note
+from nas_altcalc.messages import InputError, collecting_notes, counted, note
 from nas_altcalc.tasks.data_file import SPLITS
 from nas_altcalc.tasks.lots import draw
 from nas_altcalc.tasks.sequences.formats import Pairs, parallel_files, read_parallel, refuse_two_sides

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing.registry import TASK_PREFIX, lookup
 from nas_altcalc.tasks.sequences.pairs import Pair
 from nas_altcalc.tasks.sequences.store import read_pairs

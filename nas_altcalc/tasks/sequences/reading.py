@@ -7,11 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.delimited import SAMPLE, split_rows
 from nas_altcalc.files.reading import Sheet, load, records_in, without_titles
 from nas_altcalc.files.records import Records, collector_paused, text_of, unpack
-from nas_altcalc.notes import in_series, note
+from nas_altcalc.messages import InputError, in_series, note
 from nas_altcalc.tasks.sequences.formats import PARALLEL_ADVICE, Pairs, checked, plain_entries, rows_in
 from nas_altcalc.tasks.sequences.symbols import normalised
 

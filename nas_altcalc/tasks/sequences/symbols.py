@@ -9,7 +9,7 @@ from typing import Literal, Self, cast, get_args
 
 from pydantic import BaseModel
 
-from nas_altcalc.errors import InputError, suggest
+from nas_altcalc.messages import InputError, suggest
 from nas_altcalc.seq2seq.vocabulary import PAD, UNKNOWN
 
 Tokenizer = Literal["characters", "words"]

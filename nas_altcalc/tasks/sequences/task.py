@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from nas_altcalc.errors import InputError, suggest
+from nas_altcalc.messages import InputError, suggest
 from nas_altcalc.routing import Config, DataSizes
 from nas_altcalc.seq2seq.batches import SequenceBatch
 from nas_altcalc.seq2seq.ensemble import Predictor

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nas_altcalc.errors import Halt
+from nas_altcalc.messages import Halt
 from nas_altcalc.training import schedules
 from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.training.graphs import replayed

@@ -12,8 +12,8 @@ from urllib.parse import parse_qs
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
+from nas_altcalc.messages import InputError
 from nas_altcalc.routing.diagram import wiring_diagram
 from nas_altcalc.runs import Run, open_run
 from nas_altcalc.runs.distributions import EffectiveChoices

@@ -11,9 +11,9 @@ from pathlib import Path
 from nas_altcalc.display import markup
 from nas_altcalc.display.charts import Chart
 from nas_altcalc.display.tables import COUNT, SCORE, SPAN, TEXT, PrintedTable, Row
-from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.files import PathLike
 from nas_altcalc.files.outputs import Output, write_set
+from nas_altcalc.messages import InputError, suggest
 from nas_altcalc.routing.diagram import Diagram
 from nas_altcalc.runs import Run, Trial, open_run
 from nas_altcalc.searching.pick import settings_text

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from nas_altcalc.notes import in_series, with_noun
+from nas_altcalc.messages import in_series, with_noun
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.sources import LAYERS
 from nas_altcalc.runs import Run, Trial

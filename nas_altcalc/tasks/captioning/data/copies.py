@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from nas_altcalc.errors import InputError
-from nas_altcalc.notes import counted, note
+from nas_altcalc.messages import InputError, counted, note
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage
 
 Splits = dict[str, list[CaptionedImage]]

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.files.watching import Watch
+from nas_altcalc.messages import InputError, suggest
 from nas_altcalc.migrations import FIRST_MAX_WORDS
 from nas_altcalc.routing import DataSizes
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes

@@ -7,8 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from nas_altcalc.errors import InputError
-from nas_altcalc.progress import Progress, no_progress
+from nas_altcalc.messages import InputError, Progress, no_progress
 from nas_altcalc.tasks.captioning.data.copies import digest_of_features
 from nas_altcalc.tasks.captioning.data.names import NameIndex, image_key
 

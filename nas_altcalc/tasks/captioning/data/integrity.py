@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from nas_altcalc.files.checked import check_once, mark_checked
-from nas_altcalc.notes import note
+from nas_altcalc.messages import note
 from nas_altcalc.tasks.captioning.data.dataset import Dataset, Split
 from nas_altcalc.tasks.captioning.data.summaries import content_digest
 from nas_altcalc.tasks.data_file import SPLITS

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Generic, TypeVar
 
-from nas_altcalc.errors import InputError
-from nas_altcalc.notes import examples
+from nas_altcalc.messages import InputError, examples
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff")
 _SUFFIX = re.compile("(?i)(" + "|".join(map(re.escape, (*PHOTO_SUFFIXES, ".mp4", ".avi", ".webm"))) + ")$")

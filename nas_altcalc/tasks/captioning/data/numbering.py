@@ -3,8 +3,7 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from nas_altcalc.errors import InputError
-from nas_altcalc.notes import examples, note
+from nas_altcalc.messages import InputError, examples, note
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage, index_images
 from nas_altcalc.tasks.captioning.data.names import is_url, number_in, plain_id
 

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nas_altcalc.display.notebook import Block, Displayed
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths, as_paths
 from nas_altcalc.files.outputs import Output, check_output
-from nas_altcalc.notes import collecting_notes, counted, examples, note
-from nas_altcalc.progress import Progress, no_progress
+from nas_altcalc.messages import InputError, Progress, collecting_notes, counted, examples, no_progress, note
 from nas_altcalc.tasks.captioning.data.boxes.proposals import BoxFeatures, require_grid
 from nas_altcalc.tasks.captioning.data.boxes.reading import read_objects
 from nas_altcalc.tasks.captioning.data.boxes.splitting import SplitPlan

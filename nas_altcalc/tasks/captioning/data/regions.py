@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 from numpy.typing import DTypeLike
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.tasks.ragged import Indices, spans
 
 _READING = "NAS_ALTCALC_FEATURES"  # `map` or `stream`, where the choice by size is wrong

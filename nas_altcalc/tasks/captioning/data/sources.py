@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from nas_altcalc.errors import InputError
-from nas_altcalc.progress import Progress
+from nas_altcalc.messages import InputError, Progress
 from nas_altcalc.tasks.captioning.data.features import FeatureSet
 from nas_altcalc.tasks.captioning.data.photos.extraction import DEFAULT_ENCODER, PhotoFolder, photos_in
 from nas_altcalc.tasks.captioning.data.photos.recipe import Recipe

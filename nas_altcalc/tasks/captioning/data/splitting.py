@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.text import numbered_lines, read_text
-from nas_altcalc.notes import counted, examples, note
+from nas_altcalc.messages import InputError, counted, examples, note
 from nas_altcalc.tasks.captioning.data.copies import Originals, Splits
 from nas_altcalc.tasks.captioning.data.images import CaptionedImage, index_images, split_named
 from nas_altcalc.tasks.captioning.data.names import image_key

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from nas_altcalc.errors import Halt, InputError
 from nas_altcalc.files import replacing
 from nas_altcalc.files.hdf5 import new_hdf5
 from nas_altcalc.files.watching import Watch
+from nas_altcalc.messages import Halt, InputError
 from nas_altcalc.tasks.captioning.data import integrity
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.boxes.grounded import Grounded, Lexicon, grounded_steps

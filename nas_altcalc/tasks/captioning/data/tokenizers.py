@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from nas_altcalc.errors import InputError, suggest
+from nas_altcalc.messages import InputError, suggest
 from nas_altcalc.tasks.captioning.data.words import split_words, tokenize
 
 # The letters of the scripts that put no spaces between words: Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.

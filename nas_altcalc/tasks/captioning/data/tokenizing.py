@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nas_altcalc.errors import InputError
-from nas_altcalc.notes import counted, examples, note
+from nas_altcalc.messages import InputError, counted, examples, note
 from nas_altcalc.tasks.captioning.data.images import Caption, CaptionedImage
 from nas_altcalc.tasks.captioning.data.tokenizers import CHARACTERS, NONE, UNSPACED, Tokenizer, misfit
 

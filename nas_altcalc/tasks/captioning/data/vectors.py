@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from nas_altcalc.files import PathLike
-from nas_altcalc.notes import note
+from nas_altcalc.messages import note
 from nas_altcalc.routing.parts import NAME_WIDTH
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.boxes.grounded import Lexicon

@@ -10,11 +10,9 @@ import numpy as np
 import torch
 
 from nas_altcalc.display.containers import RowList
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths, as_paths
 from nas_altcalc.files.outputs import check_output
-from nas_altcalc.notes import counted, note
-from nas_altcalc.progress import Progress, no_progress
+from nas_altcalc.messages import InputError, Progress, counted, no_progress, note
 from nas_altcalc.seq2seq import decoding
 from nas_altcalc.seq2seq.decoding import check_beam, most_steps
 from nas_altcalc.seq2seq.model import Inputs

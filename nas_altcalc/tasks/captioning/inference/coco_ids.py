@@ -5,10 +5,9 @@ from pathlib import Path
 
 from typing_extensions import TypedDict
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.json_text import parse_json, validated
 from nas_altcalc.files.text import UTF8_ONLY, read_text
-from nas_altcalc.notes import counted, examples, note
+from nas_altcalc.messages import InputError, counted, examples, note
 from nas_altcalc.tasks.captioning.data.names import NameIndex, number_in
 
 

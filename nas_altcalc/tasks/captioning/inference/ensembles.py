@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import cast, get_args
 
-from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.files import Paths
+from nas_altcalc.messages import InputError, suggest
 from nas_altcalc.seq2seq.ensemble import Predictor, predictor_of, weighted_folders
 from nas_altcalc.seq2seq.model import Seq2Seq
 from nas_altcalc.tasks.captioning.data import Vocabulary

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike, Paths
 from nas_altcalc.files.outputs import check_output
+from nas_altcalc.messages import InputError
 from nas_altcalc.seq2seq.decoding import check_beam
 from nas_altcalc.tasks.captioning.data import Dataset, open_dataset
 from nas_altcalc.tasks.captioning.inference.ensembles import Loaded, load_models

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.tasks.captioning.metrics.ngrams import ORDERS, Counts, NgramIndex, Tokens, pair, unpair
 
 _LENGTH_SIGMA = 6.0

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 
 _CORENLP_JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
 _NEWEST_JAVA_FOR_SPICE = 14  # SPICE writes its results through the JavaScript engine that Java 15 dropped

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from nas_altcalc.display.containers import ScoreSheet
-from nas_altcalc.errors import InputError, suggest
 from nas_altcalc.files import PathLike, Paths, as_paths
 from nas_altcalc.files.reading import load
 from nas_altcalc.files.text import aligned_lines
-from nas_altcalc.notes import counted, examples, note
+from nas_altcalc.messages import InputError, counted, examples, note, suggest
 from nas_altcalc.tasks.captioning.data.dataset import Dataset
 from nas_altcalc.tasks.captioning.data.images import Caption, CaptionedImage, index_images
 from nas_altcalc.tasks.captioning.data.numbering import by_place

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from nas_altcalc.errors import InputError, suggest
-from nas_altcalc.notes import note
+from nas_altcalc.messages import InputError, note, suggest
 from nas_altcalc.tasks.captioning.data.tokenizers import BUILTIN, CHARACTERS, TOKENIZERS, misfit
 from nas_altcalc.tasks.captioning.data.vocabulary import Vocabulary
 from nas_altcalc.tasks.captioning.metrics import java

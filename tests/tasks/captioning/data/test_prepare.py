@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.seq2seq.vocabulary import UNKNOWN
 from nas_altcalc.tasks.captioning.data import Prepared, open_dataset, prepare
 

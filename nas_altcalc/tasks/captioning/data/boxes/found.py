@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from nas_altcalc.errors import InputError
-from nas_altcalc.notes import examples
+from nas_altcalc.messages import InputError, examples
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.boxes.proposals import BoxFeatures, ImageObjects, Proposing
 from nas_altcalc.tasks.captioning.data.features import FeatureSet

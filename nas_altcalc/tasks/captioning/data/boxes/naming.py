@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.text import numbered_lines, read_text
+from nas_altcalc.messages import InputError
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes, Name
 from nas_altcalc.tasks.captioning.data.words import split_words
 

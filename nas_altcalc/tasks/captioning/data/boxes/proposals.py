@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nas_altcalc.errors import InputError, suggest
-from nas_altcalc.notes import examples, note
+from nas_altcalc.messages import InputError, examples, note, suggest
 from nas_altcalc.tasks.captioning.data.boxes import objects as columns
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.boxes.naming import classes_of, plain_name

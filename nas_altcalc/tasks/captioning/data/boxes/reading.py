@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
-from nas_altcalc.notes import counted, examples, note
+from nas_altcalc.messages import InputError, counted, examples, note
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.boxes.naming import classes_of, read_class_names
 from nas_altcalc.tasks.captioning.data.boxes.proposals import ImageObjects, Proposing, classes_in

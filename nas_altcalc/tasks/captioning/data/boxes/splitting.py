@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import PathLike
-from nas_altcalc.notes import counted, note
+from nas_altcalc.messages import InputError, counted, note
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes
 from nas_altcalc.tasks.captioning.data.boxes.held_out import (
     STAND_INS,

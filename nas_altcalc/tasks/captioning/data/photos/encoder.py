@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.tasks.captioning.data.photos import extra
 from nas_altcalc.tasks.captioning.data.photos.recipe import Recipe
 

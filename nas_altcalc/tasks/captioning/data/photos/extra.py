@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 
 _PACKAGES = {"PIL": "Pillow", "transformers": "transformers"}
 

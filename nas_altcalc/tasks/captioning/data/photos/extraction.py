@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files import claiming, replacing, write_text
 from nas_altcalc.files.paths import files_under
 from nas_altcalc.files.text import unreadable
-from nas_altcalc.progress import Progress
+from nas_altcalc.messages import InputError, Progress
 from nas_altcalc.tasks.captioning.data.features import FeatureShape, ImageFeatures
 from nas_altcalc.tasks.captioning.data.names import PHOTO_SUFFIXES
 from nas_altcalc.tasks.captioning.data.photos.pixels import square_pixels

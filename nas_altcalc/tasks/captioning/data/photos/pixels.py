@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 
 if TYPE_CHECKING:
     from PIL.Image import Image

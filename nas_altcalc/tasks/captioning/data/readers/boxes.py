@@ -8,11 +8,10 @@ from typing import Annotated, Any, NamedTuple, NotRequired
 from pydantic import AfterValidator, AliasChoices, Field
 from typing_extensions import TypedDict
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.json_text import parse_json, validated
 from nas_altcalc.files.reading import load
 from nas_altcalc.files.text import read_text
-from nas_altcalc.notes import examples
+from nas_altcalc.messages import InputError, examples
 from nas_altcalc.tasks.captioning.data.names import NameIndex, image_key, plain_id
 
 _Id = Annotated[int | str, AfterValidator(plain_id)]

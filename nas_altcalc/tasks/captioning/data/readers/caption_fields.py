@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nas_altcalc.files.reading import is_list_of_objects
 from nas_altcalc.files.records import Records, bare, field_named, text_of, unpack, words_of
-from nas_altcalc.notes import note
+from nas_altcalc.messages import note
 from nas_altcalc.tasks.captioning.data.images import split_named
 from nas_altcalc.tasks.captioning.data.names import is_file_name, is_url
 

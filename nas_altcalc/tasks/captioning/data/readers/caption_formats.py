@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.delimited import MOST_TITLE_LINES, SAMPLE, SEPARATORS, cells_of, find_table, note_titles
 from nas_altcalc.files.reading import is_list_of_objects
 from nas_altcalc.files.records import Records, Row
 from nas_altcalc.files.text import numbered_lines
-from nas_altcalc.notes import note
+from nas_altcalc.messages import InputError, note
 from nas_altcalc.tasks.captioning.data.names import is_file_name, is_url, plain_id
 from nas_altcalc.tasks.captioning.data.readers.caption_fields import ColumnChoice, is_image_column, usual_captions
 

@@ -7,11 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.delimited import find_table
 from nas_altcalc.files.reading import FILE, is_list_of_objects, load, records_in
 from nas_altcalc.files.records import ROW, Records, bare, collector_paused, is_missing, text_of, unpack
-from nas_altcalc.notes import counted, examples, note
+from nas_altcalc.messages import InputError, counted, examples, note
 from nas_altcalc.tasks.captioning.data.images import Caption, CaptionedImage, split_named
 from nas_altcalc.tasks.captioning.data.names import image_key, is_file_name, is_url, plain_id
 from nas_altcalc.tasks.captioning.data.readers import caption_fields as fields

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.text import open_unpacked
+from nas_altcalc.messages import InputError
 from nas_altcalc.seq2seq.vocabulary import UNKNOWN
 from nas_altcalc.tasks.captioning.data.vocabulary import Vocabulary, WordVectors
 

@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from typing_extensions import TypedDict
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.json_text import parse_json, validated
 from nas_altcalc.files.text import UTF8_ONLY, read_text
+from nas_altcalc.messages import InputError
 
 SplitKind = Literal["robust", "novel"]
 _ROBUST_KEYS = {"train": "train_id", "val": "val_id", "test": "test_id"}

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import h5py
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.text import unreadable
+from nas_altcalc.messages import InputError
 from nas_altcalc.tasks.captioning.data.features import FeatureSource
 from nas_altcalc.tasks.captioning.data.readers.features.arrays import pickled, refusing_damage
 from nas_altcalc.tasks.captioning.data.readers.features.bottom_up import BottomUpTsv

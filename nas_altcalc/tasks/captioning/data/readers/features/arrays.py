@@ -12,7 +12,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.tasks.captioning.data.features import FeatureShape
 from nas_altcalc.tasks.captioning.data.names import plain_id
 

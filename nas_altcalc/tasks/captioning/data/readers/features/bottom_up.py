@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.tasks.captioning.data.features import FeatureShape, ImageFeatures
 
 _FLOAT = np.dtype("<f4")

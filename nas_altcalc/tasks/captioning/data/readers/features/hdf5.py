@@ -6,8 +6,8 @@ from pathlib import Path
 
 import h5py
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.hdf5 import require_sound_strings
+from nas_altcalc.messages import InputError
 from nas_altcalc.tasks.captioning.data.features import FeatureShape, FeatureSource, ImageFeatures
 from nas_altcalc.tasks.captioning.data.readers.features import arrays
 from nas_altcalc.tasks.captioning.data.readers.features.prepared import PreparedFeatures

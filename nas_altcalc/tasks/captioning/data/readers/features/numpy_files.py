@@ -10,9 +10,8 @@ from zipfile import ZipFile
 import numpy as np
 from numpy.lib import format as npy
 
-from nas_altcalc.errors import InputError
 from nas_altcalc.files.paths import files_under
-from nas_altcalc.notes import examples
+from nas_altcalc.messages import InputError, examples
 from nas_altcalc.tasks.captioning.data.features import FeatureShape, FeatureSource, ImageFeatures
 from nas_altcalc.tasks.captioning.data.readers.features import arrays
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nas_altcalc.errors import InputError
+from nas_altcalc.messages import InputError
 from nas_altcalc.tasks.captioning.data.features import FeatureShape, ImageFeatures
 
 
