@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from nas_altcalc.display.notebook import Block, Displayed
-from nas_altcalc.display.numbers import decimals_for, number_text
-from nas_altcalc.display.tables import COUNT, TEXT, PrintedTable, dataframe
+from nas_altcalc.display import COUNT, TEXT, Block, Displayed, PrintedTable, dataframe, decimals_for, number_text
 from nas_altcalc.routing import Config, count_parameters
 from nas_altcalc.runs import Run
 from nas_altcalc.training.schedules import steps_per_epoch

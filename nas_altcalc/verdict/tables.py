@@ -5,7 +5,7 @@ from __future__ import annotations
 from statistics import fmean, stdev
 from typing import TYPE_CHECKING
 
-from nas_altcalc.display.tables import COUNT, INTERVAL, LEAD, SCORE, TEXT, PrintedTable, Row
+from nas_altcalc.display import COUNT, INTERVAL, LEAD, SCORE, TEXT, PrintedTable, Row
 from nas_altcalc.messages import in_series, with_noun
 from nas_altcalc.verdict.words import scale_text, score_name
 

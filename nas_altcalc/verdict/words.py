@@ -9,8 +9,7 @@ from itertools import chain
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from nas_altcalc.display.numbers import decimals_for, number_text
-from nas_altcalc.display.tables import value_text
+from nas_altcalc.display import decimals_for, number_text, value_text
 from nas_altcalc.messages import in_series, with_noun
 from nas_altcalc.space.recipes import DECAY, TUNABLE, is_recipe
 from nas_altcalc.verdict.statistics import MAX_SEEDS, MORE_COMPUTE, POWER

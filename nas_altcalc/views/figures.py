@@ -11,8 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nas_altcalc.display.charts import Axis, Chart, Series
-from nas_altcalc.display.tables import PrintedTable, value_text
+from nas_altcalc.display import PrintedTable, value_text
 from nas_altcalc.runs import Params, Trial
 from nas_altcalc.searching.pick import chance_text, estimate_text, objective_names, pareto_front, settings_text
 from nas_altcalc.searching.pooled.estimates import Effect
@@ -20,6 +19,7 @@ from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.verdict.result import Verdict
 from nas_altcalc.verdict.tables import main_table, on_test
+from nas_altcalc.views.charts import Axis, Chart, Series
 from nas_altcalc.views.rows import FRONT, Answer, on_validation
 
 LEADERS = 15
@@ -191,7 +191,7 @@ class SearchCharts:
             epochs, values, hovers = zip(*points, strict=True)
             weight = 0.4 if colour == _GREY else 0.8
             series.append(Series(name, colour, epochs, values, line="straight", weight=weight, hovers=hovers))
-        x_axis = Axis("epoch", counts=True)
+        x_axis = Axis("epoch", integer_ticks=True)
         if of_loss:
             caption = (
                 f"The loss on the validation split of {self.ranking.run.data_name}. A line is a trial of the search."
@@ -223,7 +223,7 @@ class SearchCharts:
             if bars:
                 series.append(Series(state.lower(), colour, x, y, None, "straight", weight))
         x_axis = Axis(f"{unit} since {datetime.fromtimestamp(first, UTC):%Y-%m-%d %H:%M:%S} UTC")
-        return Chart("Timeline", "", x_axis, Axis("trial", counts=True), series)
+        return Chart("Timeline", "", x_axis, Axis("trial", integer_ticks=True), series)
 
     def best_so_far(self) -> Chart:
         trials = sorted(self._scored, key=lambda trial: trial.number)

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple, Self
 from jinja2 import Environment, StrictUndefined
 from plotly.offline import get_plotlyjs
 
-from nas_altcalc.display.interactive import plotly_figure
-from nas_altcalc.display.tables import COUNT, TEXT, PrintedTable
+from nas_altcalc.display import COUNT, TEXT, PrintedTable
 from nas_altcalc.files import PathLike
 from nas_altcalc.messages import InputError
 from nas_altcalc.runs import Run, open_run
@@ -20,6 +19,7 @@ from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.verdict.result import Sample, Verdict
 from nas_altcalc.verdict.tables import finalist_table
+from nas_altcalc.views.charts import plotly_figure
 from nas_altcalc.views.figures import SearchCharts, ShownVerdict, shown_verdicts
 from nas_altcalc.views.rows import NOTATION, Answer, front_table, trial_rows, trial_table
 

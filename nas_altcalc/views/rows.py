@@ -11,16 +11,16 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from nas_altcalc.display.containers import RowList
-from nas_altcalc.display.notebook import Block
-from nas_altcalc.display.tables import (
+from nas_altcalc.display import (
     COUNT,
     INTERVAL,
     LEAD,
     SCORE,
     TEXT,
+    Block,
     PrintedTable,
     Row,
+    RowList,
     duration,
     flattened,
     value_text,

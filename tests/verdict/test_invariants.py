@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from nas_altcalc.display.numbers import decimals_for, number_text
+from nas_altcalc.display import decimals_for, number_text
 from nas_altcalc.training.task import Metric
 from nas_altcalc.verdict.judge import Scored, across, judge, judge_systems
 from nas_altcalc.verdict.looks import Plan

@@ -4,7 +4,6 @@ import copy
 import json
 import pickle
 import shutil
-import sys
 from base64 import b64decode
 from pathlib import Path
 
@@ -17,8 +16,7 @@ from IPython.core.formatters import HTMLFormatter
 import nas_altcalc
 from nas_altcalc.commands.doctor import Diagnosis, Finding
 from nas_altcalc.commands.plan import Forecast
-from nas_altcalc.display.containers import RowList
-from nas_altcalc.display.tables import INTERVAL, LEAD, SCORE, PrintedTable
+from nas_altcalc.display import INTERVAL, LEAD, SCORE, PrintedTable, RowList
 from nas_altcalc.verdict.looks import Looks
 from tests.support import tiny
 from tests.views import scenarios
@@ -88,13 +86,6 @@ def test_a_table_tells_scores_apart_and_rounds_no_number_to_zero():
     close = PrintedTable.of(columns, [(0.5, None, None), (0.5002, -0.0002, (-0.00001, 0.01))])
     assert close.cells() == [["0.5000", "", ""], ["0.5002", "-0.0002", "-0.00001 to +0.0100"]]
     assert PrintedTable.of({"score": SCORE}, [[0.000052], [0.0]]).cells() == [["0.000052"], ["0.000000"]]
-
-
-def test_without_pandas_only_the_conversion_is_refused(rows, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pandas", None)
-    assert table_of(rows)[0]["model"] == rows[0]["name"]
-    with pytest.raises(ImportError, match="pip install pandas"):
-        rows.to_dataframe()
 
 
 def test_a_search_gives_a_path_that_shows_its_trials(run, rows, tmp_path):

@@ -15,6 +15,7 @@ from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.views import figures
 from nas_altcalc.views.paper.drawing import chart_figure
+from nas_altcalc.views.paper.markup import latex_paragraph, latex_text
 from nas_altcalc.views.rows import Answer
 from tests.pretend import Search, run_through
 from tests.pretend_runs import searched
@@ -203,7 +204,18 @@ def test_the_tables_compile_in_a_plain_article_and_fit_it(tmp_path, ray, lower_i
     )
     done = subprocess.run(["pdflatex", "-halt-on-error", "a.tex"], cwd=tmp_path, capture_output=True, errors="replace")
     assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout[-3000:]
-    assert r"$\lambda$" in (run / "paper/key.tex").read_text()
+    assert r"\ensuremath{\lambda}" in (run / "paper/key.tex").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
+def test_every_character_compiles_in_a_plain_article(tmp_path):
+    characters = [chr(code) for code in (*range(0x500), *range(0x2000, 0x2300), 0x4E2D, 0x1F600)]
+    text = "\n".join(latex_paragraph(f"a{character}b") for character in characters)
+    (tmp_path / "a.tex").write_text(rf"\documentclass{{article}}\begin{{document}}{text}\end{{document}}")
+    command = ["pdflatex", "-halt-on-error", "-draftmode", "a.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-1000:]
+    assert latex_text("é λ ą 中") == r"\'e \ensuremath{\lambda} (U+0105) (U+4E2D)"
 
 
 def test_names_stay_text(tmp_path):
@@ -214,7 +226,7 @@ def test_names_stay_text(tmp_path):
         for path in paper(tmp_path, formats=["tex", "md", "csv", "svg"])
         if path.name.startswith("comparison")
     }
-    escaped = r"=1\textbar{}{[}a]\& 5\%\_\$\textbackslash{}input\{x\}\$ \textless{}b\textgreater{} & "
+    escaped = r"=1{\textbar}{[}a]\& 5\%\_\${\textbackslash}input\{x\}\$ \ensuremath{<}b\ensuremath{>} & "
     assert escaped in texts[".tex"].replace(r"\allowbreak{}", "")
     assert {len(re.findall(r"(?<!\\)\|", line)) for line in texts[".md"].splitlines()[:4]} == {9}
     assert "\\<b\\>" in texts[".md"]

@@ -12,8 +12,8 @@ from matplotlib.path import Path
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
-from nas_altcalc.display.charts import Axis, Chart, Series, tick_text
 from nas_altcalc.routing.diagram import Arrow, Diagram, Rectangle, Text
+from nas_altcalc.views.charts import Axis, Chart, Series, tick_text
 
 _PIXELS_AN_INCH = 115
 _WIDTH = 6.5  # inches: a page's text
@@ -75,7 +75,7 @@ def _draw(axes: Axes, series: Series) -> Any:
 def _set_axis(axes: Axes, direction: str, style: Axis) -> None:
     axis = axes.xaxis if direction == "x" else axes.yaxis
     axis.set_label_text(style.title)
-    axis.set_major_locator(MaxNLocator(6, integer=style.counts))
+    axis.set_major_locator(MaxNLocator(6, integer=style.integer_ticks))
     if style.marks_zero:
         (axes.axvline if direction == "x" else axes.axhline)(0, color="black", linewidth=0.8, zorder=1)
     if style.log_ticks:

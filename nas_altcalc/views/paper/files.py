@@ -8,9 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from nas_altcalc.display import markup
-from nas_altcalc.display.charts import Chart
-from nas_altcalc.display.tables import COUNT, SCORE, SPAN, TEXT, PrintedTable, Row
+from nas_altcalc.display import COUNT, SCORE, SPAN, TEXT, PrintedTable, Row
 from nas_altcalc.files import PathLike
 from nas_altcalc.files.outputs import Output, write_set
 from nas_altcalc.messages import InputError, suggest
@@ -21,7 +19,9 @@ from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.verdict.result import ModelResult, Verdict, renamed
 from nas_altcalc.verdict.trainings import test_scores
+from nas_altcalc.views.charts import Chart
 from nas_altcalc.views.figures import SearchCharts, ShownVerdict, shown_verdicts
+from nas_altcalc.views.paper import markup
 from nas_altcalc.views.paper.drawing import as_bytes
 from nas_altcalc.views.paper.methods import full_label, methods, methods_of_verdict, rule_definitions
 from nas_altcalc.views.report import verdict_page
