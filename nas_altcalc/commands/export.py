@@ -14,7 +14,7 @@ from nas_altcalc.searching.pick import chance_text, estimate_text, pareto_front
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.space import Overrides, config_yaml, load_config
 from nas_altcalc.space.overlay import writes
-from nas_altcalc.space.recipes import RATE
+from nas_altcalc.space.recipes import DECAY, RATE, least_decay
 from nas_altcalc.verdict.finalists import best_trials, chosen_trial, confirmed_winner, settled_config, stale_note
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.verdict.models import changed, reference_config
@@ -99,11 +99,14 @@ def _tested_config(run: Run, verdict: Verdict, model: ModelResult) -> Config:
 
 
 def _at_final(config: Config, run: Run) -> Config:
-    """A learning rate from the built-in range suits one width and length, and moves with them."""
+    """The config at the `final` settings. A rate and a decay from the built-in ranges move with its scale."""
     scaled = load_config(config, run.space.final)
-    if writes(run.space.final, RATE) or RATE not in run.space.built_in_recipe:
-        return scaled
-    return changed(scaled, {RATE: run.space.search.ranges.rate_factor(config, scaled) * config.training.learning_rate})
+    moved = {
+        RATE: run.space.search.ranges.rate_factor(config, scaled) * config.training.learning_rate,
+        DECAY: max(config.training.weight_decay, least_decay(scaled)),
+    }
+    keys = [key for key in moved if key in run.space.built_in_recipe and not writes(run.space.final, key)]
+    return changed(scaled, {key: moved[key] for key in keys}) if run.space.final else scaled
 
 
 def export_front(

@@ -37,9 +37,10 @@ def made_fair(space: Space, document: Document) -> Space:
         or search.constraints.max_parameters
     )
     unmatched = {"match_parameters": None} if studies_size and "search.match_parameters" in left_out else {}
-    ranges = {key: search.ranges.of(key, space.settings) for key in tuned if key in left_out}
+    optimizer = {OPTIMIZER: "adamw"} if has_built_in_decay else {}
+    ranges = {key: search.ranges.of(key, space.written(optimizer)) for key in tuned if key in left_out}
     guess = {key: choice.typical for key, choice in ranges.items()}
-    typical = space.written(guess | ({OPTIMIZER: "adamw"} if has_built_in_decay else {}))
+    typical = space.written(guess | optimizer)
     settings = space.settings.model_copy(update={"architecture": typical.architecture, "training": typical.training})
     fair = replace(space, settings=settings, choices={**space.choices, **ranges}, left_out=left_out)
     return _with_search(fair, {"tune": tuned} | unmatched)

@@ -11,7 +11,9 @@ RATE, DROPOUT, SCALE = "training.learning_rate", "training.dropout", "architectu
 DECAY, OPTIMIZER = "training.weight_decay", "training.optimizer"
 TUNABLE = RATE, DROPOUT, SCALE, DECAY
 
-_LONG_TRAINING = 1500  # steps. The best rate at 2,400 is half that at 600.
+DECAYS = (0.1, 0.03, 0.3, 0.0, 1.0)  # AdamW's. Adam would need values a thousand times smaller.
+
+_LONG_TRAINING = 1500  # steps; between the 600 and the 2,400 at which recipes were compared
 _STEPS_IN_A_PASS = 300  # as on Flickr8k, since a space is read without its data
 
 # Of `training`. The members of a stack must agree in all others.
@@ -47,8 +49,8 @@ class BuiltInRanges:
         architecture = config.architecture
         if key == DROPOUT:
             return Options((0.1, 0.0, 0.2, 0.3, 0.4, 0.5))
-        if key == DECAY:  # AdamW's. Adam would need values a thousand times smaller.
-            return Options((0.1, 0.03, 0.3, 0.0, 1.0))
+        if key == DECAY:
+            return Options(DECAYS)
         if key == RATE:  # the best rate falls with the width, from 0.008 at 64 to the published 0.0005 at 1,000
             guess = 0.008 / 2 ** round(math.log2(max(architecture.hidden_size, 32) / 64))
             guess *= self._for_length(config) * (1 if architecture.routed else 1 / 2)
@@ -62,8 +64,18 @@ class BuiltInRanges:
         return for_width * self._for_length(larger) / self._for_length(config)
 
     def _for_length(self, config: Config) -> float:
-        steps = config.training.epochs * (config.training.steps_per_epoch or _STEPS_IN_A_PASS)
-        return 1 / 2 if self.version > 1 and steps > _LONG_TRAINING else 1
+        """Adam's best rate halves in a long training. Under AdamW's weight decay it stays as it was."""
+        halves = self.version > 1 and _is_long(config) and config.training.optimizer == "adam"
+        return 1 / 2 if halves else 1
+
+
+def _is_long(config: Config) -> bool:
+    return config.training.epochs * (config.training.steps_per_epoch or _STEPS_IN_A_PASS) > _LONG_TRAINING
+
+
+def least_decay(config: Config) -> float:
+    """A brief training does not overfit, so the decay that it chose is raised to this when it is lengthened."""
+    return DECAYS[0] if _is_long(config) else 0.0
 
 
 def at_the_edge(recipe: Point, choices: Mapping[str, Choice]) -> list[str]:

@@ -20,7 +20,7 @@ from nas_altcalc.routing.parts import parts_of
 from nas_altcalc.runs import Candidate, Request
 from nas_altcalc.space import Point, load_config
 from nas_altcalc.space.overlay import overlay, writes
-from nas_altcalc.space.recipes import DROPOUT, RATE
+from nas_altcalc.space.recipes import DECAY, DECAYS, DROPOUT, RATE, least_decay
 from nas_altcalc.training.schedules import shared_epochs, steps_per_epoch
 from nas_altcalc.training.task import Task, fixed_subset
 from nas_altcalc.verdict.looks import Plan
@@ -190,6 +190,10 @@ def at_scale(model: Model, winner: Config, final: dict[str, Any], share: float, 
         config = changed(config, {RATE: factor * config.training.learning_rate})
         ranges[RATE] = tuple(factor * rate for rate in ranges[RATE])
         start |= {RATE: factor * start[RATE]} if RATE in start else {}
+    if ranges.get(DECAY) == DECAYS:
+        config = changed(config, {DECAY: max(config.training.weight_decay, least_decay(config))})
+        if DECAY in start:
+            start[DECAY] = max(start[DECAY], least_decay(config))
     if DROPOUT in ranges:  # a longer or larger training overfits more, so this is the key that moves most
         start[DROPOUT] = min(ranges[DROPOUT], key=lambda rate: abs(rate - config.training.dropout - _MORE_DROPOUT))
     return replace(model, config=config, ranges=ranges, second_start=start, order=(DROPOUT, *model.order))

@@ -5,8 +5,8 @@ from random import Random
 import numpy as np
 import pytest
 
-from nas_altcalc import compare, confirm, export
-from nas_altcalc.space.recipes import RATE, TUNABLE
+from nas_altcalc import compare, confirm, export, load_space
+from nas_altcalc.space.recipes import DECAY, RATE, TUNABLE
 from nas_altcalc.verdict.statistics import Difference
 from nas_altcalc.verdict.surface import Surface
 from nas_altcalc.verdict.words import scale_text
@@ -72,6 +72,25 @@ def test_the_rate_follows_the_final_length(tmp_path, ray, version, factor):
     verdict = confirm(run, seeds=3, finalists=1, tuning=1, final=True)
     assert pick.config.training.learning_rate == verdict.winner.settings[RATE] == rate
     assert scale_text(verdict) == "the final settings (epochs 8 and a whole pass in each epoch)"
+
+
+@pytest.mark.usefixtures("quality")
+def test_a_long_training_starts_from_some_decay_and_keeps_the_rate_under_it(tmp_path, ray):
+    def prefers_no_decay(job, epoch, seed):
+        return 0.9 if job.config.training.weight_decay == 0 else 0.1
+
+    final = {"training": {"epochs": 8, "steps_per_epoch": None}}
+    run = searched(tmp_path, prefers_no_decay, search={"tune": [RATE, DECAY], "trials": 40}, final=final)
+    pick = export(run)
+    assert pick.trial.params[DECAY] == 0
+    recipe = {RATE: pick.trial.params[RATE], DECAY: 0.1}
+    assert {RATE: pick.config.training.learning_rate, DECAY: pick.config.training.weight_decay} == recipe
+    assert confirm(run, seeds=3, finalists=1, tuning=1, final=True).winner.settings == recipe
+
+
+def test_the_guess_of_the_rate_under_adamw_does_not_fall_in_a_long_training():
+    space = load_space({"data": "demo", "architecture": {"hidden_size": 64}, "training": {"epochs": 8}})
+    assert space.choices[RATE].typical == 0.008
 
 
 @pytest.mark.usefixtures("quality")
