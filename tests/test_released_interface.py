@@ -18,6 +18,9 @@ NEW_DEFAULTS = {
         *("compare(tuning)", "compare --tuning", "training.cuda_graphs", *SINCE_0_2),
     },
 }
+# A release's results had these attributes, but its docs showed them only as keys of JSON, which stay.
+UNDOCUMENTED = {"confirm(): .winner.cider", "confirm(): .comparisons.cider"}
+UNDOCUMENTED |= {"export(): .trial.epochs.cider", "train(): .best.cider", "train(): .epochs.cider"}
 
 
 def test_every_documented_argument_flag_key_and_field_is_still_there():
@@ -25,7 +28,7 @@ def test_every_documented_argument_flag_key_and_field_is_still_there():
     for release, changed in NEW_DEFAULTS.items():
         then = set((ROOT / f"tests/stored/releases/{release}.txt").read_text().splitlines())
         assert len(then) > 500
-        assert {fact.partition(" is ")[0].removeprefix("space.") for fact in then - now} <= changed
+        assert {fact.partition(" is ")[0].removeprefix("space.") for fact in then - now - UNDOCUMENTED} <= changed
         assert all(f"`{key}" in changelog for key in changed)
 
 

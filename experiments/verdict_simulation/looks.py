@@ -12,8 +12,7 @@ from simulate import LUCK, MEAN_CIDER, WORLDS, World, skewed
 
 from nas_altcalc.training.task import Metric
 from nas_altcalc.verdict.judge import Scored, judge
-from nas_altcalc.verdict.looks import Command, Plan
-from nas_altcalc.verdict.result import PRIMARY, ModelResult, Role, Verdict
+from nas_altcalc.verdict.result import PRIMARY, Command, ModelResult, Plan, Role, Verdict
 
 REPEATS = 2000
 SEEDS = 5
@@ -31,23 +30,25 @@ def model(rng: np.random.Generator, world: World, ease: np.ndarray, unsteady: bo
     return ease * suits * luck * np.linspace(1, 1.3, RUNGS)[:, None, None] + quality
 
 
-def tested(role: Role, place: int, scores: np.ndarray) -> Scored:
-    identity = {"name": f"{role} {place}", "role": role, "candidate": str(place), "parameters": 1, "epochs": 1}
+def tested(role: Role, index: int, scores: np.ndarray) -> Scored:
+    identity = {"name": f"{role} {index}", "role": role, "candidate": str(index), "parameters": 1, "epochs": 1}
     by_seed = {"scores": scores.mean(1).tolist(), "seeds": list(range(SEEDS)), "validation": [], "captions": []}
     settings = {"settings": {"training.dropout": 0.3}, "output_dropout": [0]}
     return Scored(ModelResult(**identity, **by_seed, **settings, score=scores.mean(), failed=0), scores)
 
 
 def verdict(command: Command, look: int, models: Sequence[tuple[Role, np.ndarray]], rungs: int = 1) -> Verdict:
-    ladder = [[tested(role, place, own[rung]) for place, (role, own) in enumerate(models)] for rung in range(rungs)]
+    ladder = [
+        [tested(role, index, scores[rung]) for index, (role, scores) in enumerate(models)] for rung in range(rungs)
+    ]
     return judge(Plan(command=command, against="", seeds=SEEDS), ladder, look, Metric("CIDEr", True, "images"))
 
 
-def raises_alarm(given: Verdict) -> bool:
+def raises_alarm(result: Verdict) -> bool:
     """Any clear difference in a primary comparison, on any rung, or any change of a lead with scale."""
-    comparisons = [row for rung in given.ladder or [given] for row in rung.comparisons if row.role in PRIMARY]
+    comparisons = [row for rung in result.ladder or [result] for row in rung.comparisons if row.role in PRIMARY]
     differs = any(row.verdict != "no_clear_difference" for row in comparisons)
-    return differs or any(trend.lead in ("grows", "fades") for trend in given.trends)
+    return differs or any(trend.lead in ("grows", "fades") for trend in result.trends)
 
 
 def simulate(rng: np.random.Generator, world: World) -> dict[str, bool]:
@@ -66,7 +67,7 @@ def simulate(rng: np.random.Generator, world: World) -> dict[str, bool]:
     }
     first = {name: verdict(command, 1, models, rungs) for name, (command, models, rungs) in looks.items()}
     later = [verdict(command, look, *rest) for look, (command, *rest) in enumerate(looks.values(), 1) if look > 1]
-    alarms = {name: raises_alarm(given) for name, given in first.items()}
+    alarms = {name: raises_alarm(result) for name, result in first.items()}
     return alarms | {
         "all four in turn": alarms["confirm"] or any(map(raises_alarm, later)),
         "a further control": any(row.verdict != "no_clear_difference" for row in first["confirm"].comparisons[1:]),

@@ -1,4 +1,4 @@
-"""`compare`: a verdict on configs of one's own, with no search."""
+"""`compare`: a verdict on given configs, or on other programs' scores, with no search."""
 
 import hashlib
 import os
@@ -6,13 +6,11 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from nas_altcalc.commands.data_sets import DataSets, written
-from nas_altcalc.commands.judging import Judging
+from nas_altcalc.commands.judging import DataSets, answer, with_files
 from nas_altcalc.executors.ray.joining import refuse_job_copy
 from nas_altcalc.files import PathLike, claiming
 from nas_altcalc.messages import InputError
@@ -31,7 +29,7 @@ from nas_altcalc.verdict.cost import Cost
 from nas_altcalc.verdict.judge import judge_systems
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.verdict.models import changed, sized_like
-from nas_altcalc.verdict.questions import Effort, Question, comparison, contenders
+from nas_altcalc.verdict.questions import Effort, Question, compared_models, comparison
 from nas_altcalc.verdict.result import Verdict
 from nas_altcalc.verdict.score_tables import aligned, read_scores
 from nas_altcalc.verdict.trainings import Trainings
@@ -65,7 +63,7 @@ def compare(
     `out` is a new folder, or any run on the same data, whose trainings and looks then count.
     What a config writes is obeyed. A hidden size that it leaves out is matched to the first config's parameters, and
     a recipe that it leaves out is chosen in `tuning` trainings. A preset's name stands for its wiring alone.
-    With `dry_run` it gives the cost instead.
+    With `dry_run` it returns the cost instead.
     Several `data` give a verdict on each, in a folder of its own under `out`, and one over all.
 
     With `higher_is_better`, `configs` are any systems' scores: files, DataFrames or arrays [seeds, examples], in a
@@ -73,8 +71,12 @@ def compare(
     """
     if isinstance(configs, str | Path) or len(configs) < 2:
         raise InputError("Give two configs or more: the one to be judged, then those to compare it with.")
-    reading = {"seed_column": seed_column, "example_column": example_column, "score_column": score_column}
-    reading["encoding"] = encoding
+    reading = {
+        "seed_column": seed_column,
+        "example_column": example_column,
+        "score_column": score_column,
+        "encoding": encoding,
+    }
     if higher_is_better is not None:
         if any(given is not None for given in (seeds, tuning, data, address)) or overrides or dry_run:
             raise InputError("Tables of scores are judged as they are, so give no option that is about training.")
@@ -83,41 +85,42 @@ def compare(
         raise InputError(f"For a table of scores, say {_DIRECTION}.")
     if isinstance(configs, Mapping):
         raise InputError("Give two configs or more, in a list: the one to be judged, then those to compare it with.")
-    named = _loaded(configs, overrides)
-    folder = default_folder(list(named)) if out is None else Path(out)
+    named = _load_named(configs, overrides)
+    folder = _default_folder(list(named)) if out is None else Path(out)
     if not (data is None or isinstance(data, str | os.PathLike)):
         options: dict[str, Any] = {"seeds": seeds, "tuning": tuning, "overrides": overrides, "address": address}
-        on_one: Callable[..., Verdict | Cost] = partial(compare, configs, **options, wait=wait, progress=progress)
+        compare_on: Callable[..., Verdict | Cost] = partial(compare, configs, **options, wait=wait, progress=progress)
         if len(data) < 2:
-            return on_one(out, data=next(iter(data), None), dry_run=dry_run)
-        return DataSets.of(data).ask(on_one, folder, dry_run, force, progress)
+            return compare_on(out, data=next(iter(data), None), dry_run=dry_run)
+        return DataSets.of(data).answer(compare_on, folder, dry_run, force, progress)
+
     effort = Effort(seeds, tuning)
-    effort.check()
     refuse_foreign(folder)
     refuse_job_copy(folder)
     run = open_run(folder) if (folder / RECORD).exists() else None
     source = str(data or "") or _common_data(named) or (run.space.settings.data if run else None)
-    # The first config's space becomes that of a new run, and may say what `resources` a training takes.
-    anchor = _anchor(configs, named)
-    space = read_space({} if anchor is None else configs[anchor], {**(overrides or {}), "data": source} | _NO_BASELINES)
+    # This config's space becomes that of a new run, and may say what `resources` a training takes.
+    base = _base_index(configs, named)
+    space = read_space({} if base is None else configs[base], {**(overrides or {}), "data": source} | _NO_BASELINES)
     task = open_task(space.settings.data or "")
-    left_out = [keys_left_out({} if _is_preset(one) else one, overrides) for one in configs]
     ranges = (run.space if run else space).search.ranges
-    wirings = _as_wirings(configs, named, overrides, space, ranges, task.dimensions)
-    models = contenders(wirings, left_out, ranges, task.dimensions)
+    resolved = _resolve_presets(configs, named, overrides, space, ranges, task.dimensions)
+    left_out = [keys_left_out({} if _is_preset(config) else config, overrides) for config in configs]
+    models = compared_models(resolved, left_out, ranges, task.dimensions)
     task.check(model.config for model in models)
-    is_all_written = all(keys.isdisjoint(ranges.keys) for keys in left_out[1:])
+    is_recipe_open = any(not keys.isdisjoint(ranges.keys) for keys in left_out[1:])
 
     def ask(trainings: Trainings, looks: Looks) -> Question:
-        return comparison(trainings.run, looks, effort, models, is_all_written)
+        return comparison(trainings.run, looks, effort, models, is_recipe_open)
 
     with ExitStack() as stack:
         if run is None:
-            folder = Path(stack.enter_context(TemporaryDirectory())) if dry_run else folder
+            if dry_run:
+                folder = Path(stack.enter_context(TemporaryDirectory()))
             with claiming(folder, "search"), quiet_optuna():
                 run = begin_run(folder, space, task)
         moved = None if source == run.space.settings.data else source  # the word `demo` is no path to resolve
-        return Judging(run, moved, address, wait, progress).answer(ask, dry_run)
+        return answer(run, ask, dry_run, moved, address, wait, progress)
 
 
 def _compare_scores(
@@ -127,7 +130,9 @@ def _compare_scores(
     out: PathLike | None,
     force: bool,
 ) -> Verdict:
-    names = list(map(str, sources)) if isinstance(sources, Mapping) else _names(sources, "system")
+    names = (
+        list(map(str, sources)) if isinstance(sources, Mapping) else _names(sources, "system", [None] * len(sources))
+    )
     given = list(sources.values() if isinstance(sources, Mapping) else sources)
     if len(set(names)) < len(names):
         raise InputError("A table is given twice. Give each once.")
@@ -146,10 +151,10 @@ def _compare_scores(
         str(Path(source).resolve()) if _is_path(source) else hashlib.sha256(table.scores.tobytes()).hexdigest()
         for source, table in zip(given, tables, strict=True)
     ]
-    return written(verdict, "verdict", Path(out), origins, force)
+    return with_files(verdict, "verdict", Path(out), origins, force)
 
 
-def default_folder(names: list[str]) -> Path:
+def _default_folder(names: list[str]) -> Path:
     return Path("runs", re.sub(r"[^\w.-]+", "-", "-vs-".join(names)).strip("-.")[:100])
 
 
@@ -167,16 +172,23 @@ def _is_preset(source: ConfigSource) -> bool:
     return isinstance(source, str) and plain_word(source) in PRESETS and not Path(source).is_file()
 
 
-def _names(sources: Sequence[Any], noun: str, own_names: Sequence[str | None] = ()) -> list[str]:
-    """By the file's name, or by its path where names repeat. Exports of one run all have that run's `name`."""
+def _names(sources: Sequence[Any], noun: str, written_names: Sequence[str | None]) -> list[str]:
+    """Name each file by its stem, or by its path if stems repeat. Anything else goes by its `name`, or its number.
+
+    A file's `name` is not used, since all the configs that are exported from one run have the same.
+    """
     short, full = [], []
-    for number, (source, own) in enumerate(zip_longest(sources, own_names), start=1):
-        full.append(str(source) if _is_path(source) else f"{noun} {number}")
-        short.append(Path(source).stem if _is_path(source) else own or full[-1])
+    for number, (source, written) in enumerate(zip(sources, written_names, strict=True), start=1):
+        if _is_path(source):
+            short.append(Path(source).stem)
+            full.append(str(source))
+        else:
+            short.append(written or f"{noun} {number}")
+            full.append(f"{noun} {number}")
     return short if len(set(short)) == len(short) else full
 
 
-def _loaded(sources: Sequence[ConfigSource], overrides: Overrides) -> dict[str, Config]:
+def _load_named(sources: Sequence[ConfigSource], overrides: Overrides) -> dict[str, Config]:
     try:
         configs = load_configs(sources, overrides)
     except InputError as error:
@@ -190,8 +202,8 @@ def _loaded(sources: Sequence[ConfigSource], overrides: Overrides) -> dict[str, 
     return dict(zip(names, configs, strict=True))
 
 
-def _anchor(sources: Sequence[ConfigSource], named: Mapping[str, Config]) -> int | None:
-    """The index of the config whose settings a preset takes: the first or, if that is a preset itself, the widest."""
+def _base_index(sources: Sequence[ConfigSource], named: Mapping[str, Config]) -> int | None:
+    """Return the index of the config whose settings presets take: the first, or the widest if the first is a preset."""
     if not _is_preset(sources[0]):
         return 0
     widths = [(config.architecture.hidden_size, Candidate.of(config).key) for config in named.values()]
@@ -199,7 +211,7 @@ def _anchor(sources: Sequence[ConfigSource], named: Mapping[str, Config]) -> int
     return max(written_out, key=widths.__getitem__, default=None)
 
 
-def _as_wirings(
+def _resolve_presets(
     sources: Sequence[ConfigSource],
     named: Mapping[str, Config],
     overrides: Overrides,
@@ -207,18 +219,20 @@ def _as_wirings(
     ranges: BuiltInRanges,
     data: DataSizes,
 ) -> dict[str, Config]:
-    """With each preset as its wiring alone. Among nothing but presets, the settings are the defaults."""
-    index = _anchor(sources, named)
-    anchor = load_config(load_config({}), overrides) if index is None else list(named.values())[index]
-    wirings = read_space(anchor, {"data": space.settings.data} | _NO_BASELINES)
+    """Give each preset's wiring the base config's size and settings, or the defaults if all configs are presets."""
+    index = _base_index(sources, named)
+    base = load_config(load_config({}), overrides) if index is None else list(named.values())[index]
+    base_space = read_space(base, {"data": space.settings.data} | _NO_BASELINES)
     configs = dict(named)
     for name, source in zip(named, sources, strict=True):
-        if _is_preset(source):
-            config = wirings.baseline(plain_word(str(source)))
-            if config.architecture.routed != anchor.architecture.routed:  # it has another best guess
-                guess = {key: ranges.of(key, config).typical for key in (RATE, SCALE)}
-                config = changed(config, guess)
-            configs[name] = load_config(config if index is None else sized_like(config, anchor, data), overrides)
+        if not _is_preset(source):
+            continue
+        config = base_space.baseline(plain_word(str(source)))
+        if config.architecture.routed != base.architecture.routed:  # another kind of decoder needs another recipe
+            config = changed(config, {key: ranges.of(key, config).typical for key in (RATE, SCALE)})
+        if index is not None:
+            config = sized_like(config, base, data)
+        configs[name] = load_config(config, overrides)
     return configs
 
 

@@ -1,10 +1,10 @@
-"""A run's best routing as a training config."""
+"""`export`: a run's recommended model, or any of its trials, as a training config."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nas_altcalc.display.notebook import Block, Displayed, Heading, Verbatim
+from nas_altcalc.display import Block, Displayed, Heading, Verbatim
 from nas_altcalc.files import PathLike
 from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config
@@ -14,20 +14,21 @@ from nas_altcalc.searching.pick import chance_text, estimate_text, pareto_front
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.space import Overrides, config_yaml, load_config
 from nas_altcalc.space.overlay import writes
-from nas_altcalc.space.recipes import DECAY, RATE, least_decay
-from nas_altcalc.verdict.finalists import best_trials, chosen_trial, confirmed_winner, settled_config, stale_note
-from nas_altcalc.verdict.looks import Looks
-from nas_altcalc.verdict.models import changed, reference_config
+from nas_altcalc.verdict.looks import Looks, best_trials, chosen_trial, confirmed_winner, settled_config, stale_notes
+from nas_altcalc.verdict.models import changed, moved_recipe, values_at
 from nas_altcalc.verdict.result import ModelResult, Verdict
+from nas_altcalc.verdict.upgrade import format_1_config
 
 
 @dataclass(frozen=True)
 class Exported(Displayed):
+    """A config, with what is known of how good it is."""
+
     config: Config
     name: str  # such as `up_down` or `trial 3`
-    trial: Trial | None  # that was asked for, tested or picked, even where the config is a control's
+    trial: Trial | None  # the one that was asked for, tested or picked, even where the config is a control's
     confirmed: bool  # whether a verdict has tested it, whatever that found
-    lines: list[str]  # what is known of it
+    lines: list[str]  # the verdict, or else the search's estimate
 
     @property
     def routing(self) -> str:
@@ -54,9 +55,10 @@ def export(
     overrides: Overrides = None,
     force: bool = False,
 ) -> Exported:
-    """The config of `trial`, else of the model that the verdict recommends, else of the pick, at the `final` settings.
+    """Return the recommended model's config at the `final` settings, and write it to `out` if that is given.
 
-    A folder that holds comparisons alone gives the model that the last one recommends.
+    Without a verdict it is the search's pick, and with `trial` it is that trial. A folder that holds only comparisons
+    gives the model that the last one recommends.
     """
     opened = open_run(run)
     opened.space.require_same_code(opened.path)
@@ -74,39 +76,40 @@ def export(
 
 
 def _of_search(run: Run, ranking: Ranking, looks: Looks, number: int | None) -> Exported:
-    trial = chosen_trial(run, ranking, looks, number)
+    trial = chosen_trial(ranking, looks, number)
     verdict = looks.verdict if confirmed_winner(ranking, looks) else None
     if verdict is None or verdict.winner.number != trial.number:
-        lines = _untested(ranking, trial) + ([f"The verdict: {verdict.lines[0]}"] if verdict else [])
+        lines = _untested_lines(ranking, trial)
+        if verdict:
+            lines.append(f"The verdict: {verdict.lines[0]}")
         return Exported(_at_final(settled_config(trial), run), ranking.name(trial), trial, False, lines)
     model = verdict.favoured if number is None else verdict.winner
-    is_the_trial = model.is_same_as(verdict.winner) and not model.config
-    config = settled_config(trial) if is_the_trial else _tested_config(run, verdict, model)
     lines = verdict.lines
-    if not (model.config or is_the_trial):
-        lines.append(f"This verdict kept no configs, so {model.name} is written at the space's own sizes.")
+    if not model.config and model.is_same_as(verdict.winner):
+        config = settled_config(trial)
+    else:
+        config = _tested_config(run, verdict, model)
+        if not model.config:
+            lines.append(f"This verdict kept no configs, so {model.name} is written at the space's own sizes.")
     if not verdict.final and _at_final(config, run) != config:
         config = _at_final(config, run)
         lines.append("This config has the space's `final` settings, at which `confirm --final` would test it.")
-    return Exported(config, model.name, trial, True, [*lines, *filter(None, [stale_note(run, ranking, looks)])])
+    return Exported(config, model.name, trial, True, lines + stale_notes(ranking, looks))
 
 
 def _tested_config(run: Run, verdict: Verdict, model: ModelResult) -> Config:
-    if model.config:
-        return Config.model_validate(model.config | {"name": run.space.settings.name, "data": run.space.settings.data})
-    wiring = reference_config(run.space, model.name if model.role == "baseline" else verdict.against)  # of format 1
-    return load_config(changed(wiring, model.settings), verdict.final)
+    if not model.config:
+        return format_1_config(run, verdict, model)
+    return Config.model_validate(model.config | {"name": run.space.settings.name, "data": run.space.settings.data})
 
 
 def _at_final(config: Config, run: Run) -> Config:
-    """The config at the `final` settings. A rate and a decay from the built-in ranges move with its scale."""
+    """Return the config at the `final` settings. A rate and a decay from the built-in ranges move with its scale."""
     scaled = load_config(config, run.space.final)
-    moved = {
-        RATE: run.space.search.ranges.rate_factor(config, scaled) * config.training.learning_rate,
-        DECAY: max(config.training.weight_decay, least_decay(scaled)),
-    }
-    keys = [key for key in moved if key in run.space.built_in_recipe and not writes(run.space.final, key)]
-    return changed(scaled, {key: moved[key] for key in keys}) if run.space.final else scaled
+    if not run.space.final:
+        return scaled
+    recipe = values_at(scaled, (key for key in run.space.built_in_recipe if not writes(run.space.final, key)))
+    return changed(scaled, moved_recipe(recipe, run.space.search.ranges.rate_factor(config, scaled), scaled))
 
 
 def export_front(
@@ -118,18 +121,19 @@ def export_front(
         raise InputError(
             f"{opened.path} has no Pareto front: the score was its only objective. See `search.objectives`."
         )
-    best_trials(opened, Ranking(opened))  # refuses a run with nothing to export
-    paths = {
-        Path(folder, f"trial-{trial.number}.yaml"): trial.number for trial in pareto_front(opened, opened.trials())
+    best_trials(Ranking(opened))  # refuses a run with nothing to export
+    front = {
+        Path(folder, f"trial-{trial.number}.yaml"): export(run, trial=trial.number, overrides=overrides)
+        for trial in pareto_front(opened, opened.trials())
     }
-    front = {path: export(run, trial=number, overrides=overrides) for path, number in paths.items()}
-    outputs = {opened.output(path, "export", force, content=one.yaml): one.yaml for path, one in front.items()}
-    for output, text in outputs.items():
-        output.write(text)
+    # Every file is checked before the first is written.
+    outputs = [opened.output(path, "export", force, content=exported.yaml) for path, exported in front.items()]
+    for output, exported in zip(outputs, front.values(), strict=True):
+        output.write(exported.yaml)
     return front
 
 
-def _untested(ranking: Ranking, trial: Trial) -> list[str]:
+def _untested_lines(ranking: Ranking, trial: Trial) -> list[str]:
     estimate = ranking.estimate(trial)
     command = "confirm" if trial is ranking.pick else f"confirm --trial {trial.number}"
     lines = [f"Not confirmed: its score may be luck. `{command}` puts it to the test."]

@@ -1,12 +1,12 @@
-"""Whether one model is really better than others. Each step is a function from frozen values to frozen values.
+"""Whether one model is really better than others. `confirm`, `ablate` and `compare` all take these steps:
 
-    questions.py    confirm | compare | ablate -> a question: its models (models.py), and all that a look fixes
-    design.py       question -> stages of trainings: each model tuned (tuning.py) at each scale, then tested
-    surface.py      the scores of tuning -> the best recipe, and the luck of that choice
-    stages.py       stages -> requests for an executor, or (cost.py) their sum
-    scores.py       trainings -> scores[seed, example] for each model; score_tables.py reads them from elsewhere
-    judge.py        scores -> a verdict (result.py) on one data set or several, by statistics.py
-    words.py        verdict -> sentences, and tables.py its tables
+    questions.py    A command's options become a Question: the Models that meet (models.py), and a Plan.
+    design.py       The question becomes a Design: each model tuned (tuning.py) at each scale, with seeds to test.
+    trainings.py    The design's Stages are trained one after another. cost.py adds them up beforehand.
+    scores.py       The test split is read, which gives each model's scores [seeds, examples].
+    judge.py        The scores become a Verdict (result.py), by the tests of statistics.py.
+    words.py        The verdict is put into sentences, and by tables.py into tables.
 
-looks.py keeps the record of every look at a run's test split, and says which verdict stands.
+A *look* is one reading of a run's test split. Its Plan is all that was fixed before it, and looks.py records both the
+plan and the verdict. upgrade.py reads the looks of earlier releases, and score_tables.py scores from other programs.
 """

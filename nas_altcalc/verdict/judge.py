@@ -1,6 +1,6 @@
 """From test scores to a verdict, on one data set or over several.
 
-Each look has a share of the false alarms, which its comparisons divide.
+Each look has a significance level, which its comparisons divide among them.
 """
 
 import math
@@ -15,7 +15,6 @@ from scipy.special import ndtr, ndtri
 
 from nas_altcalc.messages import InputError
 from nas_altcalc.training.task import Metric
-from nas_altcalc.verdict.looks import Plan
 from nas_altcalc.verdict.result import (
     PRIMARY,
     Comparison,
@@ -23,11 +22,12 @@ from nas_altcalc.verdict.result import (
     Improvement,
     ModelResult,
     Outcome,
-    Role,
+    Plan,
     Rung,
     Trend,
     Verdict,
     Winner,
+    role_at,
 )
 from nas_altcalc.verdict.statistics import (
     MIN_SEEDS,
@@ -37,21 +37,28 @@ from nas_altcalc.verdict.statistics import (
     probability_of_improvement,
 )
 
-TOP_SHARE, TREND_SHARE, LOWER_SHARE = 0.4, 0.4, 0.2  # of a ladder's look
+# How a ladder divides its look: the top rung, the change of the lead with scale, and all lower rungs together.
+TOP_SHARE, TREND_SHARE, LOWER_SHARE = 0.4, 0.4, 0.2
 _RESAMPLES = 4000
 
 
 class Scored(NamedTuple):
+    """A model's result, with the scores behind it."""
+
     result: ModelResult
     scores: np.ndarray  # [seeds, examples]
     luck: float = 0.0  # the variance that the choice of its recipe adds
     failures: Sequence[int] = ()  # the rows of `scores` that stand for trainings which failed
 
+    @property
+    def surviving_scores(self) -> np.ndarray:
+        return np.delete(self.scores, list(self.failures), axis=0)
+
 
 def judge(
     plan: Plan, rungs: Sequence[Sequence[Scored]], look: int, metric: Metric, plain_routing: str | None = None
 ) -> Verdict:
-    """On each rung stand the winner, the reference, then the other controls. The verdict is the last rung's."""
+    """Return the verdict of the last rung. Each rung lists the winner, the reference, and then the other controls."""
     *lower, top = rungs
     shares = [LOWER_SHARE / len(lower) for _ in lower] + [TOP_SHARE if lower else 1]
     ladder = [
@@ -76,24 +83,21 @@ def judge(
 
 
 def judge_systems(systems: Mapping[str, tuple[Sequence[int], np.ndarray]], metric: Metric) -> Verdict:
-    """The first against the others, from the seeds and the scores [seeds, examples] of each, by its name."""
+    """Test the first system against the others. `systems` maps each name to its seeds and scores [seeds, examples]."""
     models = []
     for index, (name, (seeds, scores)) in enumerate(systems.items()):
-        # Scores that vary by example and repeat another seed's exactly are a copy. A single score may well repeat.
-        distinct = {row.tobytes() if np.ptp(row) else number: number for number, row in enumerate(scores + 0.0)}
-        kept = sorted(distinct.values())
+        kept = _distinct_rows(scores)
         if scores.shape[1] < 2 and len(kept) < MIN_SEEDS:
             raise InputError(
                 f"{name} has too little for an interval, which needs {MIN_SEEDS} seeds, or a score for each example."
             )
-        role: Role = "winner" if index == 0 else "reference" if index == 1 else "rival"
         result = ModelResult(
             name=name,
-            role=role,
+            role=role_at(index),
             candidate=name,
             score=float(scores[kept].mean()),
             scores=scores[kept].mean(1).tolist(),
-            seeds=[seeds[number] for number in kept],
+            seeds=[seeds[row] for row in kept],
             copies=len(scores) - len(kept),
         )
         models.append(Scored(result, scores[kept]))
@@ -101,89 +105,101 @@ def judge_systems(systems: Mapping[str, tuple[Sequence[int], np.ndarray]], metri
     return judge(plan, [models], 1, metric)
 
 
+def _distinct_rows(scores: np.ndarray) -> list[int]:
+    """Return the indices of the seeds that are no copy of another. A row of equal scores may repeat by chance."""
+    indices: dict[bytes | int, int] = {}
+    for index, row in enumerate(scores + 0.0):  # adding 0 turns -0.0 into 0.0
+        indices[row.tobytes() if np.ptp(row) else index] = index
+    return sorted(indices.values())
+
+
 def difference_between(winner: Scored, control: Scored, metric: Metric) -> Difference:
-    luck = winner.luck, control.luck
+    """Return the winner's score minus the control's, such that failures count against the model that had more."""
     if control.result.is_same_as(winner.result):
-        return Difference(0.0, (0.0, 0.0), (len(winner.scores),) * 2, 0.0, winner.scores.shape[1], score_range=0.0)
+        seeds, examples = winner.scores.shape
+        return Difference(0.0, (0.0, 0.0), (seeds, seeds), 0.0, examples, score_range=0.0)
+    luck = winner.luck, control.luck
     difference = Difference.between(winner.scores, control.scores, luck)
     if len(winner.failures) == len(control.failures):
         return difference
-    scores = [winner.scores, control.scores]
-    unsteady = int(len(control.failures) > len(winner.failures))
-    scores[unsteady] = np.delete(scores[unsteady], list((winner, control)[unsteady].failures), axis=0)
-    survivors = Difference.between(scores[0], scores[1], luck) if len(scores[unsteady]) else None
-    return replace(difference, against_failures=metric.sign if unsteady else -metric.sign, survivors=survivors)
+    if len(control.failures) > len(winner.failures):
+        sign, first, second = metric.sign, winner.scores, control.surviving_scores
+    else:
+        sign, first, second = -metric.sign, winner.surviving_scores, control.scores
+    survivors = Difference.between(first, second, luck) if len(first) and len(second) else None
+    return replace(difference, against_failures=sign, survivors=survivors)
 
 
 def _estimate(difference: Difference, level: float, metric: Metric) -> dict[str, Any]:
-    """All that a comparison says of its difference."""
+    """Return the fields of a `Comparison` that follow from its difference at this significance level."""
     low, high = difference.interval(level)
-    outcome: Outcome = "better" if metric.sign * difference.mean > 0 else "worse"
+    direction: Outcome = "better" if metric.sign * difference.mean > 0 else "worse"
     return {
         "statistics": difference,
         "difference": difference.mean,
         "interval": (low, high),
         "confidence": 1 - level,
         "p_value": difference.p_value,
-        "verdict": "no_clear_difference" if low <= 0 <= high else outcome,
+        "verdict": "no_clear_difference" if low <= 0 <= high else direction,
     }
 
 
-def _holm(family: Sequence[Difference], level: float, metric: Metric) -> list[dict[str, Any]]:
+def _holm_estimates(family: Sequence[Difference], level: float, metric: Metric) -> list[dict[str, Any]]:
     levels = holm_levels([difference.p_value for difference in family], level)
-    return [_estimate(difference, its_level, metric) for difference, its_level in zip(family, levels, strict=True)]
+    return [_estimate(difference, corrected, metric) for difference, corrected in zip(family, levels, strict=True)]
 
 
 def _comparisons(
     rung: Sequence[Scored], look: int, share: float, metric: Metric, plain_routing: str | None
 ) -> list[Comparison]:
-    """Each question is a family for Holm's method: those asked for, that of the routing, and the further controls."""
+    """Compare the winner with each control. Holm's method corrects each of the three families separately."""
     winner, *controls = rung
     families: dict[Family, list[Scored]] = defaultdict(list)
     for control in controls:
-        otherwise: Family = "routing" if control.result.name == plain_routing else "further"
-        families["primary" if control.result.role in PRIMARY else otherwise].append(control)
-    found = {}
+        if control.result.role in PRIMARY:
+            families["primary"].append(control)
+        else:
+            families["routing" if control.result.name == plain_routing else "further"].append(control)
+    comparisons = {}
     for family, members in families.items():
         differences = [difference_between(winner, control, metric) for control in members]
-        for control, estimate in zip(members, _holm(differences, share * look_level(look), metric), strict=True):
+        estimates = _holm_estimates(differences, share * look_level(look), metric)
+        for control, estimate in zip(members, estimates, strict=True):
             comparison = Comparison(**dict(control.result), **estimate, family=family, look=look)
             if 0 < len(control.failures) < len(control.scores):
-                survivors = np.delete(control.scores, list(control.failures), axis=0)
-                difference = Difference.between(winner.scores, survivors, (winner.luck, control.luck))
+                difference = Difference.between(winner.scores, control.surviving_scores, (winner.luck, control.luck))
                 outcome = _estimate(difference, 1 - comparison.confidence, metric)["verdict"]
                 comparison.ahead_unless_failed = outcome == "worse"
-            found[control.result.name] = comparison
-    return [found[control.result.name] for control in controls]
+            comparisons[control.result.name] = comparison
+    return [comparisons[control.result.name] for control in controls]
 
 
 def _trends(verdict: Verdict, bottom: Sequence[Scored], top: Sequence[Scored]) -> Iterator[Trend]:
-    """Whether the winner gains more from scale than a control does. A lead holds if it is still clear on top."""
-    below = {model.result.name: model for model in bottom}
+    """Test whether the winner gains more from scale than each rival does, and than plain routing does."""
+    on_bottom = {model.result.name: model for model in bottom}
 
     def gain(model: Scored) -> Scored:
-        """Seed by seed, since rungs share their seeds and may share their first epochs."""
-        lower = below[model.result.name]
+        """Subtract seed by seed, since rungs share their seeds and may share their first epochs."""
+        lower = on_bottom[model.result.name]
         return Scored(model.result, model.scores - lower.scores, model.luck + lower.luck)
 
-    followed = [
-        (control, difference_between(gain(top[0]), gain(model), verdict.metric))
-        for control, model in zip(verdict.comparisons, top[1:], strict=True)
-        if control.family != "further" and not control.is_same_as(verdict.winner)
-    ]
-    level = look_level(verdict.look) * TREND_SHARE
-    estimates = _holm([difference for _, difference in followed], level, verdict.metric)
-    for (control, _), estimate in zip(followed, estimates, strict=True):
-        steady = "holds" if control.verdict == "better" else "open"
-        lead = {"better": "grows", "worse": "fades"}.get(estimate.pop("verdict"), steady)
+    controls, differences = [], []
+    for control, model in zip(verdict.comparisons, top[1:], strict=True):
+        if control.family != "further" and not control.is_same_as(verdict.winner):
+            controls.append(control)
+            differences.append(difference_between(gain(top[0]), gain(model), verdict.metric))
+    estimates = _holm_estimates(differences, look_level(verdict.look) * TREND_SHARE, verdict.metric)
+    for control, estimate in zip(controls, estimates, strict=True):
+        unchanged = "holds" if control.verdict == "better" else "open"
+        lead = {"better": "grows", "worse": "fades"}.get(estimate.pop("verdict"), unchanged)
         yield Trend(name=control.name, role=control.role, lead=lead, **estimate)
 
 
 def across(verdicts: Sequence[Verdict], look: int = 1, groups: Sequence[Sequence[int]] | None = None) -> Verdict:
-    """One verdict over several data sets, whose scores differ in scale and perhaps in kind, so none is averaged.
+    """Combine the verdicts on several data sets into one. Their scores differ in scale, so none are averaged.
 
-    The last one names the rivals. `groups` has the indices of the data sets, with those that share examples together.
-    Half of the false alarms go to the verdict over all, and the data sets share the other half.
+    The last verdict names the rivals. `groups` lists the indices of the data sets, with those that share examples
+    together. Half of the significance level goes to the combined test, and the data sets share the other half.
     """
     groups = groups or [[index] for index in range(len(verdicts))]
     rivals = [control.name for control in verdicts[-1].comparisons if control.is_primary]
@@ -193,9 +209,13 @@ def across(verdicts: Sequence[Verdict], look: int = 1, groups: Sequence[Sequence
     improvements = [_improvement(widened, rival, groups, level) for rival in rivals]
     outcomes = {improvement.verdict for improvement in improvements}
     is_vetoed = any(control.vetoes for verdict in widened for control in verdict.comparisons)
-    steady = "better" if outcomes == {"better"} and not is_vetoed else "no_clear_difference"
+    outcome = "no_clear_difference"
+    if "worse" in outcomes:
+        outcome = "worse"
+    elif outcomes == {"better"} and not is_vetoed:
+        outcome = "better"
     overall = {
-        "verdict": "worse" if "worse" in outcomes else steady,
+        "verdict": outcome,
         "data_sets": widened,
         "groups": [[verdicts[index].data or "" for index in group] for group in groups if len(group) > 1],
         "improvements": improvements,
@@ -205,6 +225,8 @@ def across(verdicts: Sequence[Verdict], look: int = 1, groups: Sequence[Sequence
 
 
 def _at_level(verdict: Verdict, rivals: Sequence[str], level: float, look: int) -> Verdict:
+    """Return the verdict with the intervals of its `rivals` drawn anew at this significance level."""
+
     def widened(control: Comparison) -> Comparison:
         if control.name not in rivals:  # a run's earlier reference is here a control like any other
             return control.model_copy(update={"role": "baseline"}) if control.is_primary else control
@@ -216,28 +238,29 @@ def _at_level(verdict: Verdict, rivals: Sequence[str], level: float, look: int) 
 
 
 def _improvement(verdicts: Sequence[Verdict], rival: str, groups: Sequence[Sequence[int]], level: float) -> Improvement:
-    """Stouffer's method sums the groups' signed evidence. Seeds are resampled within each data set."""
+    """Test the winner against one rival over all data sets, by Stouffer's sum of each group's z-score."""
     controls = [next(control for control in verdict.comparisons if control.name == rival) for verdict in verdicts]
-    evidence, chances, resampled = {}, {}, {}
+    z_scores, chances, resampled = {}, {}, {}
     rng = np.random.default_rng(0)
-    for index in sorted(range(len(controls)), key=lambda index: controls[index].p_value):  # in whatever order given
+    # Sorted, so that the random draws do not depend on the order in which the data sets were given.
+    for index in sorted(range(len(controls)), key=lambda index: controls[index].p_value):
         verdict, control = verdicts[index], controls[index]
         sign = verdict.metric.sign
-        evidence[index] = -np.sign(sign * control.difference) * ndtri(max(control.p_value, 1e-15) / 2)
+        z_scores[index] = -np.sign(sign * control.difference) * ndtri(max(control.p_value, 1e-15) / 2)
         first, second = (sign * np.array(model.scores) for model in (verdict.winner, control))
         chances[index], resampled[index] = probability_of_improvement(first, second, rng, _RESAMPLES)
 
-    def over_groups(values: Mapping[int, Any]) -> Any:
+    def mean_over_groups(values: Mapping[int, Any]) -> Any:
         return np.mean([np.mean([values[index] for index in group], axis=0) for group in groups], axis=0)
 
-    z = float(over_groups(evidence)) * math.sqrt(len(groups))
+    z = float(mean_over_groups(z_scores)) * math.sqrt(len(groups))
     p_value = float(2 * ndtr(-abs(z)))
-    clear: Outcome = "better" if z > 0 else "worse"
-    is_clear = p_value < level and all(control.verdict in (clear, "no_clear_difference") for control in controls)
-    low, high = np.quantile(over_groups(resampled), [0.025, 0.975])
+    direction: Outcome = "better" if z > 0 else "worse"
+    is_contradicted = any(control.verdict not in (direction, "no_clear_difference") for control in controls)
+    low, high = np.quantile(mean_over_groups(resampled), [0.025, 0.975])
     return Improvement(
         name=rival,
-        verdict=clear if is_clear else "no_clear_difference",
+        verdict=direction if p_value < level and not is_contradicted else "no_clear_difference",
         p_value=p_value,
         probability=fmean(fmean(chances[index] for index in group) for group in groups),
         interval=(low, high),

@@ -1,194 +1,228 @@
-"""The record of every look at a run's test split."""
+"""The record of every look at a run's test split, and which verdict and which trial now stand for the run."""
 
-from collections.abc import Mapping
+import hashlib
+import json
+import os
+import shlex
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from statistics import fmean
-from typing import Any, Self
+from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
-from nas_altcalc import migrations
 from nas_altcalc.files import read_json, write_json
 from nas_altcalc.messages import InputError, require_format
-from nas_altcalc.verdict.result import Command, Finalist, Rung, Verdict, renamed
+from nas_altcalc.routing import Config
+from nas_altcalc.routing.learned import with_fixed_rules
+from nas_altcalc.runs import Run, Trial
+from nas_altcalc.searching.ranking import Ranking
+from nas_altcalc.space import Space
+from nas_altcalc.verdict.result import Command, Plan, Rung, Verdict, renamed
+from nas_altcalc.verdict.upgrade import upgraded_looks
 
 FORMAT_VERSION = 3
 _FILE = Path("confirm", "looks.json")
-
-
-class Plan(BaseModel):
-    """All that is fixed before a look."""
-
-    model_config = ConfigDict(frozen=True)
-
-    command: Command = "confirm"
-    against: str
-    seeds: int
-    most_finalists: int = 0  # 0 where the winner was named, and not chosen
-    finalists: list[Finalist] = []  # in the search's order
-    higher_is_better: bool = True
-    candidates: list[str] = []  # the keys of the models that were asked about, before any tuning
-    tuning: int | None = None  # trainings for each model at each scale
-    final: dict[str, Any] = {}
-    rungs: int = 1
-    space: str | None = None  # a digest of the space that the winner came from
-    models: str | None = None  # a digest of every model and of how it is tuned; None in format 1
-    identities: list[str] = []  # the key of each, in the order of the verdict; none before format 3
-
-    @property
-    def numbers(self) -> list[int]:
-        return [finalist.number for finalist in self.finalists]
-
-    @property
-    def placings(self) -> list[int]:
-        """The finalists by their means on validation. Fewer failures count first, so that none wins on lucky seeds."""
-        sign = 1 if self.higher_is_better else -1
-        placed = sorted(self.finalists, key=lambda finalist: (finalist.failed, -sign * fmean(finalist.scores or [0])))
-        return [finalist.number for finalist in placed]
-
-    @property
-    def winner(self) -> int | None:
-        return next(iter(self.placings), None)
-
-    @property
-    def title(self) -> str:
-        """Of a look, as the command that took it."""
-        return self.command + (f" --ladder {self.rungs}" if self.rungs > 1 else " --final" if self.final else "")
-
-    @property
-    def question(self) -> tuple[object, ...]:
-        """Two looks are one if this and their tuning are the same."""
-        models = self.models or (self.against, self.candidates)
-        return self.command, self.winner, self.space, models, self.seeds, self.final, self.rungs
+_IF_DAMAGED = (
+    "Restore it from a copy, or delete it and ask again. No training is then repeated, "
+    "but the looks that it held no longer widen the intervals of later ones."
+)
 
 
 class Look(BaseModel):
+    """One reading of the test split."""
+
     plan: Plan
     time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
-    verdict: Verdict | None = None  # None while the test split is being read
+    verdict: Verdict | None = None  # None while the test split is being read, or if that was interrupted
 
 
 class Looks(BaseModel):
+    """The content of a run's `confirm/looks.json`."""
+
     format_version: int = FORMAT_VERSION
     looks: list[Look] = []
     current: int | None = None  # the index of the look that `confirm` gave last
-    over_data_sets: list[Look] = []  # the questions that were asked of several data sets together
-    current_over_data_sets: int | None = None  # the index of the one that `confirm` gave last, if its last was one
+    over_data_sets: list[Look] = []  # the looks at several data sets together, which are counted apart
+    current_over_data_sets: int | None = None  # the index among those, if the last `confirm` was over several
 
     @classmethod
     def of(cls, run: Path) -> Self:
-        if not (path := run / _FILE).exists():
+        path = run / _FILE
+        if not path.exists():
             return cls()
-        way_on = (
-            "Restore it from a copy, or delete it and ask again. No training is then repeated, "
-            "but the looks that it held no longer widen the intervals of later ones."
-        )
         try:
             content = read_json(path)
         except InputError as error:
-            raise InputError(f"{error} {way_on}") from error
+            raise InputError(f"{error} {_IF_DAMAGED}") from error
         require_format(content.get("format_version") if isinstance(content, dict) else None, FORMAT_VERSION, path)
         try:
-            return cls.model_validate(migrations.looks(content) | {"format_version": FORMAT_VERSION})
+            return cls.model_validate(upgraded_looks(content) | {"format_version": FORMAT_VERSION})
         except ValidationError as error:
-            raise InputError(f"{path} is damaged: {error.errors()[0]['msg']}. {way_on}") from error
+            raise InputError(f"{path} is damaged: {error.errors()[0]['msg']}. {_IF_DAMAGED}") from error
 
     def save(self, run: Path) -> None:
         write_json(run / _FILE, self.model_dump(mode="json"))
 
-    def index_of(self, plan: Plan) -> int:
-        """Of the look that `plan` repeats, or else of the next."""
-        return _index_in(self.looks, plan)
+    def number_of(self, plan: Plan) -> int:
+        """Return the number, counted from 1, of the look that `plan` repeats, or else of the next look."""
+        return _index_in(self.looks, plan) + 1
 
-    def verdict_on(self, plan: Plan) -> Verdict | None:
-        index = self.index_of(plan)
-        return self.looks[index].verdict if index < len(self.looks) else None
+    def find(self, plan: Plan) -> Look | None:
+        """Return the look that `plan` repeats, if any."""
+        index = _index_in(self.looks, plan)
+        return self.looks[index] if index < len(self.looks) else None
 
-    def recording(self, plan: Plan, verdict: Verdict | None) -> Self:
-        """Without a verdict, the look is about to be taken."""
-        changes: dict[str, Any] = {"looks": _with_look(self.looks, plan, verdict)}
+    def record(self, plan: Plan, verdict: Verdict | None) -> None:
+        """Add or update the look of `plan`. Give no verdict for a look that is about to be taken."""
+        index = _record_in(self.looks, plan, verdict)
         if verdict and plan.command == "confirm":
-            changes |= {"current": self.index_of(plan), "current_over_data_sets": None}
-        return self.model_copy(update=changes)
+            self.current, self.current_over_data_sets = index, None
 
     def number_over_data_sets(self, plan: Plan) -> int:
         """Another choice of data sets is another look, although each of them has been read before."""
         return _index_in(self.over_data_sets, plan) + 1
 
-    def recording_over_data_sets(self, plan: Plan, verdict: Verdict) -> Self:
-        current = _index_in(self.over_data_sets, plan) if plan.command == "confirm" else None
-        looks = _with_look(self.over_data_sets, plan, verdict)
-        return self.model_copy(update={"over_data_sets": looks, "current_over_data_sets": current})
+    def record_over_data_sets(self, plan: Plan, verdict: Verdict) -> None:
+        index = _record_in(self.over_data_sets, plan, verdict)
+        self.current_over_data_sets = index if plan.command == "confirm" else None
 
     @property
     def verdict(self) -> Verdict | None:
-        """The one that stands: that which `confirm` gave last, with all that other looks found of its trainings."""
+        """The verdict that stands: the one that `confirm` gave last, with what other looks found of the same winner."""
         if self.current_over_data_sets is not None:
             return self.over_data_sets[self.current_over_data_sets].verdict
-        if self.current is None or not (verdict := self.looks[self.current].verdict):
+        latest = None if self.current is None else self.looks[self.current].verdict
+        if latest is None:
             return None
         confirmed = [look.verdict for look in self.looks if look.verdict and look.plan.command == "confirm"]
-        return _joined(verdict, [other for other in confirmed if other.winner.is_same_as(verdict.winner)])
+        return _merged(latest, [verdict for verdict in confirmed if verdict.winner.is_same_as(latest.winner)])
 
-    def verdicts(self, data: str) -> dict[str, Verdict]:
-        """Those worth showing: the one that stands, the latest ladder, the latest ablation, and every comparison.
-
-        `data` names the data set for those that were stored without.
-        """
-        named = {"verdict": self.verdict} if self.verdict else {}
-        for number, look in enumerate(self.looks, start=1):
-            name = {"confirm": "ladder", "ablate": "ablation", "compare": f"comparison-{number}"}[look.plan.command]
-            if look.verdict and (look.verdict.ladder or name != "ladder"):
-                follows = named.get("verdict") if name == "ablation" else None
-                named[name] = look.verdict.model_copy(update={"follows": follows})
-        return {name: one.model_copy(update={"data": one.data or data}) for name, one in named.items()}
+    @property
+    def current_plan(self) -> Plan | None:
+        return None if self.current is None else self.looks[self.current].plan
 
     def plans(self, command: Command) -> list[Plan]:
-        """The latest first."""
+        """Return the plans of this command's looks, the latest first."""
         return [look.plan for look in reversed(self.looks) if look.plan.command == command]
 
     def renamed(self, names: Mapping[str, str]) -> Self:
-        """With the models' new names, by their old ones. It is for showing, and not to be saved."""
-
-        def visit(look: Look) -> Look:
-            finalists = [one.model_copy(update={"name": renamed(one.title, names)}) for one in look.plan.finalists]
-            plan = look.plan.model_copy(update={"against": renamed(look.plan.against, names), "finalists": finalists})
-            return Look(plan=plan, time=look.time, verdict=look.verdict.renamed(names) if look.verdict else None)
-
-        looks = {"looks": [*map(visit, self.looks)], "over_data_sets": [*map(visit, self.over_data_sets)]}
-        return self.model_copy(update=looks)
+        """Return a copy in which each model has its new name. It is for showing, and must not be saved."""
+        copy = self.model_copy(deep=True)
+        for look in (*copy.looks, *copy.over_data_sets):
+            look.plan = look.plan.model_copy(update={"against": renamed(look.plan.against, names)})
+            look.verdict = look.verdict.renamed(names) if look.verdict else None
+        return copy
 
 
-def _index_in(looks: list[Look], plan: Plan) -> int:
-    questions = [(look.plan.question, look.plan.tuning) for look in looks]
-    return [*questions, (plan.question, plan.tuning)].index((plan.question, plan.tuning))
+def _index_in(looks: Sequence[Look], plan: Plan) -> int:
+    """Return the index of the look that `plan` repeats, or else the length of `looks`."""
+    for index, look in enumerate(looks):
+        if look.plan.key == plan.key and look.plan.tuning == plan.tuning:
+            return index
+    return len(looks)
 
 
-def _with_look(looks: list[Look], plan: Plan, verdict: Verdict | None) -> list[Look]:
+def _record_in(looks: list[Look], plan: Plan, verdict: Verdict | None) -> int:
     index = _index_in(looks, plan)
-    times = {"time": looks[index].time} if index < len(looks) else {}
-    return [*looks[:index], Look(plan=plan, verdict=verdict, **times), *looks[index + 1 :]]
+    if index == len(looks):
+        looks.append(Look(plan=plan))
+    looks[index].plan, looks[index].verdict = plan, verdict
+    return index
 
 
-def _joined(verdict: Verdict, alike: list[Verdict]) -> Verdict:
-    """`alike` tested the same trainings of the winner, and are in the order of their looks, with `verdict` among them.
+def _merged(latest: Verdict, same_winner: list[Verdict]) -> Verdict:
+    """Add to `latest` the controls of all looks that tested the same trainings of its winner.
 
-    Each control keeps the result of the first look that tested its trainings, since a later one has no new evidence.
-    Whatever was once the reference stays a rival.
+    `same_winner` holds those looks' verdicts in order, `latest` among them. Each control keeps the result of the first
+    look that tested it, since a later one has no new evidence. A model that was once the reference stays a rival.
     """
-    if len(alike) == 1 or not verdict.winner.candidate:
-        return verdict
-    tested = [control.model_copy(update={"look": one.look}) for one in alike for control in one.comparisons]
-    controls = list(verdict.comparisons)
+    if len(same_winner) == 1 or not latest.winner.candidate:
+        return latest
+    tested = [
+        control.model_copy(update={"look": verdict.look}) for verdict in same_winner for control in verdict.comparisons
+    ]
+    controls = list(latest.comparisons)
     for control in reversed(tested):
         if not any(control.is_same_as(other) or control.name == other.name for other in controls):
             controls.append(control)
     comparisons = []
-    for control in controls:
-        same = [other for other in tested if other.is_same_as(control)]
-        was_asked_for = control is not controls[0] and any(other.is_primary for other in same)
-        role = "rival" if was_asked_for else control.role
-        comparisons.append(same[0].model_copy(update={"name": control.name, "role": role}))
-    ladder = [*verdict.ladder[:-1], *(Rung(winner=top.winner, comparisons=comparisons) for top in verdict.ladder[-1:])]
-    return verdict.model_copy(update={"comparisons": comparisons, "ladder": ladder}).concluded()
+    for index, control in enumerate(controls):
+        results = [other for other in tested if other.is_same_as(control)]
+        role = "rival" if index > 0 and any(result.is_primary for result in results) else control.role
+        comparisons.append(results[0].model_copy(update={"name": control.name, "role": role}))
+    ladder = list(latest.ladder)
+    if ladder:
+        ladder[-1] = Rung(winner=ladder[-1].winner, comparisons=comparisons)
+    return latest.model_copy(update={"comparisons": comparisons, "ladder": ladder}).concluded()
+
+
+def settled_config(trial: Trial) -> Config:
+    """Return the config that `export` writes and `confirm` retrains. A learned routing is fixed at where it ended."""
+    return with_fixed_rules(trial.candidate.config, trial.epochs[-1][0].learned if trial.epochs else None)
+
+
+def best_trials(ranking: Ranking) -> list[Trial]:
+    """Return the search's pick, followed by the best trial of each other model. Refuse a run that has no pick."""
+    if not ranking.complete:
+        raise InputError(f"{ranking.run.path} has no finished trial. Run `search` on it again to go on.")
+    if not ranking.pick:
+        raise InputError(
+            f"Only baselines from outside the space have finished in {ranking.run.path}. "
+            f"Search on with a larger --trials, or export one with --trial {ranking.complete[0].number}."
+        )
+    return ranking.best_models
+
+
+def confirmed_winner(ranking: Ranking, looks: Looks) -> Trial | None:
+    """Return the trial that the verdict tested, unless the search chose it and the space no longer holds it."""
+    verdict, plan = looks.verdict, looks.current_plan
+    was_named = plan is not None and not plan.most_finalists
+    for trial in ranking.trials:
+        if verdict and trial.number == verdict.winner.number and (trial.in_space or was_named):
+            return trial
+    return None
+
+
+def chosen_trial(ranking: Ranking, looks: Looks, number: int | None) -> Trial:
+    """Return the trial with this number. Without one, return the confirmed winner, or else the search's pick."""
+    if number is None:
+        return confirmed_winner(ranking, looks) or best_trials(ranking)[0]
+    for trial in ranking.trials:
+        if trial.number == number:
+            return trial
+    raise InputError(f"{ranking.run.path} has no trial {number}. `results` lists its {len(ranking.trials)} trials.")
+
+
+def stale_notes(ranking: Ranking, looks: Looks) -> list[str]:
+    """Return a sentence that says why the verdict is out of date, or none if it is not."""
+    plan = looks.current_plan
+    if plan is None:
+        return []
+    if plan.space not in (None, space_digest(ranking.run.space)):
+        return ["The space has changed since: run `confirm` again."]
+    finalists = [trial.number for trial in ranking.best_models[: plan.most_finalists]]
+    if plan.most_finalists and finalists != plan.finalist_numbers:
+        return ["The search has found other finalists since: run `confirm` again."]
+    return []
+
+
+def space_digest(space: Space) -> str:
+    """Hash the models that a space holds and its baselines, but not its budget, its name or the path of its data."""
+    tree = space.resolved()
+    models = [tree.get(key) for key in ("architecture", "routing", "training", "own_baselines")]
+    return digest([*models, space.search.baselines, space.search.match_parameters, tree["search"]["constraints"]])
+
+
+def digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def next_command(run: Run, looks: Looks, verdict: Verdict | None) -> str:
+    """Return the command to suggest: `export` if that would write the model that `verdict` recommends."""
+    folder = shlex.quote(min(os.path.relpath(run.path), str(run.path), key=len))
+    if verdict is None:
+        return f"nas-altcalc confirm {folder}"
+    if verdict.command == "confirm" or (not run.trials() and verdict.look == len(looks.looks)):
+        return f"nas-altcalc export {folder} -o best.yaml"
+    return f"nas-altcalc paper {folder}"

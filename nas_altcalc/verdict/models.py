@@ -1,10 +1,9 @@
-"""The models of a question, and the controls that can be made of a winner."""
+"""The models that meet in a question, and the ways of making a control from the winner."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -22,27 +21,28 @@ from nas_altcalc.space import Point, Space
 from nas_altcalc.space.loading import with_baseline
 from nas_altcalc.space.overlay import value_at, with_value
 from nas_altcalc.space.presets import PRESETS
-from nas_altcalc.space.recipes import DECAY, DROPOUT, RATE, SCALE, BuiltInRanges
+from nas_altcalc.space.recipes import DECAY, DROPOUT, RATE, SCALE, BuiltInRanges, least_decay
 from nas_altcalc.space.settings import is_file_name
 from nas_altcalc.verdict.result import PRIMARY, RIVALS, Role
 
+HIDDEN_SIZE = "architecture.hidden_size"
 SIZE_KEYS = tuple(f"architecture.{size}" for size in SIZES)
 
 
 @dataclass(frozen=True)
 class Model:
-    """A row of the verdict's table, before it is tuned."""
+    """The winner or one of its controls, before it is tuned. A *recipe* is its values of the keys in `ranges`."""
 
     name: str
     role: Role
-    config: Config  # at the recipe that its tuning starts from
+    config: Config  # with the recipe that tuning tries first
     ranges: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # the values that tuning may give each key
-    second_start: Point = field(default_factory=dict)  # another recipe that has done well for it
-    is_unset: bool = False  # whether its own recipe is only the defaults, so that tuning centres on the second
-    order: tuple[str, ...] = (SCALE, RATE, DECAY, DROPOUT)  # of tuning: first what differs most between wirings
-    built_in_rates: BuiltInRanges | None = None  # if its learning rates are these, which move with the scale
-    matched: bool = False  # whether it takes the winner's size at every scale
-    shown: tuple[str, ...] = ()  # the settings that are reported with it, beside those that are tuned
+    second_recipe: Point = field(default_factory=dict)  # another promising recipe, which tuning tries second
+    centre_on_second: bool = False  # set if the first recipe is only the defaults, and so no good guess
+    key_order: tuple[str, ...] = (SCALE, RATE, DECAY, DROPOUT)  # tuning first moves what differs most between wirings
+    built_in_rates: BuiltInRanges | None = None  # set if its learning rates come from these, and so move with the scale
+    matched: bool = False  # whether it takes the winner's parameter count at every scale
+    reported_keys: tuple[str, ...] = ()  # the settings that its result lists, besides its recipe
 
     @cached_property
     def identity(self) -> str:
@@ -50,49 +50,68 @@ class Model:
 
 
 def changed(config: Config, point: Point) -> Config:
-    tree = reduce(lambda tree, item: with_value(tree, *item), point.items(), config.model_dump(mode="json"))
+    """Return the config with these values, which are given by dotted key."""
+    tree = config.model_dump(mode="json")
+    for key, value in point.items():
+        tree = with_value(tree, key, value)
     return Config.model_validate(tree)
 
 
-def values_at(config: Config, keys: Any) -> Point:
+def changed_if_possible(config: Config, point: Point) -> Config | None:
+    """Return the config with these values, or None if no such model can exist."""
+    try:
+        result = changed(config, point)
+        candidate_key(result)
+    except (Impossible, ValidationError):
+        return None
+    return result
+
+
+def values_at(config: Config, keys: Iterable[str]) -> Point:
     tree = config.model_dump(mode="json")
     return {key: value_at(tree, key) for key in keys}
 
 
 def sized_like(config: Config, winner: Config, data: DataSizes) -> Config:
-    """At the hidden size that comes nearest to the winner's parameter count."""
+    """Return the config at the hidden size that brings it nearest to the winner's parameter count."""
     return resized(config, layer_parameters(winner, data), data, embedding=False)
 
 
-def with_other_sizes_of(config: Config, winner: Config) -> Config:
-    """For a wiring, which has no sizes of its own."""
-    sizes = {size: getattr(winner.architecture, size) for size in SIZES[1:]}
-    return config.model_copy(update={"architecture": config.architecture.model_copy(update=sizes)})
+def moved_recipe(recipe: Point, rate_factor: float, larger: Config) -> Point:
+    """Return a recipe from the built-in ranges as it suits a larger or longer training. Other keys stay as they are."""
+    moved = dict(recipe)
+    if RATE in moved:
+        moved[RATE] *= rate_factor
+    if DECAY in moved:
+        moved[DECAY] = max(moved[DECAY], least_decay(larger))
+    return moved
 
 
 def made_fair(models: Sequence[Model], data: DataSizes) -> list[Model]:
-    """The winner and the others, at the sizes at which they meet. Every command's models pass here.
+    """Return the winner and its controls at the sizes at which they meet. Every command's models pass through here.
 
     A model whose size is left open gets the winner's. A rival that is fixed at a smaller one is joined by a widened
-    copy. A further control that is the same as an earlier model is left out.
+    copy. A control that the user did not ask for is left out if it is the same as an earlier model.
     """
-    winner, *others = models
-    fair, widened = [winner], []
-    for model in others:
+    winner, *controls = models
+    sized, widened = [winner], []
+    for model in controls:
         as_large = replace(model, config=sized_like(model.config, winner.config, data))
-        fair.append(as_large if model.matched else model)
-        is_smaller = count_parameters(fair[-1].config, data) < count_parameters(as_large.config, data)
-        if is_smaller and model.role in RIVALS:
+        if model.matched:
+            sized.append(as_large)
+            continue
+        sized.append(model)
+        if model.role in RIVALS and count_parameters(model.config, data) < count_parameters(as_large.config, data):
             widened.append(replace(as_large, name=f"{model.name}, widened", role="size_matched"))
     distinct: list[Model] = []
-    for model in (*fair, *widened):
+    for model in sized + widened:
         if model.role in PRIMARY or all(model.identity != other.identity for other in distinct):
             distinct.append(model)
     return distinct
 
 
 def reference_config(space: Space, against: PathLike) -> Config:
-    """The wiring of a preset or of a training config, at the space's sizes and training settings."""
+    """Return the wiring of a preset or of a config file, at the space's sizes and training settings."""
     name = str(against)
     if name in PRESETS or name in space.own_baselines:
         return space.baseline(name)
@@ -107,12 +126,14 @@ def reference_config(space: Space, against: PathLike) -> Config:
 
 
 def plainly_routed(config: Config) -> Config:
-    """Every LSTM starts from its own previous state, through no gate."""
+    """Return the same architecture, with every LSTM starting from its previous state and with no gates."""
     return changed(config, {f"routing.{layer}": "per_channel" for layer in LAYERS} | {"routing.gates": "none"})
 
 
 class Variant(NamedTuple):
-    put_back: Point  # the choice, then any others that cannot exist without it
+    """The winner, with one of its choices put back to the reference's."""
+
+    put_back: Point  # that choice, and then any others that cannot exist without it
     config: Config
 
     @property
@@ -122,31 +143,38 @@ class Variant(NamedTuple):
 
 
 def variants(space: Space, winner: Config, reference: Config) -> list[Variant]:
-    """The winner with one choice at a time put back. A choice that makes no difference to this model has none."""
-    differences = dict(_differences(space, winner, reference))
-    found = {model_key(winner): Variant({}, winner)}
-
-    def possible(key: str) -> Iterator[tuple[str, Variant]]:
-        others = [other for other in differences if other != key]
-        for along in (along for count in range(len(others) + 1) for along in combinations(others, count)):
-            point = {name: differences[name] for name in (key, *along)}
-            with suppress(Impossible, ValidationError):
-                candidate_key(config := changed(winner, point))
-                yield model_key(config), Variant(point, config)
-
+    """Return a variant for each choice in which the two differ, unless putting it back gives no new model."""
+    differences = _differences(space, winner, reference)
+    found, seen = [], {model_key(winner)}
     for key in differences:
-        if first := next(possible(key), None):
-            found.setdefault(*first)
-    return list(found.values())[1:]
+        variant = _smallest_variant(winner, key, differences)
+        if variant and model_key(variant.config) not in seen:
+            seen.add(model_key(variant.config))
+            found.append(variant)
+    return found
 
 
-def _differences(space: Space, winner: Config, reference: Config) -> Iterator[tuple[str, object]]:
-    """The reference's values. Hidden and cell rules are two choices where the space makes them two."""
-    winners, references = (config.model_dump(mode="json") for config in (winner, reference))
-    # Own rules are definitions, the output scale is tuned, and a size follows from the rest unless it is studied.
-    no_choices = {"routing.rules", SCALE, *(key for key in SIZE_KEYS if key not in space.choices)}
-    for key in (f"{section}.{name}" for section in ("architecture", "routing") for name in winners[section]):
-        is_split = key.startswith("routing.") and any(choice.startswith(f"{key}.") for choice in space.choices)
-        for part in [f"{key}.hidden", f"{key}.cell"] if is_split else [key]:
-            if part not in no_choices and value_at(winners, part) != value_at(references, part):
-                yield part, value_at(references, part)
+def _smallest_variant(winner: Config, key: str, differences: Point) -> Variant | None:
+    """Put back `key`, together with as few other choices as it takes for the model to exist."""
+    others = [other for other in differences if other != key]
+    for count in range(len(others) + 1):
+        for companions in combinations(others, count):
+            point = {name: differences[name] for name in (key, *companions)}
+            config = changed_if_possible(winner, point)
+            if config:
+                return Variant(point, config)
+    return None
+
+
+def _differences(space: Space, winner: Config, reference: Config) -> Point:
+    """Return the reference's value for each choice of architecture or routing in which the winner differs."""
+    ours, theirs = winner.model_dump(mode="json"), reference.model_dump(mode="json")
+    keys = [f"architecture.{name}" for name in ours["architecture"]]
+    for name in ours["routing"]:
+        key = f"routing.{name}"
+        is_split = any(choice.startswith(f"{key}.") for choice in space.choices)  # into hidden and cell rules
+        keys += [f"{key}.hidden", f"{key}.cell"] if is_split else [key]
+    # Rules are definitions, the output scale is tuned, and a size follows from the rest unless the space varies it.
+    ignored = {"routing.rules", SCALE, *(key for key in SIZE_KEYS if key not in space.choices)}
+    keys = [key for key in keys if key not in ignored]
+    return {key: value_at(theirs, key) for key in keys if value_at(ours, key) != value_at(theirs, key)}

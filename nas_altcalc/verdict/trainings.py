@@ -16,7 +16,7 @@ from nas_altcalc.verdict.result import ModelResult, Verdict
 
 
 class Branch(NamedTuple):
-    """Two trainings that are the same as far as the first request goes, so that the second can go on from there."""
+    """Two trainings that are the same up to the epoch of `source`, so that `target` can go on from its checkpoint."""
 
     source: Request
     target: Request
@@ -26,20 +26,21 @@ class Stage(NamedTuple):
     """Trainings that can run side by side. What a stage asks for may follow from the scores of those before it."""
 
     title: str
-    requests: Mapping[Request, str]  # with the name of each one's model
+    requests: Mapping[Request, str]  # the name of the model that each is for
     for_test: bool = False  # whether the weights must stay until the test split has been read
     branches: Sequence[Branch] = ()  # taken before the stage trains
 
 
 @dataclass(frozen=True)
 class Trainings:
+    """A run's trainings, with those that have failed during this command."""
+
     run: Run
     # The reason, by training. A failure is not stored, so a later command tries that training again.
     failures: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def ranking(self) -> Ranking:
-        """Of the search's trials."""
         return Ranking(self.run)
 
     @cached_property
@@ -47,14 +48,20 @@ class Trainings:
         return {seed for trial in self.run.trials() for seed in trial.histories}
 
     def fresh(self, config: Config, purpose: str, index: int = 0) -> Request:
-        """The seed follows from the arguments and is none of the search's. No two purposes or models share luck."""
+        """Return a request whose seed is a hash of the arguments, and is not one of the search's.
+
+        So no two models or purposes share their luck, and the same call always asks for the same training.
+        """
         candidate = Candidate.of(config)
-        digests = (hashlib.sha256(f"{candidate.key} {purpose} {index} {again}".encode()).digest() for again in count())
-        seeds = (int.from_bytes(digest[:4]) // 2 for digest in digests)
-        return Request(candidate, next(seed for seed in seeds if seed not in self._search_seeds), candidate.epochs)
+        for attempt in count():
+            digest = hashlib.sha256(f"{candidate.key} {purpose} {index} {attempt}".encode()).digest()
+            seed = int.from_bytes(digest[:4]) // 2
+            if seed not in self._search_seeds:
+                break
+        return Request(candidate, seed, candidate.epochs)
 
     def validation(self, requests: Iterable[Request]) -> list[float]:
-        """The scores of those that have ended."""
+        """Return the validation scores of the requests that have ended."""
         histories = ((self.run.ledger.epochs(request.training), request.until) for request in requests)
         return [epochs[-1].score for epochs, until in histories if len(epochs) >= until]
 
@@ -67,7 +74,7 @@ class Trainings:
 
 
 def test_scores(run: Run, verdict: Verdict, model: ModelResult) -> np.ndarray:
-    """[seeds, examples], from the ledger. A training that failed has the score that the verdict gave it."""
+    """Return a model's scores [seeds, examples] from the ledger. A failed training has the score in the verdict."""
     tests = [run.ledger.tests.get(f"{model.candidate}-{seed}") for seed in model.seeds]
     rows = zip(tests, model.scores, strict=False)
     return np.array([test.scores if test else [mean] * verdict.test_images for test, mean in rows])

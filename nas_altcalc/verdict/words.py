@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -19,29 +18,31 @@ if TYPE_CHECKING:
 
 _SAME_SIZE = 1.06  # as near as whole hidden sizes bring two small models
 _UNSET = {"training.steps_per_epoch": "a whole pass in each epoch", "training.validation_images": "all of validation"}
-_STAND_INS = "Choices that stand in for each other may each seem idle here, although one of them is needed."
 
 
 def reason(verdict: Verdict) -> str:
-    """Why the recommended model is."""
+    """Return the sentence that says why the recommended model is recommended."""
     winner, favoured = verdict.winner, verdict.favoured
     if verdict.command == "ablate":
         return reason(verdict.follows) if verdict.follows else f"It is yet to be tested against {verdict.against}."
     outcomes = {rival.name: rival.verdict for rival in verdict.improvements or verdict.comparisons}
     where = f" over the {len(verdict.data_sets)} data sets" if verdict.data_sets else ""
-    where += "" if "seeds" in verdict.covers else " in these runs"
+    if "seeds" not in verdict.covers:
+        where += " in these runs"
     if favoured.role == "winner":
         return f"It beat {in_series(control.name for control in verdict.controls if control.is_primary)}{where}."
     if favoured.is_same_as(winner):
         return "The search found nothing better."
     if outcomes.get(favoured.name) == "worse":
         return f"It beat {winner.name}{where}."
-    if won := [own.data or "" for own in verdict.data_sets if favoured.name in (one.name for one in own.ahead)]:
+    won = [part.data or "" for part in verdict.data_sets if any(rival.name == favoured.name for rival in part.ahead)]
+    if won:
         return f"It beat {winner.name} on {in_series(won)}."
     return _sentence(f"{winner.name} did not clearly beat it{where}")
 
 
 def lines(verdict: Verdict) -> Iterator[str]:
+    """Yield the decision, and then the scores, leads and conditions that it rests on."""
     yield f"Use {verdict.favoured.name}. {reason(verdict)}"
     if verdict.data_sets:
         yield from _over_data_sets(verdict)
@@ -50,49 +51,58 @@ def lines(verdict: Verdict) -> Iterator[str]:
     models = [verdict.winner, *shown]
     if verdict.command == "ablate":
         yield _scores(verdict, [verdict.winner])
-        yield from (_choice(verdict, variant) for variant in shown)
+        yield from (_ablated_choice(verdict, variant) for variant in shown)
     else:
         yield _scores(verdict, sorted(models, key=lambda model: model is not verdict.favoured))
         yield from (_sentence(_lead(verdict, control, names_both=len(shown) > 1)) for control in shown)
     yield _conditions(models)
     yield from _caveats(verdict)
-    if recipe := _recipe_of(verdict.favoured):
+    recipe = _recipe_of(verdict.favoured)
+    if recipe:
         yield _sentence(f"{verdict.favoured.name} was tested with {_settings(recipe)}")
 
 
 def notes(verdict: Verdict) -> Iterator[str]:
+    """Yield the further findings."""
     if verdict.data_sets:
-        yield from (f"On {own.data}. {_conditions([own.winner, *_decisive(own)])}" for own in verdict.data_sets)
+        for part in verdict.data_sets:
+            yield f"On {part.data}. {_conditions([part.winner, *_decisive(part)])}"
     else:
-        yield from [_STAND_INS] if verdict.command == "ablate" else chain(_outlook(verdict), _further_controls(verdict))
+        if verdict.command == "ablate":
+            yield "Choices that stand in for each other may each seem idle here, although one of them is needed."
+        else:
+            yield from _seeds_needed(verdict)
+            yield from _further_controls(verdict)
         yield from _inequalities(verdict)
         yield from (_trend(verdict, trend) for trend in verdict.trends)
-        others = [control for control in verdict.controls if not control.is_same_as(verdict.winner)]
-        yield from _tuning([model for model in (verdict.winner, *others) if model.role != "equal_time"])
+        tuned = [control for control in verdict.distinct_controls if control.role != "equal_time"]
+        yield from _tuning([verdict.winner, *tuned])
     if verdict.command == "confirm" and not verdict.final:
         yield "This holds at the search's size and epochs. `confirm --ladder N` says whether it lasts."
-    if (look := max(control.look or verdict.look for control in verdict.comparisons)) > 1:
+    look = max(control.look or verdict.look for control in verdict.comparisons)
+    if look > 1:
         yield f"This was look {look} at the test split, so its intervals are wider than those of the first."
 
 
 def scale_text(verdict: Verdict) -> str:
-    if verdict.final:
-        settings = {f"{section}.{key}": value for section, own in verdict.final.items() for key, value in own.items()}
-        phrases = (
-            _UNSET.get(key, f"no {key_text(key)}") if value is None else _settings({key: value})
-            for key, value in settings.items()
-        )
-        return f"the final settings ({in_series(phrases)})"
-    return "the configs' settings" if verdict.command == "compare" else "the search's settings"
+    """Name the settings at which the models were tested."""
+    if not verdict.final:
+        return "the configs' settings" if verdict.command == "compare" else "the search's settings"
+    phrases = []
+    for section, settings in verdict.final.items():
+        for name, value in settings.items():
+            key = f"{section}.{name}"
+            phrases.append(_UNSET.get(key, f"no {key_text(key)}") if value is None else _settings({key: value}))
+    return f"the final settings ({in_series(phrases)})"
 
 
 def score_name(metric: str) -> str:
-    """`test CIDEr`, but not `test test_accuracy`."""
+    """Put `test` before a metric's name, unless it already begins so."""
     return metric if metric.casefold().startswith("test") else f"test {metric}"
 
 
 def key_text(key: str) -> str:
-    """`training.learning_rate` is `learning rate`."""
+    """Turn a key such as `training.learning_rate` into the words `learning rate`."""
     return key.partition(".")[2].replace("_", " ").replace(".", " ")
 
 
@@ -102,14 +112,14 @@ def confidence_text(confidence: float) -> str:
 
 
 def _decisive(verdict: Verdict) -> list[Comparison]:
-    """The controls on which the decision rests."""
+    """Return the controls on which the decision rests."""
 
     def is_decisive(control: Comparison) -> bool:
         if control.is_copy and verdict.ahead:
             return control is verdict.favoured
         return control.is_primary or control.vetoes or control.role == "runner_up"
 
-    return [control for control in verdict.controls if is_decisive(control) and not control.is_same_as(verdict.winner)]
+    return [control for control in verdict.distinct_controls if is_decisive(control)]
 
 
 def _number(verdict: Verdict, value: float, signed: bool = False) -> str:
@@ -125,13 +135,12 @@ def _scores(verdict: Verdict, models: Sequence[ModelResult]) -> str:
     metric = verdict.metric
     separator = "; " if any("," in model.name for model in models) else ", "
     scores = separator.join(f"{model.name} {_number(verdict, model.score)}" for model in models)
-    return _sentence(
-        f"{scores} ({score_name(metric.name)}, {'higher' if metric.higher_is_better else 'lower'} is better)"
-    )
+    direction = "higher" if metric.higher_is_better else "lower"
+    return _sentence(f"{scores} ({score_name(metric.name)}, {direction} is better)")
 
 
 def _lead(verdict: Verdict, control: Comparison, names_both: bool = True) -> str:
-    """The amount and its interval are those of the leader's lead, whichever way the metric is better."""
+    """Say who leads. The amount is positive, whichever way the metric is better."""
     winner, sign = verdict.winner, verdict.metric.sign
     if control.difference == 0:
         return f"{winner.name} and {control.name} score the same ({_interval(verdict, control, sign)})"
@@ -143,7 +152,7 @@ def _lead(verdict: Verdict, control: Comparison, names_both: bool = True) -> str
 
 
 def _conditions(models: Sequence[ModelResult]) -> str:
-    """What all models had in common, and then what each had for itself."""
+    """Say what all models had in common (size, epochs, tuning, seeds), and then in what they differed."""
     sizes = [model.parameters for model in models if model.parameters]
     is_one_size = bool(sizes) and max(sizes) <= _SAME_SIZE * min(sizes)
     is_equally_tuned = len(models) > 1 and len({model.tuning for model in models}) == 1
@@ -157,14 +166,16 @@ def _conditions(models: Sequence[ModelResult]) -> str:
         return [f"{size:,} parameters", _epochs(model), tuning if model.tuning else "no tuning", seeds]
 
     common = [fact for fact in facts(models[0]) if all(fact in facts(model) for model in models)]
-    names = defaultdict(list, {", ".join(common): [{1: models[0].name, 2: "Both"}.get(len(models), "All")]})
+    everyone = {1: models[0].name, 2: "Both"}.get(len(models), "All")
+    names_by_facts = {", ".join(common): [everyone]}
     for model in models:
-        names[", ".join(fact for fact in facts(model) if fact not in common)].append(model.name)
-    return " ".join(_sentence(f"{in_series(group)}: {own}") for own, group in names.items() if own)
+        particular = ", ".join(fact for fact in facts(model) if fact not in common)
+        names_by_facts.setdefault(particular, []).append(model.name)
+    return " ".join(_sentence(f"{in_series(names)}: {text}") for text, names in names_by_facts.items() if text)
 
 
-def failures(verdict: Verdict) -> Iterator[str]:
-    rungs = [[rung.winner, *rung.comparisons] for rung in verdict.ladder[:-1]] + [[verdict.winner, *verdict.controls]]
+def _failures(verdict: Verdict) -> Iterator[str]:
+    rungs = [[rung.winner, *rung.comparisons] for rung in verdict.ladder[:-1]] + [verdict.models]
     for number, models in enumerate(rungs, start=1):
         for model in models:
             if model.failed:
@@ -175,10 +186,10 @@ def failures(verdict: Verdict) -> Iterator[str]:
 
 
 def _caveats(verdict: Verdict) -> Iterator[str]:
-    """What the intervals rest on, or leave out."""
+    """Say what the intervals rest on, and what they leave out."""
     examples = verdict.metric.examples
-    yield from failures(verdict)
-    for model in (verdict.winner, *verdict.controls):
+    yield from _failures(verdict)
+    for model in verdict.models:
         if model.copies and len(model.scores) == 1:
             yield f"The {model.copies + 1} seeds of {model.name} have identical scores, and count as one run."
         elif model.copies:
@@ -186,7 +197,8 @@ def _caveats(verdict: Verdict) -> Iterator[str]:
     for control in verdict.controls:
         if control.ahead_unless_failed and control.verdict != "worse":
             yield f"Where it did not fail, {control.name} is clearly ahead of {verdict.winner.name}."
-        if control.is_primary and control.statistics and (count := control.statistics.dominant_examples):
+        if control.is_primary and control.statistics and control.statistics.dominant_examples:
+            count = control.statistics.dominant_examples
             yield (
                 f"Most of the variance against {control.name} comes from {count} of the {verdict.test_images:,} "
                 f"{examples}. Check the scores there, since the interval is then unreliable."
@@ -198,15 +210,20 @@ def _caveats(verdict: Verdict) -> Iterator[str]:
         )
     if "examples" not in verdict.covers:
         yield f"The luck of the seeds is covered, but not that of the {examples}: this holds for this test set alone."
-    survives = {"size": verdict.survives_size_match, "tuning": verdict.survives_tuning}
-    survives["compute"] = verdict.survives_equal_time
-    if causes := [cause for cause, survived in survives.items() if survived is False]:
+    survives = {
+        "size": verdict.survives_size_match,
+        "tuning": verdict.survives_tuning,
+        "compute": verdict.survives_equal_time,
+    }
+    causes = [cause for cause, survived in survives.items() if survived is False]
+    if causes:
         yield f"The lead of {verdict.winner.name} is no longer clear at equal {' or '.join(causes)}."
 
 
 def _over_data_sets(verdict: Verdict) -> Iterator[str]:
-    for own in verdict.data_sets:
-        yield " ".join([f"On {own.data}: {_scores(own, [own.winner, *_decisive(own)])}", *_caveats(own)])
+    for part in verdict.data_sets:
+        scores = _scores(part, [part.winner, *_decisive(part)])
+        yield " ".join([f"On {part.data}: {scores}", *_caveats(part)])
     for rival in verdict.improvements:
         low, high = rival.interval
         finding = {"better": "is ahead of", "worse": "is behind"}.get(rival.verdict, "does not clearly differ from")
@@ -219,21 +236,22 @@ def _over_data_sets(verdict: Verdict) -> Iterator[str]:
         yield _sentence(f"{in_series(group)} share examples, and so count as one data set")
 
 
-def _choice(verdict: Verdict, variant: Comparison) -> str:
+def _ablated_choice(verdict: Verdict, variant: Comparison) -> str:
     key = next(key for key in variant.settings if not is_recipe(key))
     choice = f"`{key.partition('.')[2]}: {value_text(verdict.winner.settings[key])}`"
-    merit = {"better": "earns its place", "worse": "does harm"}.get(variant.verdict, "makes no clear difference")
+    finding = {"better": "earns its place", "worse": "does harm"}.get(variant.verdict, "makes no clear difference")
     gain = _number(verdict, verdict.metric.sign * variant.difference, signed=True)
-    return f"Its {choice} {merit}: it is worth {gain} ({_interval(verdict, variant, verdict.metric.sign)})."
+    return f"Its {choice} {finding}: it is worth {gain} ({_interval(verdict, variant, verdict.metric.sign)})."
 
 
-def _outlook(verdict: Verdict) -> Iterator[str]:
-    """What would settle each open case."""
+def _seeds_needed(verdict: Verdict) -> Iterator[str]:
+    """Say how many seeds would settle each difference that is not clear."""
     for control in _decisive(verdict):
         difference = control.statistics
         if control.verdict != "no_clear_difference" or not (difference and difference.mean):
             continue
-        if seeds := verdict.seeds_against(control):
+        seeds = verdict.seeds_against(control)
+        if seeds:
             yield f"If the difference from {control.name} is real, {seeds} seeds would show it {POWER:.0%} of the time."
         elif "seeds" in verdict.covers and any(difference.seed_variances) and not difference.against_failures:
             least = _number(verdict, difference.detectable(verdict.next_level(control), MAX_SEEDS))
@@ -247,14 +265,14 @@ def _further_controls(verdict: Verdict) -> Iterator[str]:
         yield f"The routing of {winner.name} {finding}, against the same architecture under plain routing."
     elif winner.number is not None and winner.tried is not None and not verdict.comparisons[0].is_same_as(winner):
         yield _sentence(f"{winner.name} is itself plainly routed, so no part of any difference is a routing's doing")
-    for control in verdict.controls:
+    for control in verdict.distinct_controls:
         is_moot = control.is_copy and verdict.ahead  # there is no lead for more size or compute to explain
-        if control.name not in decisive and not control.is_same_as(winner) and not is_moot:
+        if control.name not in decisive and not is_moot:
             yield _sentence(_lead(verdict, control))
 
 
 def _inequalities(verdict: Verdict) -> Iterator[str]:
-    """What favours one side, and has no control."""
+    """Name what favours one side and has no control: compute, and output dropout."""
     winner = verdict.winner
     for rival in _decisive(verdict):
         if winner.operations and rival.operations and rival.operations >= MORE_COMPUTE * winner.operations:
@@ -271,7 +289,9 @@ def _inequalities(verdict: Verdict) -> Iterator[str]:
 
 def _trend(verdict: Verdict, trend: Trend) -> str:
     bottom, top, sign = verdict.ladder[0], verdict.ladder[-1], verdict.metric.sign
-    leads = (next(one.difference for one in rung.comparisons if one.name == trend.name) for rung in (bottom, top))
+    leads = [
+        next(control.difference for control in rung.comparisons if control.name == trend.name) for rung in (bottom, top)
+    ]
     first, last, change = (_number(verdict, sign * lead, signed=True) for lead in (*leads, trend.difference))
     opening = f"The lead over {trend.name} {trend.lead} with scale"
     if trend.lead == "open":
@@ -283,28 +303,34 @@ def _trend(verdict: Verdict, trend: Trend) -> str:
 
 
 def _tuning(models: Sequence[ModelResult]) -> Iterator[str]:
-    def by_model(keys_of: Callable[[ModelResult], list[str]]) -> str:
-        names = defaultdict(list)
-        for model in filter(keys_of, models):
-            names[_settings({key: model.settings[key] for key in keys_of(model)})].append(model.name)
-        return "; ".join(f"{values} for {in_series(own)}" for values, own in names.items())
+    def values_by_model(keys_of: Callable[[ModelResult], list[str]]) -> str:
+        names_by_values = defaultdict(list)
+        for model in models:
+            if keys_of(model):
+                names_by_values[_settings({key: model.settings[key] for key in keys_of(model)})].append(model.name)
+        return "; ".join(f"{values} for {in_series(names)}" for values, names in names_by_values.items())
 
-    if chosen := by_model(lambda model: model.varied):
+    chosen = values_by_model(lambda model: model.varied)
+    if chosen:
         yield f"Tuning, in {with_noun(max(model.tuning for model in models), 'training')} each, chose {chosen}."
-    offered = dict.fromkeys(key for model in models for key in model.tried or ())
-    if idle := [key_text(key) for key in offered if not any(key in model.varied for model in models)]:
-        yield f"The budget of --tuning was too small to vary the {in_series(idle)}."
-    if edges := by_model(lambda model: model.at_the_edge):
+    tunable = dict.fromkeys(key for model in models for key in model.tried or ())
+    unvaried = [key_text(key) for key in tunable if not any(key in model.varied for model in models)]
+    if unvaried:
+        yield f"The budget of --tuning was too small to vary the {in_series(unvaried)}."
+    edges = values_by_model(lambda model: model.at_the_edge)
+    if edges:
         yield f"A better value may lie beyond the edge of its range: {edges}."
 
 
 def _recipe_of(model: ModelResult) -> dict[str, object]:
-    config = model.config or {}
-    keys: Iterable[list[str]] = (key.split(".") for key in TUNABLE)
-    usual = {f"{section}.{name}": config[section][name] for section, name in keys if name in config.get(section, {})}
-    if not usual.get(DECAY):  # which is worth a word only where there is one, or where it was tuned
-        usual.pop(DECAY, None)
-    return usual | {key: value for key, value in model.settings.items() if is_recipe(key)}
+    """Return the recipe that a model was tested with. A weight decay of 0 is left out, unless it was tuned."""
+    recipe = {}
+    for key in TUNABLE:
+        section, name = key.split(".")
+        settings = (model.config or {}).get(section, {})
+        if name in settings and (settings[name] or key != DECAY):
+            recipe[key] = settings[name]
+    return recipe | {key: value for key, value in model.settings.items() if is_recipe(key)}
 
 
 def _settings(settings: Mapping[str, object]) -> str:
@@ -317,5 +343,7 @@ def _epochs(model: ModelResult) -> str:
 
 
 def _sentence(text: str) -> str:
-    """A name that the user gave keeps its spelling."""
-    return (f"T{text[1:]}" if text.startswith(("trial ", "the demo ")) else text) + "."
+    """Add the full stop. The first letter is capitalised only if it is ours: a user's name keeps its spelling."""
+    if text.startswith(("trial ", "the demo ")):
+        text = f"T{text[1:]}"
+    return f"{text}."

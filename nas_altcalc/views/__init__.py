@@ -1,6 +1,8 @@
-"""What a run shows. Each table and figure is defined once, as data. A verdict and a pick bring their own words.
+"""The ways of showing a run. Each table and chart is defined once, as data, and every view draws it from there.
 
-rows, figures        the answer that every view opens with, the trials as records and tables, and the charts
-report, dashboard/   one page that opens offline, and Optuna's dashboard
-paper/               a paper's files: its tables, its charts in Matplotlib, and its methods
+rows.py       the answer that every view opens with, and the trials as rows and tables
+figures.py    the charts of a verdict and of a search, in the form that charts.py defines
+report.py     one page that opens offline
+dashboard/    Optuna's dashboard
+paper/        a paper's files: tables, figures and methods
 """

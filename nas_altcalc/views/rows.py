@@ -1,11 +1,10 @@
-"""What every view shows of a run: the answer that it opens with, and the trials as records and as tables."""
+"""What every view shows of a run: the answer that it opens with, and the trials as rows and as tables."""
 
 import csv
 import io
-import os
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -44,8 +43,7 @@ from nas_altcalc.searching.pooled.estimates import Estimate
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.training.task import Metric
-from nas_altcalc.verdict.finalists import confirmed_winner, next_command, opening, settled_config, stale_note
-from nas_altcalc.verdict.looks import Looks
+from nas_altcalc.verdict.looks import Looks, confirmed_winner, next_command, settled_config, stale_notes
 from nas_altcalc.verdict.result import Verdict
 
 ESTIMATE = (
@@ -58,8 +56,7 @@ NOTATION = (
     "states, the merge and the gates."
 )
 FRONT = "No other trial in the space beats those on the front in every objective."
-_NEXT = "Next: `"
-_RIGHT = "{!s}"  # unlike TEXT, it stands right
+_RIGHT = "{!s}"  # a column of text that is aligned to the right
 _FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -67,7 +64,8 @@ _FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
 class Answer:
     """The model that the verdict recommends, or without a verdict the search's pick."""
 
-    lines: list[str]  # the first names the model
+    findings: list[str]  # the first names the model
+    command: str | None = None  # to suggest as the next one
     name: str | None = None
     config: dict[str, Any] | None = None
     trial: Trial | None = None  # of that model; a control may have none
@@ -75,43 +73,41 @@ class Answer:
 
     @classmethod
     def of(cls, ranking: Ranking, looks: Looks) -> Self:
-        answer = cls._of_run(ranking, looks)
-        program = shlex.join(["nas-altcalc", *own_classes.import_options(ranking.run.record)])
-        return replace(answer, lines=[line.replace(f"{_NEXT}nas-altcalc", _NEXT + program) for line in answer.lines])
+        run, verdict, pick = ranking.run, looks.verdict, ranking.pick
+        winner, stale = confirmed_winner(ranking, looks), stale_notes(ranking, looks)
 
-    @classmethod
-    def _of_run(cls, ranking: Ranking, looks: Looks) -> Self:
-        run, winner, verdict = ranking.run, confirmed_winner(ranking, looks), looks.verdict
+        def command_after(verdict: Verdict | None) -> str:
+            program = shlex.join(["nas-altcalc", *own_classes.import_options(run.record)])
+            return next_command(run, looks, verdict).replace("nas-altcalc", program, 1)
+
         if winner and verdict:
             model = verdict.favoured
             namesakes = (trial for trial in ranking.complete if ranking.name(trial) == model.name)
             trial = winner if model.is_same_as(verdict.winner) else next(namesakes, None)
-            config = model.config or _config(trial)  # a verdict of format 1 holds none
-            return cls(opening(run, ranking, looks), model.name, config, trial, verdict)
-        if pick := ranking.pick:
-            lines = list(pick_lines(ranking, pick))
+            command = None if stale else command_after(verdict)
+            return cls(verdict.lines + stale, command, model.name, model.config or _config(trial), trial, verdict)
+        if pick:
+            findings = list(pick_lines(ranking, pick))
             if verdict:
-                lines += [f"The verdict on {verdict.winner.name} no longer stands.", stale_note(run, ranking, looks)]
-            folder = min(os.path.relpath(run.path), str(run.path), key=len)
-            lines.append(f"Next: `nas-altcalc confirm {shlex.quote(folder)}`")
-            return cls(lines, ranking.name(pick), _config(pick), pick)
+                findings += [f"The verdict on {verdict.winner.name} no longer stands.", *stale]
+            return cls(findings, command_after(None), ranking.name(pick), _config(pick), pick)
         verdicts = [look.verdict for look in looks.looks if look.verdict]
-        if verdicts and not ranking.trials:  # the folder holds comparisons alone
-            return cls.of_verdict(verdicts[-1], f"Next: `{next_command(run, looks, verdicts[-1])}`")
+        if verdicts and not ranking.trials:  # the folder holds only comparisons
+            return cls.of_verdict(verdicts[-1], command_after(verdicts[-1]))
         return cls(["No trial in the space is complete yet."])
 
     @classmethod
-    def of_verdict(cls, verdict: Verdict, *more_lines: str) -> Self:
-        """For one that followed no search."""
-        return cls([*verdict.lines, *more_lines], verdict.favoured.name, verdict.favoured.config, None, verdict)
+    def of_verdict(cls, verdict: Verdict, command: str | None = None) -> Self:
+        """Return the answer of a verdict that followed no search."""
+        return cls(verdict.lines, command, verdict.favoured.name, verdict.favoured.config, None, verdict)
 
     @property
-    def findings(self) -> list[str]:
-        """The lines without the next command."""
-        return [line for line in self.lines if not line.startswith(_NEXT)]
+    def lines(self) -> list[str]:
+        """The findings, followed by the next command."""
+        return [*self.findings, f"Next: `{self.command}`"] if self.command else self.findings
 
     def diagram(self) -> Diagram | None:
-        """None for a control whose class is not known here, and was never part of the search."""
+        """Return the model's wiring, or None if it needs a class of the user's that this process does not know."""
         try:
             return wiring_diagram(Config.model_validate(self.config)) if self.config else None
         except (InputError, ValidationError):
@@ -123,9 +119,9 @@ def _config(trial: Trial | None) -> dict[str, Any] | None:
 
 
 def results(run: PathLike, *, epochs: bool = False, effects: bool = False) -> RowList:
-    """The trials, complete ones first and best first. `best_recipe` marks the one that stands for its model.
+    """Return a row for each trial, complete ones first and best first. `best_recipe` marks each model's best trial.
 
-    With `epochs`, a row for each trial, seed and epoch. With `effects`, a row for each value of each choice.
+    With `epochs`, there is a row for each trial, seed and epoch, and with `effects` for each value of each choice.
     """
     if epochs and effects:
         raise InputError("Give --epochs or --effects, not both.")
@@ -150,14 +146,15 @@ def results(run: PathLike, *, epochs: bool = False, effects: bool = False) -> Ro
 def overview(
     run: Run, ranking: Ranking, rows: list[Row], every_trial: bool = False, advise: bool = False
 ) -> Iterator[Block]:
-    """The answer, then each model once at its best recipe, then the front. `advise` adds the next command."""
+    """Yield the answer, each model at its best recipe, and any Pareto front. `advise` adds the next command."""
     answer = Answer.of(ranking, Looks.of(run.path))
     yield from answer.lines if advise else answer.findings
     if not ranking.trials:
         return
     if answer.verdict:
         yield "The table has the search's own recipes and validation scores."
-    shown = rows if every_trial else [row for row in rows if row["best_recipe"]] or rows
+    best_recipes = [row for row in rows if row["best_recipe"]]
+    shown = rows if every_trial or not best_recipes else best_recipes
     yield trial_table(run, shown)
     hidden = len(rows) - len(shown)
     if hidden:
@@ -173,7 +170,7 @@ class RunPath(type(Path())):  # type: ignore[misc]  # Path itself takes no subcl
     """A run's folder, which a notebook shows as its trials."""
 
     def _repr_html_(self) -> str | None:
-        """None for a path that was made from it, such as its parent."""
+        """Return None for a path that was derived from the folder, such as its parent."""
         return results(self)._repr_html_() if (self / RECORD).is_file() else None
 
 
@@ -213,12 +210,13 @@ def _identity(trial: Trial) -> Row:
 
 
 def named_trainings(run: Run) -> dict[str, tuple[Epoch, ...]]:
-    """Every training in the ledger, as `trial-3/seed-0`, or by its candidate's key if that was no trial's."""
+    """Return every training's epochs, by a name such as `trial-3/seed-0`, or else `candidate-KEY/seed-0`."""
     with run.reading():
         trials = run.trials()
     folders = {trial.candidate.key: f"trial-{trial.number}" for trial in trials}
     # Trials that differ only in their seeds share a candidate, so their own trainings go first.
-    folders |= {one.candidate.training(seed): f"trial-{one.number}" for one in trials for seed in one.histories}
+    for trial in trials:
+        folders |= {trial.candidate.training(seed): f"trial-{trial.number}" for seed in trial.histories}
     named = {}
     for training, epochs in run.ledger.histories().items():
         candidate, _, seed = training.rpartition("-")
@@ -233,17 +231,17 @@ def to_csv(rows: list[Row]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, list({key: None for row in flat for key in row}), lineterminator="\n")
     writer.writeheader()
-    writer.writerows({key: _inert(value) for key, value in row.items()} for row in flat)
+    writer.writerows({key: _without_formula(value) for key, value in row.items()} for row in flat)
     return text.getvalue()
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
+def _without_formula(value: Any) -> Any:
+    """Quote text that starts like a formula, which a spreadsheet would run."""
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_SIGNS) else value
 
 
-def on_validation(run: Run) -> str:
-    """How every caption of a search begins."""
+def search_caption(run: Run) -> str:
+    """Return what every caption of a search begins with: what was scored, and after how much training."""
     training, epochs = run.space.settings.training, "the epochs that were searched"
     if "training.epochs" not in run.space.choices:
         epochs = f"the search's {with_noun(training.all_epochs, 'epoch')}"
@@ -254,24 +252,26 @@ def on_validation(run: Run) -> str:
 
 
 def trial_table(run: Run, rows: list[Row]) -> PrintedTable:
-    """From the rows of `results`."""
+    """Lay out the rows of `results`."""
     columns = {"model": TEXT, "state": TEXT, "estimate (95%)": _RIGHT, "best?": _RIGHT, run.metric.title: SCORE}
     columns |= {"seeds": COUNT, "epochs": COUNT, "parameters": COUNT, "time": _RIGHT, "routing": TEXT, "note": TEXT}
-    return PrintedTable.of(columns, map(_trial_cells, rows), f"{on_validation(run)} {ESTIMATE}")
+    return PrintedTable.of(columns, map(_trial_cells, rows), f"{search_caption(run)} {ESTIMATE}")
 
 
 def _trial_cells(row: Row) -> tuple[object, ...]:
     estimate = Estimate(*(row[name] for name in Estimate._fields))
-    told = (None, None) if estimate.estimate is None else (estimate_text(estimate), chance_text(estimate.chance_best))
-    notes = {
-        f"trial {row['number']}": row["name"] != f"trial {row['number']}",
-        "outside the space": not row["in_space"],
-        "on the Pareto front": row.get("pareto"),
-        settings_text(row["params"]): True,
-    }
-    note = "; ".join(text for text, applies in notes.items() if text and applies)
+    estimated = (
+        (None, None) if estimate.estimate is None else (estimate_text(estimate), chance_text(estimate.chance_best))
+    )
+    notes = [
+        f"trial {row['number']}" if row["name"] != f"trial {row['number']}" else "",
+        "" if row["in_space"] else "outside the space",
+        "on the Pareto front" if row.get("pareto") else "",
+        settings_text(row["params"]),
+    ]
+    note = "; ".join(filter(None, notes))
     measures = row[row["metric"]], row["seeds"], row["epochs"], row["parameters"], duration(row["seconds"])
-    return row["name"], row["state"], *told, *measures, row["routing"], note
+    return row["name"], row["state"], *estimated, *measures, row["routing"], note
 
 
 def front_table(run: Run, rows: list[Row]) -> PrintedTable:
@@ -284,7 +284,7 @@ def front_table(run: Run, rows: list[Row]) -> PrintedTable:
     outside = {row["name"]: None for row in rows if row["state"] == "COMPLETE" and not row["in_space"]}
     if outside:
         caption += f" Baselines from outside the space may, and are left out: {in_series(outside)}."
-    return PrintedTable.of(columns, front, f"{caption} {on_validation(run)}")
+    return PrintedTable.of(columns, front, f"{caption} {search_caption(run)}")
 
 
 def _epoch_table(metric: Metric, rows: list[Row]) -> PrintedTable:

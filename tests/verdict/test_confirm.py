@@ -17,8 +17,8 @@ from nas_altcalc.routing import fingerprint
 from nas_altcalc.runs import open_run
 from nas_altcalc.runs.loop import MachineFailure
 from nas_altcalc.space import load_config
-from nas_altcalc.tasks.captioning import data
-from nas_altcalc.tasks.captioning.data import Dataset, open_dataset
+from nas_altcalc.tasks.captioning.data import Dataset
+from nas_altcalc.tasks.captioning.task import Captioning
 from nas_altcalc.training.prediction import predict_from
 from nas_altcalc.verdict import scores
 from nas_altcalc.verdict.trainings import Trainings
@@ -46,7 +46,7 @@ def test_a_real_gain_is_called_better_than_a_reference_of_equal_size(tmp_path, r
     assert (verdict.verdict, verdict.survives_size_match) == ("better", True)
     assert verdict.routing_verdict == "no_clear_difference"
     assert reference.parameters == pytest.approx(verdict.winner.parameters, rel=0.08)
-    assert 0 < reference.interval[0] < verdict.winner.cider - reference.cider < reference.interval[1]
+    assert 0 < reference.interval[0] < verdict.winner.score - reference.score < reference.interval[1]
     assert reference.confidence == 0.96
     assert verdict.lines[0] == "Use trial 3. It beat up_down."
     assert all(words in " ".join(verdict.lines) for words in ("Trial 3 leads by", "2 epochs of 3 steps", "96%"))
@@ -367,7 +367,8 @@ def test_a_bad_request_trains_nothing(tmp_path, ray, options, message):
 )
 def test_unfit_data_trains_nothing(tmp_path, ray, monkeypatch, change, message):
     searched(tmp_path)
-    monkeypatch.setattr(data, "open_dataset", lambda source: replace(open_dataset(source), **change))
+    initialise = Captioning.__init__
+    monkeypatch.setattr(Captioning, "__init__", lambda task, dataset: initialise(task, replace(dataset, **change)))
     with pytest.raises(InputError, match=message):
         confirm(tmp_path)
     assert not ray.jobs

@@ -12,8 +12,7 @@ from scipy import stats
 from nas_altcalc.display import decimals_for, number_text
 from nas_altcalc.training.task import Metric
 from nas_altcalc.verdict.judge import Scored, across, judge, judge_systems
-from nas_altcalc.verdict.looks import Plan
-from nas_altcalc.verdict.result import ModelResult
+from nas_altcalc.verdict.result import ModelResult, Plan
 from nas_altcalc.verdict.statistics import probability_of_improvement
 
 CASES = range(60)

@@ -8,7 +8,8 @@ import pytest
 from nas_altcalc import compare, confirm, export, load_space
 from nas_altcalc.space.recipes import DECAY, RATE, TUNABLE
 from nas_altcalc.verdict.statistics import Difference
-from nas_altcalc.verdict.surface import Surface
+from nas_altcalc.verdict.tuning import Surface
+from nas_altcalc.verdict.upgrade import upgraded_looks
 from nas_altcalc.verdict.words import scale_text
 from tests.pretend_runs import searched
 from tests.support import tiny
@@ -42,9 +43,12 @@ def test_equal_scores_keep_the_first_recipe():
     assert (surface.best, surface.luck([0.25] * 3)) == (0, 0)
 
 
-def test_a_stored_difference_keeps_its_allowance():
-    stored = Difference(0.1, (1, 1), (20, 20), 0, 100, tuned_apart=True)
-    assert stored.margin(0.04) == pytest.approx(Difference(0.1, (8, 8), (20, 20), 0, 100).margin(0.04))
+@pytest.mark.parametrize(("seeds", "share"), [(20, 0.4), (3, 1 / 3 + 0.15)])
+def test_a_stored_difference_keeps_its_allowance(seeds, share):
+    stored = {"mean": 0.1, "seed_variances": [1, 1], "seeds": [seeds] * 2, "example_variance": 0, "examples": 100}
+    upgraded = upgraded_looks({"format_version": 3, "statistics": stored | {"tuned_apart": True}})["statistics"]
+    as_wide = Difference(**stored | {"seed_variances": [share * seeds] * 2})
+    assert Difference(**upgraded).margin(0.04) == pytest.approx(as_wide.margin(0.04))
 
 
 @pytest.mark.usefixtures("quality")

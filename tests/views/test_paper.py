@@ -46,7 +46,7 @@ def test_a_run_gives_every_table_and_figure_and_its_methods(tmp_path, ray):
     assert all(words in methods for words in ("on 3 seeds", "2 looks", "4% and 0.5%", f"{4 + len(ray.jobs)} trainings"))
     assert all(f'<section id="{name}">' in report(run).read_text() for name in ("ladder", "ablation"))
 
-    (axes,) = chart_figure(figures.ShownVerdict.of(verdict).chart).axes
+    (axes,) = chart_figure(figures.verdict_chart(verdict)).axes
     assert list(axes.lines[0].get_ydata()) == [rung.comparisons[0].difference for rung in verdict.ladder]
     assert axes.collections[1].get_segments()[0][:, 1] == pytest.approx(reference.interval)
     caption = "CIDEr on the 200 test images of the demo scenes, over 3 seeds."

@@ -15,8 +15,8 @@ from matplotlib.ticker import MaxNLocator
 from nas_altcalc.routing.diagram import Arrow, Diagram, Rectangle, Text
 from nas_altcalc.views.charts import Axis, Chart, Series, tick_text
 
-_PIXELS_AN_INCH = 115
-_WIDTH = 6.5  # inches: a page's text
+_PIXELS_PER_INCH = 115
+_WIDTH = 6.5  # inches, as wide as a page's text
 _MARKERS = {"dot": "o", "ring": "o", "cross": "x", None: ""}
 _STYLE: Any = {
     "font.size": 8,
@@ -30,7 +30,7 @@ _STYLE: Any = {
 
 
 def as_bytes(drawing: Chart | Diagram, suffix: str) -> bytes:
-    """`suffix` is `svg` or `pdf`."""
+    """Return the content of a file, whose `suffix` is `svg` or `pdf`."""
     with matplotlib.rc_context(_STYLE):
         figure = chart_figure(drawing) if isinstance(drawing, Chart) else _diagram_figure(drawing)
         undated = {"Date" if suffix == "svg" else "CreationDate": None}
@@ -40,13 +40,13 @@ def as_bytes(drawing: Chart | Diagram, suffix: str) -> bytes:
 
 
 def chart_figure(chart: Chart) -> Figure:
-    figure = Figure((_WIDTH / (2 if chart.is_small else 1), chart.height / _PIXELS_AN_INCH), layout="constrained")
+    figure = Figure((_WIDTH / (2 if chart.is_small else 1), chart.height / _PIXELS_PER_INCH), layout="constrained")
     axes = figure.subplots()
-    key = {series.name: _draw(axes, series) for series in chart.series}
+    legend = {series.name: _draw(axes, series) for series in chart.series}
     _set_axis(axes, "x", chart.x)
     _set_axis(axes, "y", chart.y)
     axes.set_title(chart.title if chart.is_small else "")
-    figure.legend(key.values(), key, loc="outside upper center", ncols=3 if chart.is_small else 4)
+    figure.legend(legend.values(), legend, loc="outside upper center", ncols=3 if chart.is_small else 4)
     return figure
 
 
@@ -81,7 +81,7 @@ def _set_axis(axes: Axes, direction: str, style: Axis) -> None:
     if style.log_ticks:
         axes.set(**{f"{direction}scale": "log"})
         axes.minorticks_off()
-        axis.set_ticks(style.log_ticks, [*map(tick_text, style.log_ticks)])
+        axis.set_ticks(style.log_ticks, [tick_text(tick) for tick in style.log_ticks])
     if style.names:
         axis.set_ticks(range(len(style.names)), style.names)
         axes.set(**{f"{direction}lim": (len(style.names) - 0.5, -0.5)})

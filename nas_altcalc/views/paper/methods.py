@@ -13,6 +13,7 @@ from nas_altcalc.verdict.judge import TOP_SHARE, TREND_SHARE
 from nas_altcalc.verdict.looks import Look, Looks
 from nas_altcalc.verdict.result import ModelResult, Verdict
 from nas_altcalc.verdict.statistics import FALSE_ALARMS, look_level
+from nas_altcalc.verdict.upgrade import full_label
 from nas_altcalc.verdict.words import key_text, scale_text
 
 _SAMPLERS = {
@@ -49,19 +50,20 @@ _FAMILIES = {"primary": "the primary comparisons", "routing": "plain routing", "
 
 
 def methods(run: Run, trials: list[Trial], looks: Looks) -> list[str]:
-    """A paragraph each on the search, on every look, on the statistics and on the compute."""
+    """Return a paragraph each on the search, on every look, on the statistics and on the compute."""
     tried = [trial for trial in trials if trial.epochs]
     verdicts = [look.verdict for look in looks.looks if look.verdict]
     configs = [trial.candidate.config.model_dump(mode="json") for trial in tried]
     configs += [model.config or {} for verdict in verdicts for model in (verdict.winner, *verdict.comparisons)]
-    paragraphs = [[*(_search(run, tried) if tried else ()), *rule_definitions(configs)]]
+    search = list(_search(run, tried)) if tried else []
+    paragraphs = [search + rule_definitions(configs)]
     paragraphs += [list(_look(number, look)) for number, look in enumerate(looks.looks, start=1)]
     paragraphs += [list(_statistics(looks, verdicts)), [_compute(run)]]
     return [" ".join(sentences) for sentences in paragraphs if sentences]
 
 
 def methods_of_verdict(verdict: Verdict) -> str:
-    """For a verdict on tables of scores or over several data sets, whose trainings no single run describes."""
+    """Return the methods of a verdict that belongs to no single run: on tables of scores, or over several data sets."""
     sentences = [_intervals(verdict)]
     if verdict.data_sets:
         sentences += [f"On {part.data}: {sentence}" for part in verdict.data_sets for sentence in _tuning(part)]
@@ -72,13 +74,8 @@ def methods_of_verdict(verdict: Verdict) -> str:
     return " ".join(sentences + rule_definitions(configs))
 
 
-def full_label(routing: str | None) -> str:
-    """Older runs stored labels without the joint LSTM's default rule, which made a routed model look plain."""
-    return re.sub(r"^\d+ch\+joint .*L:\S+(?!\S| J:)", r"\g<0> J:from_language", routing or "")
-
-
 def rule_definitions(configs: Iterable[dict[str, Any]]) -> list[str]:
-    """A sentence for each rule of the user's that one of `configs` names."""
+    """Return a sentence for each rule of the user's that one of `configs` names."""
     rules: dict[tuple[str, str], None] = {}
     for routing in (config.get("routing", {}) for config in configs):
         named = {name for layer in LAYERS for name in _names_in(routing.get(layer, []))}
@@ -92,8 +89,11 @@ def rule_definitions(configs: Iterable[dict[str, Any]]) -> list[str]:
 
 
 def _names_in(rule: Any) -> list[str]:
+    """Return the names in a layer's routing, which is a name, or a list or a mapping of such."""
+    if isinstance(rule, str):
+        return [rule]
     parts = rule.values() if isinstance(rule, dict) else rule
-    return [rule] if isinstance(rule, str) else [name for part in parts for name in _names_in(part)]
+    return [name for part in parts for name in _names_in(part)]
 
 
 def _choice_text(key: str) -> str:
@@ -118,7 +118,7 @@ def _search(run: Run, tried: list[Trial]) -> Iterator[str]:
     if stopped:
         yield f"Of the trials, {stopped:,} {'was' if stopped == 1 else 'were'} stopped early."
     yield f"Models were scored by their validation {run.metric.name} after the last epoch, decoded greedily."
-    smallest, largest = (extreme(trial.parameters for trial in tried) for extreme in (min, max))
+    smallest, largest = min(trial.parameters for trial in tried), max(trial.parameters for trial in tried)
     sizes = f"{smallest:,}" if smallest == largest else f"from {smallest:,} to {largest:,}"
     yield f"They had {sizes} parameters."
     settings = [list(_settings(trial.candidate.config)) for trial in tried]
@@ -156,8 +156,7 @@ def _look(number: int, look: Look) -> Iterator[str]:
     if verdict is None:
         yield f"Look {number} at the test split was interrupted, and is counted."
         return
-    winner = verdict.winner
-    controls = [control for control in verdict.controls if not control.is_same_as(winner)]
+    winner, controls = verdict.winner, verdict.distinct_controls
     names = list(map(_described, controls))
     if plan.command == "ablate":
         names = [f"{with_noun(len(controls), 'variant')} that each had one choice put back to that of {plan.against}"]
@@ -181,15 +180,15 @@ def _look(number: int, look: Look) -> Iterator[str]:
 
 
 def _tuning(verdict: Verdict) -> Iterator[str]:
-    """Only the keys of which several values were trained. An older verdict did not record which those were."""
-    models = [verdict.winner, *(one for one in verdict.controls if not one.is_same_as(verdict.winner))]
-    groups = defaultdict(list)
-    for model in models:
+    """Say how each model was tuned. A key is named only if several of its values are known to have been trained."""
+    groups = defaultdict(list)  # the models' names, by their budget and the keys that it varied
+    for model in (verdict.winner, *verdict.distinct_controls):
         is_tuned = model.tuning and (model.varied or model.tried is None)
         groups[model.tuning if is_tuned else 0, tuple(sorted(model.varied))].append(_described(model))
-    *exceptions, (usual, _) = sorted(groups.items(), key=lambda group: len(group[1]))
-    rest = "each other model" if exceptions else "each model"
-    for (trainings, keys), whose in [*((key, in_series(names)) for key, names in exceptions), (usual, rest)]:
+    *exceptions, usual = sorted(groups, key=lambda group: len(groups[group]))
+    subjects = {group: in_series(groups[group]) for group in exceptions}
+    subjects[usual] = "each other model" if exceptions else "each model"
+    for (trainings, keys), whose in subjects.items():
         if trainings:
             chosen = f"the {in_series(map(_choice_text, keys))}" if keys else "a recipe"
             yield f"For {whose} we chose {chosen} on validation, in {with_noun(trainings, 'training')}."
