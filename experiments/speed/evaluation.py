@@ -10,8 +10,8 @@ from pycocoevalcap.cider.cider import Cider
 from shapes import SIZES, median_ratio, race, seconds_of
 
 from nas_altcalc.commands.models import build_model
+from nas_altcalc.seq2seq.batches import Inputs
 from nas_altcalc.seq2seq.decoding import ROWS_PER_BATCH, beam_search
-from nas_altcalc.seq2seq.model import Inputs
 from nas_altcalc.space import load_config
 from nas_altcalc.tasks.captioning.data import Dataset, open_dataset
 from nas_altcalc.tasks.captioning.metrics import CiderD, tokenize

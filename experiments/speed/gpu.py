@@ -21,7 +21,7 @@ from torch.profiler import profile
 
 import nas_altcalc
 from nas_altcalc.searching.policies.search import Progress
-from nas_altcalc.training.stacked import Stack
+from nas_altcalc.training.stacks import Stack
 from nas_altcalc.training.trainer import Trainer
 
 ROOT, SIZE = Path(__file__).parents[2], SIZES["search"]

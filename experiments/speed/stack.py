@@ -14,13 +14,13 @@ from shapes import SIZES, Size, seconds_of
 from training_step import usual_step
 
 from nas_altcalc.routing import Config
-from nas_altcalc.seq2seq.batches import in_order
+from nas_altcalc.seq2seq.batches import in_batches
 from nas_altcalc.tasks.captioning.batches import batches
 from nas_altcalc.tasks.captioning.data import Dataset, Split, Vocabulary
 from nas_altcalc.tasks.captioning.data.encoded import EncodedCaptions
 from nas_altcalc.tasks.captioning.data.regions import Regions
 from nas_altcalc.tasks.captioning.task import Captioning
-from nas_altcalc.training.stacked import Stack
+from nas_altcalc.training.stacks import Stack
 from nas_altcalc.training.trainer import Trainer
 
 DEMO = Size(32, 16, 64, 6, 48, 20)
@@ -57,7 +57,7 @@ def train_peer(folder: Path, size: Size, trainer: Trainer, task: Captioning) -> 
     for batch in task.batches(trainer.model, trainer.next_examples()):
         step(batch._replace(features=batch.features.float()))
     with torch.no_grad():
-        for batch in batches(task.dataset.split("val"), in_order(trainer.validation, 50), trainer.model):
+        for batch in batches(task.dataset.split("val"), in_batches(trainer.validation, 50), trainer.model):
             peer.eval()(batch.features.float(), batch.outputs.to(trainer.device)).item()
             peer.beam_search(batch.features.float(), 1).tolist()
 

@@ -10,7 +10,7 @@ from nas_altcalc.nn.extending import Cell
 
 
 def _linear(inputs: int, gates: int, size: int, bias: bool = True) -> nn.Linear:
-    """It starts as the weights of `nn.LSTMCell` do, so that cells differ in their equations alone."""
+    """Returns a layer that is initialised as `nn.LSTMCell` is, so that cells differ only in their equations."""
     layer = nn.Linear(inputs, gates * size, bias)
     for parameter in layer.parameters():
         nn.init.uniform_(parameter, -(size**-0.5), size**-0.5)
@@ -18,7 +18,7 @@ def _linear(inputs: int, gates: int, size: int, bias: bool = True) -> nn.Linear:
 
 
 def _lstm_update(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-    """The output gate and the new cell, from the gates in `nn.LSTMCell`'s order."""
+    """Returns the output gate and the new cell, from the gates in `nn.LSTMCell`'s order."""
     i, f, g, o = gates.chunk(4, 1)
     return o.sigmoid(), torch.addcmul(f.sigmoid() * cell, i.sigmoid(), g.tanh())
 

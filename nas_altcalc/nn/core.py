@@ -1,32 +1,121 @@
-"""The routed core: any number of channels and an optional joint LSTM, wired by two matrices."""
+"""The routed core: any number of channels and an optional joint LSTM, wired by two matrices.
 
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+This file holds the weights and the wiring, and chooses a back end. `step.py` defines what they compute.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import Any, cast
+from typing import Any, Self, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nas_altcalc.nn.attention import Attention, AttentionMemory
-from nas_altcalc.nn.clamp import ClampCounter
-from nas_altcalc.nn.coefficients import Coefficients, LearnedRows
 from nas_altcalc.nn.extending import CellLayer
-from nas_altcalc.nn.layers import Context, Gates, LSTMLayer
-from nas_altcalc.nn.multi_head import MultiHeadAttention
-from nas_altcalc.nn.stacked.backend import StackedBackend
+from nas_altcalc.nn.layers import Attention, AttentionMemory, Context, Gates, LSTMLayer, MultiHeadAttention
+from nas_altcalc.nn.stacking import StackedBackend
 from nas_altcalc.nn.step import CellState, PlainBackend, States, Step
 from nas_altcalc.nn.tuned.backend import TunedBackend
 from nas_altcalc.nn.tuned.products import LinearLayers, onednn_is_better
-from nas_altcalc.routing import Config, wiring_of
+from nas_altcalc.routing import Config, Wiring, wiring_of
+from nas_altcalc.routing.learned import rule_name, rule_text
 from nas_altcalc.routing.registry import lookup
 from nas_altcalc.routing.rules import is_learned
 from nas_altcalc.routing.sources import Layer
 from nas_altcalc.routing.wiring import STATE_KINDS, StateKind
 
 
+class ClampCounter:
+    """Counts how often the clamp cuts an entering cell, within a `counting` block."""
+
+    def __init__(self) -> None:
+        self._active, self._cells = False, 0
+        self._clamped: Tensor | int = 0  # a tensor, so that counting makes no GPU wait, and passes `vmap`
+
+    def count(self, cell: Tensor, clamped: Tensor, lstms: int) -> None:
+        """The cell enters `lstms` LSTMs, with a channel for each or a single one for all."""
+        if self._active:
+            readers = lstms // cell.shape[0]
+            self._cells += readers * cell.numel()
+            if clamped is not cell:
+                self._clamped = self._clamped + readers * (clamped != cell).sum()
+
+    @contextmanager
+    def counting(self) -> Iterator[Self]:
+        self._active, self._cells, self._clamped = True, 0, 0
+        try:
+            yield self
+        finally:
+            self._active = False
+
+    @property
+    def share(self) -> Tensor:
+        """The share of the cells that were cut in the last block."""
+        return torch.as_tensor(self._clamped).double() / max(self._cells, 1)
+
+
+class Coefficients(nn.Module):
+    """A wiring as tensors. Two routings of one architecture differ only in their values.
+
+    They are buffers, so that a stack holds them for each member beside the weights. They are not saved.
+
+    `<layer>_<kind>`          [channels, columns], the routing matrix; a learned row is zero
+    `<layer>_<kind>_learned`  [channels, learned rows], which scatters those rows into the matrix
+    `<layer>_cascade`         [channels, sigmoids], which sums sigmoids into gates
+    `merge`                   [1, channels], for a sum or a mean
+    `limit`                   [], the clamp
+    """
+
+    merge: Tensor
+    limit: Tensor
+
+    def __init__(self, wiring: Wiring) -> None:
+        super().__init__()
+        structure = wiring.structure
+        values: dict[str, Any] = {"merge": structure.merge_matrix(), "limit": structure.cell_clamp or math.inf}
+        for layer in structure.layers:
+            if structure.gate_terms(layer, 0):
+                values[f"{layer}_cascade"] = structure.cascade_matrix(layer)
+            for kind in structure.kinds:
+                values[f"{layer}_{kind}"] = wiring.matrix(kind, layer, structure.layout.columns(layer))
+                learned = [is_learned(row) for row in wiring.rows(kind, layer)]
+                if any(learned):
+                    values[f"{layer}_{kind}_learned"] = np.eye(len(learned))[:, learned]
+        self._exact = {name: np.array(value, np.float64) for name, value in values.items()}
+        for name, value in self._exact.items():
+            self.register_buffer(name, torch.tensor(value, dtype=torch.get_default_dtype()), persistent=False)
+
+    def __getitem__(self, name: str) -> Tensor:
+        return getattr(self, name)
+
+    def _apply(self, *arguments: Any, **options: Any) -> Self:
+        """Writes the values again after `.double()`, which would leave a third rounded to single precision."""
+        super()._apply(*arguments, **options)
+        for name, value in self._exact.items():
+            self[name].copy_(torch.from_numpy(value))
+        return self
+
+
+class LearnedRows(nn.Module):
+    """The learned rows of one layer's matrix. Each is a softmax over all that it may read, uniform at the start."""
+
+    def __init__(self, wiring: Wiring, layer: Layer, kind: StateKind) -> None:
+        super().__init__()
+        self.matrix = f"{layer}_{kind}"
+        self._columns = wiring.structure.layout.readable(layer)
+        self._names = [rule_name(layer, k, kind) for k, row in enumerate(wiring.rows(kind, layer)) if is_learned(row)]
+        self.logits = nn.Parameter(torch.zeros(len(self._names), len(self._columns)))
+
+    def rules(self) -> dict[str, str]:
+        """Returns what each row has become, as a named rule."""
+        weights = self.logits.softmax(1).tolist()
+        return {name: rule_text(self._columns, row) for name, row in zip(self._names, weights, strict=True)}
+
+
 class Core(nn.Module):
-    """What the trainer asks of any decoder, and the choice of how it runs."""
+    """The base of every model's decoder. It chooses between the plain, the tuned and the compiled operations."""
 
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -38,17 +127,18 @@ class Core(nn.Module):
 
     @property
     def tuned(self) -> bool:
-        """The tuned operations pass neither `vmap` nor `torch.compile`."""
+        """Whether the tuned operations are used. They work under neither `vmap` nor `torch.compile`."""
         return not (self.plain or self.stacked or torch.compiler.is_compiling())
 
     def tuned_class(self, precision: torch.dtype | None = None) -> type[TunedBackend]:
-        like = next(self.parameters())
+        weight = next(self.parameters())
+        is_float32 = weight.dtype == torch.float32 and precision in (None, torch.float32)
         # Numba kernels use one thread, so large layers stay with torch where it has several.
-        suited = like.is_cpu and like.dtype == torch.float32 and (self.size <= 256 or torch.get_num_threads() == 1)
-        return _numba_backend() if self.compiles and suited and precision in (None, like.dtype) else TunedBackend
+        is_serial = self.size <= 256 or torch.get_num_threads() == 1
+        return _numba_backend() if self.compiles and weight.is_cpu and is_float32 and is_serial else TunedBackend
 
     def operators(self) -> AbstractContextManager[Any]:
-        """A block in which `nn.Linear` takes the fastest product."""
+        """Returns a context in which `nn.Linear` takes the fastest product."""
         return LinearLayers() if self.tuned and next(self.parameters()).is_cpu and onednn_is_better() else nullcontext()
 
     def learned_rules(self) -> dict[str, str]:
@@ -56,7 +146,7 @@ class Core(nn.Module):
 
 
 class RoutedCore(Core):
-    """Owns the weights. `step.py` defines what they compute."""
+    """The routed LSTMs with their attention."""
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
@@ -75,13 +165,12 @@ class RoutedCore(Core):
         def layer(channels: int, stepwise_inputs: int, **known_ahead: int) -> LSTMLayer | CellLayer:
             if structure.cell == "lstm":
                 return LSTMLayer(channels, d, stepwise_inputs, **known_ahead)
-            return CellLayer(
-                lookup("cell", structure.cell).module, channels, stepwise_inputs + sum(known_ahead.values()), d
-            )
+            input_size = stepwise_inputs + sum(known_ahead.values())
+            return CellLayer(lookup("cell", structure.cell).module, channels, input_size, d)
 
         # A single layer adds its feedback to the mean feature, so that one weight serves both.
         image = {} if parts.single and structure.feedback else {"image": d}
-        first = layer(structure.channels, structure.feedback * d, **image, word=sizes.embedding_size)
+        first = layer(structure.channels, d if structure.feedback else 0, **image, word=sizes.embedding_size)
         self.lstms = nn.ModuleDict({"attention": first} | {name: layer(n, 2 * d) for name, n in widths.items()})
         self.gates = nn.ModuleDict({name: Gates(n, d) for name, n in widths.items() if structure.gates != "none"})
         self.context = Context(parts.context_stages, d) if parts.context_stages else None
@@ -95,11 +184,11 @@ class RoutedCore(Core):
         )
 
     def forward(self, previous: States, input_projection: Tensor, memory: AttentionMemory) -> Step:
-        """One plain step, for `torch.func` and `torch.compile`. `memory` has an image for each row."""
+        """Runs one plain step, for `torch.func` and `torch.compile`. `memory` has an image for each row."""
         return PlainBackend(self).step(previous, input_projection, lambda query: self.attention(query, memory))
 
     def backend(self, steps: int, precision: torch.dtype | None = None) -> PlainBackend:
-        """What runs the core over one batch of at most `steps` steps."""
+        """Returns the back end for one batch of at most `steps` steps."""
         if self.stacked:
             return StackedBackend(self, precision)
         return self.tuned_class(precision)(self, steps, precision) if self.tuned else PlainBackend(self, precision)
@@ -108,7 +197,7 @@ class RoutedCore(Core):
         return cast(LSTMLayer | CellLayer, self.lstms[name])
 
     def routing_matrix(self, layer: Layer, kind: StateKind) -> Tensor:
-        """[channels of `layer`, columns], with the learned rows as they are now."""
+        """Returns the matrix [channels of `layer`, columns], with the learned rows as they are now."""
         name = f"{layer}_{kind}"
         for rows in cast(Iterable[LearnedRows], self.learned):
             if rows.matrix == name:
@@ -122,11 +211,12 @@ class RoutedCore(Core):
         return {name: text for rows in cast(Iterable[LearnedRows], self.learned) for name, text in rows.rules().items()}
 
     def project_image(self, mean_feature: Tensor) -> Tensor:
-        """The image's share of the attention LSTMs' gates, with their biases: [channels, images, 4d].
+        """Returns the image's share of the attention LSTMs' gates, with their biases: [channels, images, 4d].
 
-        Another cell than the LSTM reads its whole input at each step, so for it this is the feature, [1, images, d].
+        Any other cell reads its whole input at each step, so for it this is the feature itself, [1, images, d].
         """
-        if isinstance(layer := self.layer("attention"), CellLayer):
+        layer = self.layer("attention")
+        if isinstance(layer, CellLayer):
             return mean_feature.unsqueeze(0).to(self.coefficients.limit.dtype)
         weight = layer.ahead["image"] if "image" in layer.ahead else layer.weight[:, : self.size]
         return torch.bmm(mean_feature.expand(len(weight), -1, -1), weight) + layer.bias()
@@ -140,7 +230,8 @@ class RoutedCore(Core):
         states: dict[str, CellState] = {}
         for name in structure.layers:
             states[name] = zeros(structure.layout.width(name), structure.states)
-            if isinstance(cells := self.layer(name), CellLayer):
+            cells = self.layer(name)
+            if isinstance(cells, CellLayer):
                 states[name] += cells.extra_states(states[name][0][0])
         if "lstm" in structure.parts.context_stages:
             states["context_lstm"] = zeros(structure.channels, 2)
@@ -151,8 +242,9 @@ class RoutedCore(Core):
 
 @cache
 def _numba_backend() -> type[TunedBackend]:
+    """Imports Numba, which a short training never needs."""
     try:
         from nas_altcalc.nn.tuned.numba_backend import NumbaBackend
-    except (ImportError, RuntimeError):  # Numba is missing, or has no folder for its cache
+    except RuntimeError:  # Numba has no writable folder for its cache, as in a read-only container
         return TunedBackend
     return NumbaBackend

@@ -13,7 +13,7 @@ KeysValues = tuple[Tensor, Tensor]  # each [rows, heads, positions, head size]
 
 
 def sinusoids(first_step: int, count: int, like: Tensor) -> Tensor:
-    """The position encodings of `count` steps, [count, size], with the last axis and the type of `like`."""
+    """Returns the position encodings of `count` steps, [count, size], with the last axis and the type of `like`."""
     size = like.shape[-1]
     steps = first_step + torch.arange(count, device=like.device)
     units = torch.arange(size, device=like.device, dtype=torch.float64)
@@ -26,11 +26,9 @@ class _Attention(nn.Module):
     def __init__(self, size: int, heads: int) -> None:
         super().__init__()
         self.heads, inner = heads, heads * math.ceil(size / heads)
-        self.query, self.key_value, self.out = (
-            nn.Linear(size, inner),
-            nn.Linear(size, 2 * inner),
-            nn.Linear(inner, size),
-        )
+        self.query = nn.Linear(size, inner)
+        self.key_value = nn.Linear(size, 2 * inner)
+        self.out = nn.Linear(inner, size)
 
     def keys_and_values(self, x: Tensor) -> KeysValues:
         keys, values = self.key_value(x).chunk(2, 2)
@@ -48,7 +46,8 @@ class _Layer(nn.Module):
     def __init__(self, size: int, heads: int, rate: float) -> None:
         super().__init__()
         self.dropout_rate = rate
-        self.own, self.cross = _Attention(size, heads), _Attention(size, heads)
+        self.own = _Attention(size, heads)  # the self-attention; stored models hold it under this name
+        self.cross = _Attention(size, heads)
         self.feed_forward = nn.Sequential(nn.Linear(size, 4 * size), nn.ReLU(), nn.Linear(4 * size, size))
         self.norms = nn.ModuleList(nn.LayerNorm(size) for _ in range(3))
 
@@ -77,7 +76,7 @@ class Transformer(Decoder):
         return self._run(x, self.start(memory, mask))[0]
 
     def start(self, memory: Tensor, mask: Tensor) -> list[Tensor]:
-        """The mask, then for each layer the keys and values of the steps so far, and those of the memory."""
+        """Returns the mask, and for each layer the keys and values of the steps so far and those of the memory."""
         state, memory = [mask], self.memory_norm(memory)
         for layer in self.layers:
             keys, values = layer.cross.keys_and_values(memory)

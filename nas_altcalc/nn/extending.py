@@ -21,7 +21,7 @@ class _Extension(nn.Module):
     @classmethod
     @lru_cache(maxsize=2**14)
     def count_parameters(cls, *sizes: int) -> int:
-        """Of `cls(*sizes)`."""
+        """Returns the number of parameters of `cls(*sizes)`."""
         with torch.device("meta"):  # takes no memory, and draws no random numbers
             return sum(parameter.numel() for parameter in cls(*sizes).parameters())
 
@@ -42,12 +42,12 @@ class Cell(_Extension):
     states: ClassVar[int] = 2
 
     def extra_states(self, hidden: Tensor) -> Sequence[Tensor]:
-        """The first values of further unrouted states, each [rows, ...]. `hidden` is zeros [rows, hidden_size]."""
+        """Returns the initial values of further states, each [rows, ...]. `hidden` is zeros [rows, hidden_size]."""
         return ()
 
 
 class Merge(_Extension):
-    """Makes one state of all channels'. It is built as `cls(channels, hidden_size)`, once for the whole model.
+    """Combines all channels' states into one. It is built as `cls(channels, hidden_size)`, once for the whole model.
 
     `forward(states)` takes [channels, rows, hidden_size] and returns [rows, hidden_size].
 
@@ -70,30 +70,32 @@ class Decoder(_Extension):
     kind = "decoder"
 
     def start(self, memory: Tensor, mask: Tensor) -> list[Tensor]:
-        """The state before the first step. Each tensor's first axis is the rows, which a beam search reorders."""
+        """Returns the state before the first step. Each tensor's first axis is the rows, which beam search reorders."""
         return [memory[:, :0], memory, mask]
 
     def step(self, x: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """Reads one symbol [rows, size]. Gives what `forward` gives at that step, and the next state."""
+        """Reads one symbol [rows, size]. Returns what `forward` returns at that step, and the next state."""
         so_far, memory, mask = state
         so_far = torch.cat([so_far, x[:, None]], 1)
         return self(so_far, memory, mask)[:, -1], [so_far, memory, mask]
 
 
 class CellLayer(nn.ModuleList):
+    """One `Cell` for each channel."""
+
     def __init__(self, cell: type[Cell], channels: int, input_size: int, size: int) -> None:
         super().__init__(cell(input_size, size) for _ in range(channels))
 
     def forward(self, x: Tensor, states: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """Each tensor is [channels, rows, ...], or has a single channel that all share."""
         parts = [part.unbind() if len(part) > 1 else [part.squeeze(0)] * len(self) for part in (x, *states)]
-        new = [run_cell(cell, *own) for cell, *own in zip(self, *parts, strict=True)]
-        return tuple(
-            [torch.stack(states) if len(states) > 1 else states[0].unsqueeze(0) for states in zip(*new, strict=True)]
-        )
+        by_channel = [run_cell(cell, *inputs) for cell, *inputs in zip(self, *parts, strict=True)]
+        if len(by_channel) == 1:  # a view spares the copy that `stack` makes
+            return tuple([state.unsqueeze(0) for state in by_channel[0]])
+        return tuple([torch.stack(states) for states in zip(*by_channel, strict=True)])
 
     def extra_states(self, hidden: Tensor) -> tuple[Tensor, ...]:
-        """Each [channels, rows, ...]."""
+        """Returns the initial extra states, each [channels, rows, ...]."""
         by_channel = [extra_states_of(cell, hidden) for cell in self]
         return tuple([torch.stack(states) for states in zip(*by_channel, strict=True)])
 
@@ -124,7 +126,7 @@ def run_merge(merge: nn.Module, states: Tensor) -> Tensor:
 
 
 def require_shapes(module: nn.Module, results: Sequence[Tensor], expected: list[torch.Size]) -> None:
-    """A wrong shape could otherwise be broadcast in silence."""
+    """Raises `InputError` for a wrong shape, which could otherwise be broadcast in silence."""
     found, shapes = _shapes_of(results), [list(shape) for shape in expected]
     if found != shapes:
         advice = " Declare a state of another shape in `extra_states`." if isinstance(module, Cell) else ""

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from nas_altcalc.messages import InputError, note
-from nas_altcalc.nn.attention import AttentionMemory
 from nas_altcalc.nn.core import RoutedCore
 from nas_altcalc.nn.dropout import dropout
 from nas_altcalc.nn.extending import Decoder
+from nas_altcalc.nn.layers import AttentionMemory
 from nas_altcalc.nn.step import PlainBackend, States
 from nas_altcalc.routing import Config, output_rates
 from nas_altcalc.routing.equations import RMS_EPSILON
@@ -19,28 +19,27 @@ from nas_altcalc.space import ConfigSource, load_config
 
 
 class Readout(nn.Module):
-    """From the LSTMs' outputs to the one vector from which the next symbol is scored. It has no weights."""
+    """Combines the LSTMs' outputs into the vector from which the next symbol is scored. It has no weights."""
 
     scale: Tensor
 
     def __init__(self, config: Config) -> None:
         super().__init__()
         # A tensor, so that each member of a stack has its own.
-        self.register_buffer(
-            "scale", torch.tensor(config.architecture.output_scale, dtype=torch.float64), persistent=False
-        )
+        scale = torch.tensor(config.architecture.output_scale, dtype=torch.float64)
+        self.register_buffer("scale", scale, persistent=False)
         self.normalised = config.architecture.readout == "normalised"
         self.output_rates, self.dropout_rate = output_rates(config), config.training.dropout
 
-    def meta_hypothesis(self, layers: Sequence[Tensor], places: Tensor | None = None) -> Tensor:
+    def meta_hypothesis(self, layers: Sequence[Tensor], indices: Tensor | None = None) -> Tensor:
         """Eq. 14: each layer's hidden states [channels, rows, d] to [rows, d]."""
         outputs = [output for layer in layers for output in layer.unbind()]
         pairs = zip(outputs, self.output_rates, strict=True)
-        first, *others = (dropout(output, rate, self.training, places) for output, rate in pairs)
+        first, *others = (dropout(output, rate, self.training, indices) for output, rate in pairs)
         total = sum(others, first)
         if self.normalised:
             total = total * (total.square().mean(1, keepdim=True) + RMS_EPSILON).rsqrt()
-        return dropout(total, self.dropout_rate, self.training, places)
+        return dropout(total, self.dropout_rate, self.training, indices)
 
     def scaled(self, hypothesis: Tensor) -> Tensor:
         return hypothesis * self.scale.to(hypothesis.dtype)
@@ -58,7 +57,7 @@ class RoutedDecoder(Decoder):
     def forward(
         self, x: Tensor, memory: Tensor, mask: Tensor | None = None, *, summary: Tensor | None = None
     ) -> Tensor:
-        """[batch, steps, embedding_size] and [batch, positions, hidden_size] to [batch, steps, hidden_size].
+        """Maps [batch, steps, embedding_size] and [batch, positions, hidden_size] to [batch, steps, hidden_size].
 
         `mask` [batch, positions] is False on padding. The first layer reads `summary` [batch, hidden_size] at every
         step. By default that is the mean of the memory.
@@ -75,7 +74,7 @@ class RoutedDecoder(Decoder):
             return self._read_out(outputs).view(steps, batch, -1).transpose(0, 1).contiguous()
 
     def start(self, memory: Tensor, mask: Tensor | None = None, *, summary: Tensor | None = None) -> list[Tensor]:
-        """The summary's projection, what attention reads, and then the states of each layer."""
+        """Returns the summary's projection, what attention reads, and then the states of each layer."""
         mask = memory.new_ones(memory.shape[:2], dtype=torch.bool) if mask is None else mask
         image, (keys, values, offsets) = self._encode(memory, mask, summary)
         assert offsets is not None
@@ -114,7 +113,7 @@ class RoutedDecoder(Decoder):
 
 
 def build_decoder(config: ConfigSource) -> RoutedDecoder:
-    """The routed LSTMs of a training config, as a new `torch.nn.Module`: a path, a mapping or a preset's name.
+    """Builds the routed LSTMs of a config (a path, a mapping or a preset's name) as a new `torch.nn.Module`.
 
     Its `forward(x, memory, mask=None)` takes [batch, steps, embedding_size] and [batch, positions, hidden_size], and
     gives [batch, steps, hidden_size]. `start` and `step` are those of `Decoder`.
@@ -134,7 +133,7 @@ def build_decoder(config: ConfigSource) -> RoutedDecoder:
 
 
 def masked_mean(rows: Tensor, mask: Tensor | None) -> Tensor:
-    """Over the second axis. Masked rows must be zero."""
+    """Returns the mean over the second axis. Masked rows must be zero."""
     return rows.mean(1) if mask is None else rows.sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
 
 
@@ -152,8 +151,8 @@ def _without_autocast(x: Tensor) -> AbstractContextManager[Any]:
 
 
 def _require_shape(name: str, tensor: Tensor, **sizes: int | None) -> None:
-    """A size of None stands for any but 0."""
+    """Raises `InputError` unless the tensor has these axes. A size of None stands for any but 0."""
     pairs = zip(tensor.shape, sizes.values(), strict=False)
-    if tensor.ndim != len(sizes) or any(found == 0 if size is None else found != size for found, size in pairs):
+    if tensor.ndim != len(sizes) or 0 in tensor.shape or any(size not in (None, found) for found, size in pairs):
         expected = ", ".join(axis if size is None else f"{axis} = {size}" for axis, size in sizes.items())
         raise InputError(f"`{name}` must be [{expected}], not {list(tensor.shape)}.")

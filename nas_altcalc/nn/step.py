@@ -11,11 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
-from nas_altcalc.nn.attention import Attend, Attention, AttentionMemory
-from nas_altcalc.nn.dropout import dropout, dropout_places
+from nas_altcalc.nn.dropout import dropout, dropout_indices
 from nas_altcalc.nn.extending import CellLayer, run_merge
-from nas_altcalc.nn.layers import LSTMLayer, side_by_side
-from nas_altcalc.nn.multi_head import MultiHeadAttention
+from nas_altcalc.nn.layers import Attend, Attention, AttentionMemory, LSTMLayer, MultiHeadAttention, side_by_side
 from nas_altcalc.routing.sources import Layer
 from nas_altcalc.routing.wiring import STATE_KINDS, StateKind
 
@@ -35,7 +33,7 @@ class Step(NamedTuple):
 
 
 class Top(NamedTuple):
-    """What the grounded head reads of the top layer, each [rows, ...]."""
+    """The top layer's input and states, each [rows, ...], as the grounded head reads them."""
 
     input: Tensor
     previous_hidden: Tensor
@@ -54,7 +52,7 @@ def first_rows(states: States, rows: int) -> States:
 
 
 def mix_channels(matrix: Tensor, states: Tensor) -> Tensor:
-    """[outputs, channels] times [channels, rows, d]."""
+    """Multiplies [outputs, channels] by [channels, rows, d]."""
     return (matrix @ states.flatten(1)).view(-1, *states.shape[1:])
 
 
@@ -70,7 +68,7 @@ class PlainBackend:
         self._context_bias = core.context.lstm.bias() if core.context and core.context.lstm else None
 
     def step(self, previous: States, input_projection: Tensor, attend: Attend) -> Step:
-        """One word. `input_projection` is what `add_words` makes of the image and the word."""
+        """Reads one word. `input_projection` is what `add_words` makes of the image and the word."""
         core, structure = self.core, self.structure
         current: dict[str, CellState] = {}
         routed = len(structure.kinds)
@@ -106,19 +104,23 @@ class PlainBackend:
         return Step(current, outputs, weights, previous, z)
 
     def unroll(
-        self, input_projection: Tensor, attend: Attend, rows: list[int], places: Tensor | None = None
+        self, input_projection: Tensor, attend: Attend, rows: list[int], indices: Tensor | None = None
     ) -> tuple[list[Tensor], list[Step]]:
-        """All steps of known inputs, laid out as `Tokens` are. Gives the outputs in that layout, and each step."""
+        """Runs all steps on known inputs, laid out as `Tokens` are. Returns the outputs in that layout, and each step.
+
+        `indices` are the tokens' dropout indices.
+        """
         states, steps = self.core.zero_states(rows[0]), []
-        places_by_step = [None] * len(rows) if places is None else places.split(rows)
-        for projection, step_places in zip(input_projection.split(rows, 1), places_by_step, strict=True):
-            with dropout_places(step_places):
+        indices_by_step = [None] * len(rows) if indices is None else indices.split(rows)
+        for projection, step_indices in zip(input_projection.split(rows, 1), indices_by_step, strict=True):
+            with dropout_indices(step_indices):
                 steps.append(self.step(first_rows(states, projection.shape[1]), projection, attend))
             states = steps[-1].states
         return [torch.cat(outputs, 1) for outputs in zip(*(step.outputs for step in steps), strict=True)], steps
 
     def _cells(self, layer: Layer, inputs: list[Tensor], entering: CellState, input_projection: Tensor) -> CellState:
-        if isinstance(cells := self.core.layer(layer), LSTMLayer):
+        cells = self.core.layer(layer)
+        if isinstance(cells, LSTMLayer):
             return self.lstm(cells.weight, self._biases.get(layer, input_projection), inputs, *entering)
         if layer == "attention" and inputs and self.structure.parts.single:  # the feedback is added to the mean feature
             inputs = [input_projection + nn.functional.pad(inputs[0], (0, input_projection.shape[2] - self.core.size))]
@@ -137,7 +139,8 @@ class PlainBackend:
         return self.affine(x, cast(Tensor, gates.weight), cast(Tensor, gates.bias)).sigmoid()
 
     def _context(self, attended: Tensor, query: Tensor, previous: States, current: dict[str, CellState]) -> Tensor:
-        if not (context := self.core.context):
+        context = self.core.context
+        if not context:
             return attended
         if context.lstm and self._context_bias is not None:
             hidden, cell = previous["context_lstm"]
@@ -151,13 +154,14 @@ class PlainBackend:
         return attended
 
     def add_words(self, image_projection: Tensor, embedded: Tensor) -> Tensor:
-        """The input projection of `step`, from `core.project_image` by row and the words' embeddings [rows, e]."""
-        if isinstance(cells := self.core.layer("attention"), LSTMLayer):
+        """Returns the input projection of `step`, from each row's `core.project_image` and word embedding [rows, e]."""
+        cells = self.core.layer("attention")
+        if isinstance(cells, LSTMLayer):
             return self.affine(embedded.unsqueeze(0), cells.ahead["word"], image_projection)  # [channels, rows, 4d]
         return torch.cat([image_projection, embedded.unsqueeze(0)], 2)  # [1, rows, d + e]
 
     def top(self, step: Step) -> Top:
-        """The joint LSTM's input and states, or else the merge of the top layer's."""
+        """Returns the joint LSTM's input and states, or else the merge of the top layer's."""
         z = torch.cat([self.merge(part) for part in step.z], 2)
         layer = self.structure.layers[-1]
         output = "context" if self.structure.parts.single else layer
@@ -167,7 +171,7 @@ class PlainBackend:
     # The operations that another back end may replace.
 
     def route(self, layer: Layer, kind: StateKind, previous: States, current: States) -> Tensor:
-        """The state that each LSTM of `layer` starts from: a matrix times all the states that it may read."""
+        """Returns the state that each LSTM of `layer` starts from: a matrix times all the states that it may read."""
         layers, part = self.structure.layers, STATE_KINDS.index(kind)
         readable = [previous[layer] for layer in layers] + [current[below] for below in layers[: layers.index(layer)]]
         columns = [state[part] for state in readable]
@@ -185,7 +189,9 @@ class PlainBackend:
 
     def clamp(self, layer: Layer, cell: Tensor) -> Tensor:
         limit = self.core.coefficients.limit
-        return self.core.clamp.count(cell, cell.clamp(-limit, limit), self.structure.layout.width(layer))
+        clamped = cell.clamp(-limit, limit)
+        self.core.clamp.count(cell, clamped, self.structure.layout.width(layer))
+        return clamped
 
     def affine(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return (x.to(self.precision) @ weight.to(self.precision)).to(x.dtype) + bias
@@ -201,14 +207,14 @@ class PlainBackend:
     def bind_attention(
         self, attention: Attention | MultiHeadAttention, memory: AttentionMemory, images: Tensor, group_size: int | None
     ) -> Attend:
-        """Row i attends to image `images[i]`. A call may be for the first few rows only.
+        """Returns attention in which row i reads image `images[i]`. A call may be for the first few rows only.
 
         `group_size`, if given, promises that every image has that many consecutive rows.
         """
         return lambda query: attention(query, memory.select(images[: query.shape[1]]))
 
     def word_losses(self, x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float) -> Tensor:
-        """Each row's KL(target || softmax(x W + b)), which without smoothing is cross-entropy."""
+        """Returns each row's KL(target || softmax(x W + b)), which without smoothing is cross-entropy."""
         return smoothed_losses(self.affine(x, weight, bias).log_softmax(1), targets, smoothing)
 
 
@@ -221,7 +227,7 @@ def smoothed_losses(log_p: Tensor, targets: Tensor, smoothing: float) -> Tensor:
 
 
 def entropy(smoothing: float, vocab_size: int) -> float:
-    """Of a smoothed target."""
+    """Returns the entropy of a smoothed target."""
     if not smoothing:
         return 0.0
     return -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(smoothing / (vocab_size - 1))

@@ -7,18 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from nas_altcalc.routing.config import SelfCritical
-from nas_altcalc.seq2seq.decoding import beam_search, most_steps
-from nas_altcalc.seq2seq.head import draw
-from nas_altcalc.seq2seq.model import Inputs, Seq2Seq
-from nas_altcalc.seq2seq.vocabulary import END, PAD, START
+from nas_altcalc.seq2seq import END, PAD, START
+from nas_altcalc.seq2seq.batches import Inputs
+from nas_altcalc.seq2seq.decoding import beam_search, max_steps_of
+from nas_altcalc.seq2seq.model import Seq2Seq, draw
 
 
 def sample(model: Seq2Seq, inputs: Inputs, count: int) -> tuple[Tensor, Tensor]:
-    """`count` outputs for each example: their choices, the end included, and the log-probability of each.
+    """Samples `count` outputs for each example. Returns their choices, the end included, and their log probabilities.
 
     Both are [outputs, steps], and 0 after the end.
     """
-    steps = most_steps(model)
+    steps = max_steps_of(model)
     generation = model.begin(inputs, steps, count)
     chosen = torch.full((len(inputs.features) * count,), START, device=inputs.features.device)
     live = torch.ones_like(chosen, dtype=torch.bool)
@@ -30,7 +30,8 @@ def sample(model: Seq2Seq, inputs: Inputs, count: int) -> tuple[Tensor, Tensor]:
         log_p = logits.log_softmax(1)
         drawn = draw(log_p.detach().exp())
         log_probabilities.append(log_p.gather(1, drawn)[:, 0].where(live, 0))
-        choices.append(chosen := drawn[:, 0].where(live, PAD))
+        chosen = drawn[:, 0].where(live, PAD)
+        choices.append(chosen)
         live = live & (chosen != END)
     return torch.stack(choices, 1), torch.stack(log_probabilities, 1)
 
@@ -42,8 +43,11 @@ def policy_loss(
     reward: Callable[[Tensor, np.ndarray], np.ndarray],
     settings: SelfCritical,
 ) -> tuple[Tensor, float]:
-    """`reward` takes outputs [rows, steps] without their ends, and the index of each row's example."""
-    count, steps = settings.samples, most_steps(model)
+    """Returns the loss and the samples' mean reward.
+
+    `reward` takes outputs [rows, steps] without their ends, and the index of each row's example.
+    """
+    count, steps = settings.samples, max_steps_of(model)
     choices, log_probabilities = sample(model.train(), inputs, count)
     model.eval()
     samples = nn.functional.pad(choices.masked_fill(choices == END, PAD), (0, steps - choices.shape[1]))
@@ -53,8 +57,10 @@ def policy_loss(
     rewards = reward(candidates.flatten(0, 1), np.repeat(indices, candidates.shape[1])).reshape(len(indices), -1)
     model.train()
 
-    own = rewards[:, :count]
-    others = (own.sum(1, keepdims=True) - own) / (count - 1)
-    advantages = own - (rewards[:, count:] if settings.baseline == "greedy" else others)
+    sampled = rewards[:, :count]
+    if settings.baseline == "greedy":
+        advantages = sampled - rewards[:, count:]
+    else:  # against the mean of the example's other samples
+        advantages = sampled - (sampled.sum(1, keepdims=True) - sampled) / (count - 1)
     weighted = log_probabilities.sum(1) * log_probabilities.new_tensor(advantages.flatten())
-    return -weighted.sum() / choices.count_nonzero(), float(own.mean())
+    return -weighted.sum() / choices.count_nonzero(), float(sampled.mean())

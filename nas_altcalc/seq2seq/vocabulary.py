@@ -1,4 +1,7 @@
-"""The ids that every vocabulary begins with. A task's own words or symbols follow them."""
-
-PAD, START, END, UNKNOWN = 0, 1, 2, 3
-SPECIALS = ("<pad>", "<start>", "<end>", "<unk>")
+# ruff: noqa
+# fmt: off
+from nas_altcalc.seq2seq import PAD as PAD  # FORWARD
+from nas_altcalc.seq2seq import START as START  # FORWARD
+from nas_altcalc.seq2seq import END as END  # FORWARD
+from nas_altcalc.seq2seq import UNKNOWN as UNKNOWN  # FORWARD
+from nas_altcalc.seq2seq import SPECIALS as SPECIALS  # FORWARD

@@ -45,7 +45,7 @@ class Copies:
         self._packages = {PACKAGE}  # which are copied even if they are installed
 
     def add(self, value: Any) -> tuple[str, str]:
-        """Copies a class or a function. Gives the name of its new module, and its name there."""
+        """Copies a class or a function. Returns the name of its new module, and its name there."""
         self._packages.add(package_of(value))
         module = sys.modules.get(value.__module__)
         names = [name for name, known in vars(module).items() if known is value] if module else []
@@ -61,7 +61,7 @@ class Copies:
         return [text for _, text in sorted(self._statements[name].items())]
 
     def sources(self) -> dict[str, str]:
-        """Of each new module, by its name."""
+        """Returns the source of each new module, by its name."""
         sources = {}
         for name in dict.fromkeys(self._names.values()):
             imports = sorted(self.imports(name), key=lambda statement: ("__future__" not in statement, statement))
@@ -72,9 +72,10 @@ class Copies:
         if (module, name) in self._needed:
             return
         self._needed.add((module, name))
+        value = vars(module).get(name)
         if package_of(module) == PACKAGE:
             self._need_of_this_package(module, name)
-        elif inspect.ismodule(value := vars(module).get(name)) and value.__name__ == f"{module.__name__}.{name}":
+        elif inspect.ismodule(value) and value.__name__ == f"{module.__name__}.{name}":
             self._imports[self._name_of(module)].add(_aliased(f"from . import {self._name_of(value)}", name))
         else:
             self._copy_statements(module, name)
@@ -85,7 +86,7 @@ class Copies:
             self._statements[PACKAGE][-1, list(_STAND_INS).index(name)] = _STAND_INS[name]
         elif name in vars(module):
             self._copy_statements(module, name)
-        elif value.__module__.startswith((f"{PACKAGE}.nn.", f"{PACKAGE}.errors")):  # a public name
+        elif value is InputError or value.__module__.startswith(f"{PACKAGE}.nn."):  # a public name
             self.add(value)
         else:  # a command, which must not run again when the copy is imported
             raise InputError(
@@ -114,7 +115,7 @@ class Copies:
                     self._statements[copy][position] = text
 
     def _copied(self, module: ModuleType, statement: ast.stmt, source: str) -> str:
-        """The statement's text, after all that it uses has been copied."""
+        """Copies all that a statement uses, and returns its text."""
         for name in sorted(_globals_read(statement) & vars(module).keys()):
             self._need(module, name)
         first = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", [])])
@@ -128,36 +129,38 @@ class Copies:
                 exec(ast.unparse(inner), known)
                 start, end = inner.lineno - first, (inner.end_lineno or inner.lineno) - first
                 redirected = "; ".join(self._imported(module, inner))
-                lines[start : end + 1] = [
-                    lines[start][: inner.col_offset] + redirected + lines[end][inner.end_col_offset :]
-                ]
+                before, after = lines[start][: inner.col_offset], lines[end][inner.end_col_offset :]
+                lines[start : end + 1] = [before + redirected + after]
         text = "\n".join(lines)
         for node in ast.walk(statement):
-            owner = _module_at(node.value, known) if isinstance(node, ast.Attribute) else None
-            if not (isinstance(node, ast.Attribute) and owner and self._is_copied(owner)):
+            if not isinstance(node, ast.Attribute):
                 continue
-            if package_of(owner) != PACKAGE:
-                self._need(owner, node.attr)
+            parent = _module_at(node.value, known)
+            if parent is None or not self._is_copied(parent):
+                continue
+            if package_of(parent) != PACKAGE:
+                self._need(parent, node.attr)
             elif not _module_at(node, known):  # `nas_altcalc.nn.cells.GRU` becomes `nas_altcalc.GRU`
-                self._need(owner, node.attr)
+                self._need(parent, node.attr)
                 text = text.replace(ast.unparse(node), f"{_root(node)}.{node.attr}")
         return text
 
     def _imported(self, module: ModuleType, statement: ast.Import | ast.ImportFrom, only: str = "") -> list[str]:
-        """An import statement as one for each name, or for `only` that name. Those of copies become relative."""
+        """Splits an import into one for each name, or for `only` that name. Imports of copies become relative."""
         lines = []
         for alias, origin in zip(statement.names, _origins(module, statement), strict=True):
             name = only if alias.name == "*" else alias.name
             bound = only if alias.name == "*" else _bound_by(alias)
             if only and bound != only:
                 continue
+            value = vars(origin).get(name) if origin else None
             if not (origin and self._is_copied(origin)):
                 start = f"from {statement.module} import" if isinstance(statement, ast.ImportFrom) else "import"
                 lines.append(f"{start} {ast.unparse(alias)}")
             elif isinstance(statement, ast.Import):
                 target = origin if alias.asname else import_module(bound)
                 lines.append(_aliased(f"from . import {self._name_of(target)}", bound))
-            elif inspect.ismodule(value := vars(origin).get(name)) and self._is_copied(value):
+            elif inspect.ismodule(value) and self._is_copied(value):
                 lines.append(_aliased(f"from . import {self._name_of(value)}", bound))
             elif hasattr(origin, name):
                 self._need(origin, name)
@@ -229,7 +232,7 @@ def _contributes(statement: ast.stmt, name: str, module: ModuleType) -> bool:
 
 
 def _run_at_once(node: ast.AST) -> Iterator[ast.AST]:
-    """The node and those within it, except what has a scope of its own."""
+    """Yields the node and those within it, except those in an inner scope."""
     yield node
     if not isinstance(node, _DEFINITIONS | ast.Lambda | ast.comprehension):
         for child in ast.iter_child_nodes(node):
@@ -253,24 +256,25 @@ def _globals_read(statement: ast.stmt) -> set[str]:
 
 
 def _root(node: ast.expr) -> str | None:
-    """`a`, of `a.b[0].c()`."""
+    """Returns the `a` of `a.b[0].c()`."""
     while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
         node = node.func if isinstance(node, ast.Call) else node.value
     return node.id if isinstance(node, ast.Name) else None
 
 
 def _module_at(node: ast.expr, known: dict[str, Any]) -> ModuleType | None:
-    """The module that a dotted name stands for, if it stands for one."""
+    """Returns the module that a dotted name stands for, if it stands for one."""
     value = None
     if isinstance(node, ast.Name):
         value = known.get(node.id)
-    elif isinstance(node, ast.Attribute) and (owner := _module_at(node.value, known)):
-        value = vars(owner).get(node.attr)
+    elif isinstance(node, ast.Attribute):
+        parent = _module_at(node.value, known)
+        value = vars(parent).get(node.attr) if parent else None
     return value if inspect.ismodule(value) else None
 
 
 def _origins(module: ModuleType, statement: ast.Import | ast.ImportFrom) -> Iterator[ModuleType | None]:
-    """The module that each name of an import statement comes from. None if that has never been imported."""
+    """Yields the module that each name of an import comes from, or None if that has never been imported."""
     for alias in statement.names:
         if isinstance(statement, ast.Import):
             yield sys.modules.get(alias.name)
@@ -287,7 +291,7 @@ def _aliased(statement: str, name: str) -> str:
 
 
 def _spaced(statements: list[str]) -> str:
-    """With two blank lines around each statement that has several lines."""
+    """Joins statements, with two blank lines around each that has several lines."""
     text = ""
     for before, statement in pairwise(["", *statements]):
         text += f"\n\n{statement}\n" if "\n " in before + statement else f"{statement}\n"

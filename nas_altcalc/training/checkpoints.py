@@ -3,22 +3,23 @@
 import json
 import zlib
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from nas_altcalc import migrations
 from nas_altcalc.files import replacing
 from nas_altcalc.messages import InputError
-from nas_altcalc.routing import Config, fingerprint
+from nas_altcalc.routing import Config, candidate_key, fingerprint
 from nas_altcalc.space import changed_settings
-from nas_altcalc.training.epoch import Epoch
-from nas_altcalc.training.provenance import FORMAT_VERSION, HEADER_KEY, Damaged, read_record
+from nas_altcalc.training.records import FORMAT_VERSION, HEADER_KEY, Damaged, Epoch, Provenance, read_header
+from nas_altcalc.training.runtime import choose_device, flushing_denormals
 from nas_altcalc.training.schedules import shared_epochs, stopping_epoch
-from nas_altcalc.training.task import Model
+from nas_altcalc.training.task import Model, Task
 from nas_altcalc.training.trainer import Trainer
 
 _ADAM = "adam/"
@@ -29,7 +30,7 @@ def save_weights(model: Model, path: Path) -> None:
 
 
 def load_weights(model: Model, path: Path) -> None:
-    """Takes a file of weights or a checkpoint."""
+    """Loads a file of weights, or the weights of a checkpoint."""
     _load_into(model, path, *_read(path))
 
 
@@ -38,7 +39,7 @@ def require_whole(path: Path) -> None:
 
 
 def save_checkpoint(trainer: Trainer, path: Path, *, with_optimizer: bool = True) -> None:
-    """The schedule and the random state follow from the seed and the number of epochs done.
+    """Saves all but the schedule and the random state, which follow from the seed and the number of epochs done.
 
     The optimiser's state is twice as large as the weights, and a training that is over does not need it.
     """
@@ -48,23 +49,21 @@ def save_checkpoint(trainer: Trainer, path: Path, *, with_optimizer: bool = True
         for kind, tensor in trainer.update.optimizer.state[parameter].items()
         if with_optimizer
     }
-    record = {
+    header = {
         "format_version": FORMAT_VERSION,
         "fingerprint": fingerprint(trainer.config),
         "config": trainer.config.model_dump(mode="json"),
         "data": trainer.task.digest,
         "history": [epoch.without_timestamps() for epoch in trainer.history],
     }
-    _write(path, trainer.model.state_dict() | moments, record)
+    _write(path, trainer.model.state_dict() | moments, header)
 
 
 def restore_checkpoint(trainer: Trainer, path: Path) -> None:
-    tensors, record = _read(path)
-    if "history" not in record:
-        raise Damaged(f"{path} holds weights alone, from which no training can go on.")
-    history = _history(record)
-    _refuse_changes(trainer, path, record, history)
-    _load_into(trainer.model, path, tensors, record)
+    tensors, header = _read(path)
+    stored = _training_in(path)
+    _refuse_changes(trainer, path, stored)
+    _load_into(trainer.model, path, tensors, header)
     moments: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in tensors.items():
         if key.startswith(_ADAM):
@@ -72,31 +71,33 @@ def restore_checkpoint(trainer: Trainer, path: Path) -> None:
             moments[name][kind] = tensor
     optimizer = trainer.update.optimizer
     names = {parameter: name for name, parameter in trainer.model.named_parameters()}
-    state = dict(
-        enumerate(moments[names[parameter]] for group in optimizer.param_groups for parameter in group["params"])
-    )
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    state = {index: moments[names[parameter]] for index, parameter in enumerate(parameters)}
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-    trainer.history = history
+    trainer.history = stored.history
+
+
+def _training_in(path: Path) -> Provenance:
+    stored = Provenance.of(path)
+    if stored is None:
+        raise Damaged(f"{path} holds weights alone, from which no training can go on.")
+    return stored
 
 
 def cooled_too_soon(trainer: Trainer, path: Path) -> int | None:
-    """The number of epochs in a checkpoint that has begun the cool-down of a shorter training than `trainer`'s."""
-    record = read_record(path)
-    old, history = Config.model_validate(record["config"]).training, _history(record)
+    """Returns a checkpoint's number of epochs if it has begun the cool-down of a shorter training than `trainer`'s."""
+    stored = _training_in(path)
+    old, history = stored.config.training, stored.history
     is_cooling = old.schedule == "cooldown" and len(history) > shared_epochs(old) and history[-1].reward is None
     if not (is_cooling and trainer.config.training.epochs > old.epochs):
         return None
-    _refuse_changes(trainer, path, record, history[: shared_epochs(old)])
+    _refuse_changes(trainer, path, replace(stored, epochs=stored.epochs[: shared_epochs(old)]))
     return len(history)
 
 
-def _history(record: dict[str, Any]) -> list[Epoch]:
-    return [Epoch(**migrations.epoch(epoch)) for epoch in record["history"]]
-
-
-def _refuse_changes(trainer: Trainer, path: Path, record: dict[str, Any], history: list[Epoch]) -> None:
-    changes = _changes(Config.model_validate(record["config"]), trainer.config, history, trainer.task.metric.sign)
-    if record["data"] != trainer.task.digest:
+def _refuse_changes(trainer: Trainer, path: Path, stored: Provenance) -> None:
+    changes = _changes(stored.config, trainer.config, stored.history, trainer.task.metric.sign)
+    if stored.data != trainer.task.digest:
         changes.append(f"the data in {trainer.task.source} is not the data that it was trained on")
     if changes:
         raise InputError(
@@ -105,33 +106,32 @@ def _refuse_changes(trainer: Trainer, path: Path, record: dict[str, Any], histor
 
 
 def _changes(old: Config, new: Config, history: list[Epoch], sign: int) -> list[str]:
-    """Those that would have changed the epochs that are done."""
+    """Describes each changed setting that would have altered the epochs in `history`."""
     sections = {"training"} if fingerprint(old) == fingerprint(new) else {"architecture", "routing", "training"}
     before, after = (config.model_dump(mode="json", include=sections) for config in (old, new))
     changes = changed_settings(before, after)
-    for key in ("training.backend", "training.cuda_graphs"):  # all ways of running compute one function
-        changes.pop(key, None)
+    harmless = {"training.backend", "training.cuda_graphs"}  # all ways of running compute one function
     if not new.training.weight_decay:  # AdamW is then Adam
-        changes.pop("training.optimizer", None)
-    epochs_done = len(history)
-    if all(epoch.reward is None for epoch in history):
-        changes = {key: phrase for key, phrase in changes.items() if not key.startswith("training.self_critical")}
-        if epochs_done <= min(shared_epochs(old.training), shared_epochs(new.training)):
-            changes.pop("training.epochs", None)
+        harmless.add("training.optimizer")
+    self_critical_epochs = sum(epoch.reward is not None for epoch in history)
+    if not self_critical_epochs:
+        harmless.update(key for key in changes if key.startswith("training.self_critical"))
+        if len(history) <= min(shared_epochs(old.training), shared_epochs(new.training)):
+            harmless.add("training.epochs")
         elif "training.epochs" in changes and not shared_epochs(old.training):
             changes["training.epochs"] += ", and only the `cooldown` and `step` schedules can be given more epochs"
-        if stopping_epoch(new.training, [sign * epoch.score for epoch in history]) >= epochs_done:
-            changes.pop("training.patience", None)
-    elif new.training.all_epochs - new.training.epochs >= sum(epoch.reward is not None for epoch in history):
-        changes.pop("training.self_critical.epochs", None)
-    return list(changes.values())
+        if stopping_epoch(new.training, [sign * epoch.score for epoch in history]) >= len(history):
+            harmless.add("training.patience")
+    elif new.training.all_epochs - new.training.epochs >= self_critical_epochs:
+        harmless.add("training.self_critical.epochs")
+    return [phrase for key, phrase in changes.items() if key not in harmless]
 
 
-def _load_into(model: Model, path: Path, tensors: dict[str, Tensor], record: dict[str, Any]) -> None:
-    # Routings have no parameters of their own, so shapes alone cannot tell them apart.
-    if record["fingerprint"] != fingerprint(model.config):
+def _load_into(model: Model, path: Path, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
+    # Routings have no parameters, so shapes alone cannot tell them apart.
+    if header["fingerprint"] != fingerprint(model.config):
         raise InputError(
-            f"{path} holds the weights of model {record['fingerprint']}, but the config describes "
+            f"{path} holds the weights of model {header['fingerprint']}, but the config describes "
             f"{fingerprint(model.config)}: its routing or architecture differs, or the code of its cell, merge or "
             "decoder has been edited. Restore what it was trained with."
         )
@@ -141,25 +141,43 @@ def _load_into(model: Model, path: Path, tensors: dict[str, Tensor], record: dic
         raise InputError(f"{path} was trained with another vocabulary or other features.") from error
 
 
-def _write(path: Path, tensors: dict[str, Tensor], record: dict[str, Any]) -> None:
+def _write(path: Path, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
     # Copies, since the format refuses tensors that share memory, as tied weights do. Loading fills each name in turn.
     contiguous = {key: tensor.to("cpu", copy=True).contiguous() for key, tensor in tensors.items()}
-    record = record | {"checksum": _checksum(contiguous)}
-    content = save(contiguous, {HEADER_KEY: json.dumps(record)})
+    header = header | {"checksum": _checksum(contiguous)}
+    content = save(contiguous, {HEADER_KEY: json.dumps(header)})
     with replacing(path) as temporary:  # `save_file` ignores the umask, and a kill leaves its own temporary file
         temporary.write_bytes(content)
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    record, tensors = read_record(path), load_file(path)
-    if "checksum" in record and record["checksum"] != _checksum(tensors):
+    header, tensors = read_header(path), load_file(path)
+    if "checksum" in header and header["checksum"] != _checksum(tensors):  # the first releases wrote none
         raise Damaged(f"{path} is damaged: its numbers do not match their checksum.")
-    return tensors, record
+    return tensors, header
 
 
 def _checksum(tensors: dict[str, Tensor]) -> int:
-    """An interrupted copy can leave a file of the right length that ends in zeros."""
+    """Returns a CRC of all numbers, since an interrupted copy can leave a file of full length that ends in zeros."""
     checksum = 0
     for key in sorted(tensors):
         checksum = zlib.crc32(tensors[key].flatten().view(torch.uint8).numpy().data, checksum)
     return checksum
+
+
+def predict_from(
+    weights: Path, config: Config, task: Task, split: str, examples: np.ndarray, device: str | None = None
+) -> list[str]:
+    """Returns a stored model's outputs. The weights must be the last of `config`, with its seed, on this data."""
+    stored = Provenance.of(weights)
+    if stored:
+        if stored.data != task.digest:
+            raise InputError(f"{weights} was trained on other data than {task.source}.")
+        if candidate_key(stored.config) != candidate_key(config):
+            raise InputError(f"{weights} is of another training: its model, settings or seed differ.")
+        if stored.epoch != config.training.all_epochs:
+            raise InputError(f"{weights} is of epoch {stored.epoch}, and the last is {config.training.all_epochs}.")
+    model = task.empty_model(config)
+    load_weights(model, weights)
+    with flushing_denormals():
+        return task.predict(model.to(choose_device(device)), split, examples)

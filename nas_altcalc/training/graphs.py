@@ -36,9 +36,11 @@ _streams: "WeakKeyDictionary[Graphs, torch.cuda.Stream]" = WeakKeyDictionary()
 
 
 def uses_graphs(config: Config, device: torch.device, *, pads_anyway: bool = False) -> bool:
-    """A graph needs padded steps. Without a clamp those grow the cells too, so `auto` then adds none."""
+    """Whether updates are replayed as graphs, which need padded steps."""
     setting = config.training.cuda_graphs
-    return _has_graphs(device) and (setting is True or bool(setting and (pads_anyway or config.routing.cell_clamp)))
+    if setting == "auto":  # padded steps grow the cells too, so without a clamp it adds none
+        setting = pads_anyway or bool(config.routing.cell_clamp)
+    return setting and _has_graphs(device)
 
 
 def _has_graphs(device: torch.device) -> bool:
@@ -81,7 +83,7 @@ class Graphs:
 
     @cached_property
     def stream(self) -> torch.cuda.Stream:
-        """One that no other graphs have. A graph uses its stream's cuBLAS workspace, and frees it when it goes."""
+        """A stream that no other graphs have. A graph uses its stream's cuBLAS workspace, and frees it when it goes."""
         for _ in range(_POOLED_STREAMS):
             stream = torch.cuda.Stream(self._device)
             if stream not in _streams.values():
@@ -128,7 +130,7 @@ class Graphs:
         return loss
 
     def _copy_of_state(self) -> State:
-        """A lone model may be too large for further copies on the GPU. A stack has left room for them."""
+        """Copies to the host for a lone model, which may fill the GPU. A stack has left room for copies there."""
         device = None if self._may_shrink else "cpu"
         return tree_map_only(Tensor, lambda tensor: tensor.detach().to(device, copy=True), self._state())
 
@@ -178,7 +180,7 @@ class Graphs:
 
 
 def replayed(graphs: Graphs | None, device: torch.device) -> bool | None:
-    """For an epoch's record. None where the question does not arise."""
+    """Returns an epoch's `graphed`: whether its updates were replayed, or None on a CPU."""
     if graphs:
         return graphs.in_use
     return False if device.type == "cuda" else None
@@ -186,9 +188,9 @@ def replayed(graphs: Graphs | None, device: torch.device) -> bool | None:
 
 @torch.no_grad()
 def _distance(found: list[Tensor], true: list[Tensor]) -> float:
-    """Where `true` is finite, so that a member of a stack that has diverged does not count."""
+    """Returns the L2 distance where `true` is finite, so that a diverged member of a stack does not count."""
     norms = []
-    for one, truth in zip(found, true, strict=True):
-        truth = truth.to(one.device, torch.float32)
-        norms.append((one.float() - truth).masked_fill_(~truth.isfinite(), 0).norm().item())
+    for tensor, expected in zip(found, true, strict=True):
+        expected = expected.to(tensor.device, torch.float32)
+        norms.append((tensor.float() - expected).masked_fill_(~expected.isfinite(), 0).norm().item())
     return math.hypot(*norms)

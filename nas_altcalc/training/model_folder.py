@@ -4,9 +4,8 @@ import csv
 import filecmp
 import io
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,12 +25,16 @@ from nas_altcalc.training.checkpoints import (
     save_checkpoint,
     save_weights,
 )
-from nas_altcalc.training.provenance import Damaged, read_record
+from nas_altcalc.training.records import Damaged, read_header
 from nas_altcalc.training.schedules import shared_epochs
 from nas_altcalc.training.task import Model
 from nas_altcalc.training.trainer import Trainer
 
 FORMAT_VERSION = 2
+_RECORD, _CONFIG, _LOG = "model.json", "config.yaml", "epochs.csv"
+_WEIGHTS, _CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
+_FOR_USE = _RECORD, _CONFIG, _WEIGHTS, _LOG  # the log comes last, so a copy that has it is whole
+_FOR_TRAINING = _RECORD, _CONFIG, _WEIGHTS, _CHECKPOINT, _LOG
 _FIRST_STAGE = "before-self-critical"
 _UNCOOLED = "before-cooldown"
 _NO_RESUMING = "Training goes on from it. Put it back, or train again into another folder."
@@ -45,55 +48,24 @@ class _Task(BaseModel):
     metric: str
 
 
-@dataclass(frozen=True)
 class ModelFolder:
-    path: Path
-
-    @property
-    def _record(self) -> Path:
-        return self.path / "model.json"
-
-    @property
-    def _config(self) -> Path:
-        return self.path / "config.yaml"
-
-    @property
-    def _weights(self) -> Path:
-        return self.path / "weights.safetensors"
-
-    @property
-    def _checkpoint(self) -> Path:
-        return self.path / "checkpoint.safetensors"
-
-    @property
-    def _log(self) -> Path:
-        return self.path / "epochs.csv"
-
-    @property
-    def files(self) -> list[Path]:
-        return [self._record, self._config, self._weights, self._checkpoint, self._log]
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.files = [path / name for name in _FOR_TRAINING]
+        self._record, self._config, self._weights, self._checkpoint, self._log = self.files
 
     def refuse_foreign(self) -> None:
-        """Training must not replace files that it did not write."""
+        """Raises `InputError` if training would replace files that it did not write."""
         if not self._record.exists() and any(self.path.glob("[!.]*")):
             raise InputError(f"{self.path} is not empty and holds no model. Choose another folder.")
 
     def begin(self, trainer: Trainer) -> None:
-        """Start the folder, or bring `trainer` to where it left off."""
-        with _advising(_NO_RESUMING):
-            if self._checkpoint.exists() and (epochs := cooled_too_soon(trainer, self._checkpoint)):
-                self._undo_cooldown(epochs)
-            if self._checkpoint.exists():
-                restore_checkpoint(trainer, self._checkpoint)
+        """Starts the folder, or brings `trainer` to where it left off."""
         if self._checkpoint.exists():
-            try:
-                with _advising(self._without_weights):
-                    require_whole(self._weights)
-            except Damaged:
-                if trainer.best is not trainer.history[-1]:
-                    raise
-                save_weights(trainer.model, self._weights)
-            self._write_log(trainer)
+            with _advising(_NO_RESUMING):
+                self._undo_cooldown(trainer)
+        if self._checkpoint.exists():  # undoing a cool-down may have removed it
+            self._resume(trainer)
         elif self._record.exists() and self._log.exists():
             raise InputError(f"{self.path} holds a model but no checkpoint to go on from. Choose another folder.")
         record = trainer.task.model_record(trainer.model)
@@ -101,12 +73,12 @@ class ModelFolder:
         write_text(self._config, config_yaml(trainer.config, in_full=True))
 
     def begin_epoch(self, trainer: Trainer) -> None:
-        """Keeps what a later, longer training or the next stage starts from."""
+        """Keeps a copy of what a later, longer training or the next stage starts from."""
         training = trainer.config.training
         if trainer.between_stages:
             self._end_first_stage(trainer)
         elif training.schedule == "cooldown" and 0 < len(trainer.history) == shared_epochs(training):
-            self._copy(self.files, ModelFolder(self.path / _UNCOOLED))
+            _copy(_FOR_TRAINING, self.path, self.path / _UNCOOLED)
 
     def end_epoch(self, trainer: Trainer) -> None:
         # The weights go first: after a crash between the two, the epoch simply runs again.
@@ -115,33 +87,43 @@ class ModelFolder:
         save_checkpoint(trainer, self._checkpoint)
         self._write_log(trainer)
 
-    def _undo_cooldown(self, epochs: int) -> None:
-        """The cooled model stays usable, as a model folder of its own. The checkpoint changes last."""
-        cooled, uncooled = ModelFolder(self.path / f"after-{epochs}-epochs"), ModelFolder(self.path / _UNCOOLED)
-        for file in (self._checkpoint, *((uncooled._weights, uncooled._checkpoint) if epochs > 1 else ())):
+    def _resume(self, trainer: Trainer) -> None:
+        with _advising(_NO_RESUMING):
+            restore_checkpoint(trainer, self._checkpoint)
+        try:
+            with _advising(self._without_weights):
+                require_whole(self._weights)
+        except Damaged:
+            if trainer.best is not trainer.history[-1]:
+                raise
+            save_weights(trainer.model, self._weights)
+        self._write_log(trainer)
+
+    def _undo_cooldown(self, trainer: Trainer) -> None:
+        """Goes back to before the cool-down of a shorter training, whose model stays in a folder of its own."""
+        epochs = cooled_too_soon(trainer, self._checkpoint)
+        if not epochs:
+            return
+        cooled, uncooled = self.path / f"after-{epochs}-epochs", self.path / _UNCOOLED
+        restored = [_WEIGHTS, _CHECKPOINT] if epochs > 1 else []  # the checkpoint changes last
+        for file in [self._checkpoint, *(uncooled / name for name in restored)]:
             require_whole(file)  # before it replaces a whole one
-        if not cooled._log.exists():
-            self._copy([self._record, self._config, self._weights, self._log], cooled)
-        if epochs > 1:
-            self._copy([uncooled._weights, uncooled._checkpoint], self)
+        if not (cooled / _LOG).exists():
+            _copy(_FOR_USE, self.path, cooled)
+        if restored:
+            _copy(restored, uncooled, self.path)
         else:  # its only epoch was the cool-down
             self._log.unlink(missing_ok=True)
             self._checkpoint.unlink()
 
-    @staticmethod
-    def _copy(files: list[Path], target: "ModelFolder") -> None:
-        for file in files:
-            with replacing(target.path / file.name) as copy:
-                shutil.copyfile(file, copy)
-
     def _end_first_stage(self, trainer: Trainer) -> None:
-        """Self-critical training starts from the best epoch, which stays usable as a model folder of its own."""
-        first = ModelFolder(self.path / _FIRST_STAGE)
-        # After a crash, the weights here may already be the next stage's. The log is copied last.
-        if not (first._log.exists() and filecmp.cmp(first._log, self._log, shallow=False)):
-            self._copy([self._record, self._config, self._weights, self._log], first)
+        """Goes back to the best epoch for self-critical training, and keeps that model in a folder of its own."""
+        first = self.path / _FIRST_STAGE
+        # After a crash, the weights here may already be the next stage's.
+        if not ((first / _LOG).exists() and filecmp.cmp(first / _LOG, self._log, shallow=False)):
+            _copy(_FOR_USE, self.path, first)
         with _advising(_NO_RESUMING):
-            load_weights(trainer.model, first._weights)
+            load_weights(trainer.model, first / _WEIGHTS)
 
     @property
     def exists(self) -> bool:
@@ -156,11 +138,11 @@ class ModelFolder:
         return self.record(_Task).metric
 
     def resumed(self, config: Config) -> Config:
-        """With the former defaults that its training began with. Graphs change no result, and so are not kept."""
+        """Returns `config` with the former defaults that this training began with. Graphs change no result."""
         if not self._checkpoint.exists():
             return config
         with _advising(_NO_RESUMING):
-            began_with = read_record(self._checkpoint).get("config", {}).get("training", {})
+            began_with = read_header(self._checkpoint).get("config", {}).get("training", {})
         kept = migrations.former_training(began_with, config.training.model_dump(exclude={"cuda_graphs"}))
         return load_config(config, kept) if kept else config
 
@@ -168,7 +150,7 @@ class ModelFolder:
         return load_config(self._config)
 
     def record(self, schema: type[Record]) -> Record:
-        """What the task wrote of its data."""
+        """Returns what the task wrote about its data, in the present format."""
         if not self.exists:
             raise InputError(f"{self.path} is not a model folder. Give the folder that `train --out` wrote.")
         with _advising(_WRITTEN_AGAIN, InputError):
@@ -181,7 +163,7 @@ class ModelFolder:
             raise InputError(f"{self._record} is damaged: {key}: {cause}. {_WRITTEN_AGAIN}") from None
 
     def best_model(self, build: Callable[[Config], Model], device: torch.device) -> Model:
-        """The model at its best epoch, ready to decode."""
+        """Returns the model at its best epoch, ready to decode."""
         if not any(file.exists() for file in (self._weights, self._checkpoint, self._log)):
             raise InputError(f"{self.path} has no weights yet: no epoch has ended. Run `train` again to go on.")
         model = build(self.config())
@@ -204,9 +186,16 @@ class ModelFolder:
         write_text(self._log, text.getvalue())
 
 
+def _copy(names: Iterable[str], source: Path, target: Path) -> None:
+    for name in names:
+        with replacing(target / name) as copy:
+            shutil.copyfile(source / name, copy)
+
+
 @contextmanager
-def _advising(way_on: str, kind: type[InputError] = Damaged) -> Iterator[None]:
+def _advising(advice: str, kind: type[InputError] = Damaged) -> Iterator[None]:
+    """Appends `advice` to the message of an error of this kind."""
     try:
         yield
     except kind as error:
-        raise kind(f"{error} {way_on}") from error
+        raise kind(f"{error} {advice}") from error

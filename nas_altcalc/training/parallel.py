@@ -13,7 +13,7 @@ from torch import Tensor, distributed
 from torch.utils._pytree import tree_map_only
 
 from nas_altcalc.messages import note
-from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.training.records import Epoch
 from nas_altcalc.training.runtime import choose_device
 from nas_altcalc.training.task import Batch, Model
 from nas_altcalc.training.trainer import Trainer, UpdateResult
@@ -23,12 +23,12 @@ _TIMEOUT = timedelta(hours=1)  # the others wait while the leader writes its che
 
 
 def under_torchrun() -> bool:
-    """Other launchers set `WORLD_SIZE` too, for processes that do not train together."""
+    """Whether this is one of several processes of `torchrun`. Other launchers set `WORLD_SIZE` too."""
     return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", "1")) > 1
 
 
 def is_leader() -> bool:
-    """The one process that writes and speaks."""
+    """Whether this is the one process that writes files and prints."""
     return not under_torchrun() or os.environ["RANK"] == "0"
 
 
@@ -40,7 +40,8 @@ def process_group(device_name: str | None) -> Iterator[torch.device]:
     import_module("torch.distributed.nn")
     device = choose_device(device_name)
     if device.type == "cuda":
-        torch.cuda.set_device(device := choose_device(f"cuda:{os.environ['LOCAL_RANK']}"))
+        device = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
+        torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
     try:
         yield device
@@ -49,7 +50,7 @@ def process_group(device_name: str | None) -> Iterator[torch.device]:
 
 
 class _ParallelUpdater(Updater):
-    """`DistributedDataParallel` would weigh all processes alike, whatever their captions' lengths."""
+    """Weights each process's gradient by its number of words, where `DistributedDataParallel` weights all alike."""
 
     def __init__(self, model: Model) -> None:
         super().__init__(model, may_use_graphs=False)
@@ -59,9 +60,8 @@ class _ParallelUpdater(Updater):
         loss.backward()
         trained = [parameter for parameter in self.parameters if parameter.requires_grad]
         gradients = [torch.zeros_like(tensor) if tensor.grad is None else tensor.grad for tensor in trained]
-        sums = torch.cat([tensor.flatten() for tensor in (*gradients, loss.detach(), loss.new_ones(()))]).mul_(
-            self.terms
-        )
+        sums = torch.cat([tensor.flatten() for tensor in (*gradients, loss.detach(), loss.new_ones(()))])
+        sums.mul_(self.terms)
         distributed.all_reduce(sums)
         *means, mean_loss = (sums[:-1] / sums[-1]).split([*(tensor.numel() for tensor in trained), 1])
         for parameter, mean in zip(trained, means, strict=True):
@@ -89,7 +89,8 @@ class ParallelTrainer(Trainer):
     def run_epoch(self, on_step: Callable[[], None] = lambda: None) -> Epoch:
         if self.between_stages:
             self.follow_leader()  # which has gone back to its best epoch
-        self._process_seeds = (rank,) if (rank := distributed.get_rank()) else ()
+        rank = distributed.get_rank()
+        self._process_seeds = (rank,) if rank else ()
         self._sizes = dict(zip(self.next_steps, map(len, super().next_examples()), strict=True))
         records: list[Epoch] = [super().run_epoch(on_step)] * distributed.get_world_size()
         distributed.all_gather_object(records, records[0])

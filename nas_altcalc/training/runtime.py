@@ -19,20 +19,19 @@ def share_gpu(share: float) -> None:
 
 
 def gpu_room(device: torch.device) -> float:
-    """The bytes that this process may still take."""
+    """Returns the bytes that this process may still take."""
     free, total = torch.cuda.mem_get_info(device)
     return min(free, _gpu_share * total - torch.cuda.memory_reserved(device))
 
 
 def choose_device(name: str | None = None) -> torch.device:
-    """The named device; by default CUDA where there is one."""
+    """Returns the named device, or by default a GPU if there is one."""
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError:
         raise InputError(f"`{name}` is not a device. Write cpu, cuda or cuda:N.") from None
-    if device.type not in ("cpu", "cuda") or (
-        device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
-    ):
+    is_a_gpu_here = device.type == "cuda" and (device.index or 0) < torch.cuda.device_count()
+    if device.type != "cpu" and not is_a_gpu_here:
         raise InputError(f"There is no device `{name}` here: torch sees {torch.cuda.device_count()} GPUs. Use cpu.")
     return device
 
@@ -44,7 +43,7 @@ def seed_of(*seeds: int) -> int:
 
 @contextmanager
 def seeded(device: torch.device, *seeds: int) -> Iterator[None]:
-    """Randomness that depends on `seeds` alone, so that a checkpoint needs no random state."""
+    """Makes the block's random numbers depend only on `seeds`, so that a checkpoint needs no random state."""
     seed = seed_of(*seeds)
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(seed)
@@ -62,7 +61,7 @@ def fast_arithmetic(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def _tensor_float_32() -> Iterator[None]:
-    """Products round their factors to 10 bits and add up in float32, which lets a GPU use its tensor cores."""
+    """Lets a GPU use its tensor cores: products round their factors to 10 bits and add up in float32."""
     matmul = torch.backends.cuda.matmul
     # Once a program has used the newer setting (torch 2.9), reading the older one raises.
     name, on = ("fp32_precision", "tf32") if hasattr(matmul, "fp32_precision") else ("allow_tf32", True)
@@ -76,7 +75,7 @@ def _tensor_float_32() -> Iterator[None]:
 
 @contextmanager
 def flushing_denormals() -> Iterator[None]:
-    """Saturated gates give numbers so small that a CPU handles them many times more slowly than zeros."""
+    """Treats denormal numbers as zero. Saturated gates produce them, and they slow a CPU down many times."""
     was_flushing = torch.tensor(1e-40).item() == 0
     torch.set_flush_denormal(True)
     try:

@@ -15,7 +15,7 @@ MAX_WARM_UP_STEPS = 100  # of that schedule, whose start must not depend on wher
 
 
 def learning_rate(training: Training, step: int, steps_per_epoch: int) -> float:
-    """The rate of update number `step`, counted from 0."""
+    """Returns the rate of update number `step`, counted from 0."""
     if training.schedule == "step":
         return training.learning_rate * STEP_DECAY ** (step // steps_per_epoch // STEP_EPOCHS)
     total = training.epochs * steps_per_epoch
@@ -31,14 +31,16 @@ def learning_rate(training: Training, step: int, steps_per_epoch: int) -> float:
 
 
 def shared_epochs(training: Training) -> int:
-    """How many of its first epochs are also those of every longer training."""
+    """Returns how many of a training's first epochs are the same in every longer training."""
     return {"step": training.epochs, "cooldown": int(CONSTANT_SHARE * training.epochs)}.get(training.schedule, 0)
 
 
 def stopping_epoch(training: Training, scores: Sequence[float]) -> int:
-    """The first stage's last epoch, as far as its validation scores so far tell. Higher scores are better."""
+    """Returns the first stage's last epoch, as far as the validation scores so far tell. Higher scores are better."""
+    if not training.patience:
+        return training.epochs
     best = 0
-    for index, score in enumerate(scores[: training.epochs] if training.patience else ()):
+    for index, score in enumerate(scores[: training.epochs]):
         best = index if score > scores[best] else best
         if index - best == training.patience:
             return index + 1
@@ -46,17 +48,18 @@ def stopping_epoch(training: Training, scores: Sequence[float]) -> int:
 
 
 def self_critical_rate(settings: SelfCritical, scores: Sequence[float]) -> float:
-    """After the stage's validation scores so far. It halves once more than `patience` in a row bring no new best."""
+    """Returns the rate after these scores. It halves when more than `patience` in a row bring no new best."""
     rate, best, stalled = settings.learning_rate, -np.inf, 0
     for score in scores:
-        best, stalled = max(best, score), 0 if score > best else stalled + 1
+        stalled = 0 if score > best else stalled + 1
+        best = max(best, score)
         if settings.patience is not None and stalled > settings.patience:
             rate, stalled = rate / 2, 0
     return rate
 
 
 def sampling_probability(training: Training, epoch: int) -> float:
-    """The probability of scheduled sampling in `epoch`, counted from 0."""
+    """Returns the probability of scheduled sampling in `epoch`, counted from 0."""
     setting = training.scheduled_sampling
     if isinstance(setting, SamplingRamp):
         return min(setting.increase * (epoch // setting.every), setting.limit)
@@ -64,7 +67,7 @@ def sampling_probability(training: Training, epoch: int) -> float:
 
 
 def steps_per_pass(examples: int, training: Training) -> int:
-    return -(-examples // training.batch_size)
+    return math.ceil(examples / training.batch_size)
 
 
 def steps_per_epoch(examples: int, training: Training) -> int:
@@ -72,7 +75,7 @@ def steps_per_epoch(examples: int, training: Training) -> int:
 
 
 def batch_indices(examples: int, training: Training, steps: range) -> Iterator[np.ndarray]:
-    """The examples of each step. Short epochs go on through one shuffle, so that every example gets its turn."""
+    """Yields the examples of each step. Short epochs continue one shuffle, so that every example gets its turn."""
     order = None
     for step in steps:
         shuffle, batch = divmod(step, steps_per_pass(examples, training))

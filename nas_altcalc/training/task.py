@@ -2,56 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from nas_altcalc.routing import Config, DataSizes
-from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.training.records import Metric
+from nas_altcalc.training.records import Metric as Metric  # noqa: F811  # FORWARD
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-# A `torch.nn.Module` of the task's own class, with its settings in `config` and a `RoutedCore` in `core`.
+# A `torch.nn.Module` of the task's class, with its settings in `config` and a `RoutedCore` in `core`.
 Model = Any
-# A score stands beside these in the rows of `results`.
-_OTHER_COLUMNS = {field.name for field in fields(Epoch) if field.name not in ("score", "started", "ended")} | {
-    *("number", "state", "fingerprint", "params", "parameters", "baseline", "routing", "seed", "seeds", "epochs"),
-    *("failure", "estimate", "low", "high", "chance_best", "pareto", "metric", "better", "name"),
-    *("best_recipe", "in_space"),
-}
-
-
-class Metric(NamedTuple):
-    name: str
-    higher_is_better: bool
-    examples: str  # what is scored, as in "1,000 images"
-
-    @property
-    def key(self) -> str:
-        """The score's name in JSON, CSV and keys, such as `word_error_rate`. A remark on the name is left out."""
-        if re.match(r"CIDEr\b", self.name):
-            return "cider"
-        key = "_".join(re.findall(r"[^\W_]+", re.split(r"[(,]", self.name)[0].lower())) or "score"
-        return f"{key}_score" if key in _OTHER_COLUMNS else key
-
-    @property
-    def title(self) -> str:
-        """For an axis or a heading."""
-        return self.name if self.higher_is_better else f"{self.name} (lower is better)"
-
-    @property
-    def columns(self) -> dict[str, str]:
-        """What a row of results says of its score, so that a table keeps the direction."""
-        return {"metric": self.key, "better": "higher" if self.higher_is_better else "lower"}
-
-    @property
-    def sign(self) -> int:
-        """Times a score, it gives a number of which more is better."""
-        return 1 if self.higher_is_better else -1
 
 
 class Example(NamedTuple):
@@ -62,13 +26,13 @@ class Example(NamedTuple):
 class Batch(Protocol):
     @property
     def terms(self) -> int:
-        """How many terms its loss is the mean of. Processes that share a batch are weighed by it."""
+        """The number of terms that the loss is the mean of. Processes that share a batch are weighted by it."""
 
     def loss(self, model: Model, sampling: float) -> Tensor:
         """`sampling` is the probability of scheduled sampling."""
 
     def padded(self) -> FixedShapeBatch | None:
-        """The batch in one of a few shapes, as a CUDA graph needs it. None if it has no such form."""
+        """Returns the batch in one of a few shapes, as a CUDA graph needs it, or None if it has no such form."""
 
 
 class FixedShapeBatch(Protocol):
@@ -80,7 +44,7 @@ class FixedShapeBatch(Protocol):
 
 
 class Stacking(Protocol):
-    """What lets a task's trainings share a stack. A `model` here runs under `torch.func.vmap`, so no value is read."""
+    """Lets a task's trainings share a stack. A `model` here runs under `torch.func.vmap`, so no value is read."""
 
     def accepts(self, config: Config) -> bool: ...
 
@@ -93,16 +57,16 @@ class Stacking(Protocol):
         """Batches may be larger than usual as far as `room`, the bytes for each member, allows after training."""
 
     def decode(self, model: Model, examples: np.ndarray, room: float = 0) -> Tensor:
-        """The greedy choices for some validation examples, [examples, steps]."""
+        """Returns the greedy choices for some validation examples, [examples, steps]."""
 
     def texts(self, choices: Tensor) -> list[str]:
-        """What `Task.predict` makes of one member's choices."""
+        """Turns one member's choices into the texts that `Task.predict` would give."""
 
 
 class Task(Protocol):
     """A data set with the splits train, val and test, and the model around the routed core that learns from it.
 
-    `examples` are places in a split. A task may also have a `Stacking` in `stacking`; without one, it trains alone.
+    `examples` are indices into a split. A task may also have a `Stacking` in `stacking`; without one, it trains alone.
     """
 
     metric: Metric
@@ -115,28 +79,28 @@ class Task(Protocol):
         """Raises `InputError` if one of these cannot be trained on this data."""
 
     def new_model(self, config: Config) -> Model:
-        """With the starting weights of `training.seed`."""
+        """Returns a model with the initial weights of `training.seed`."""
 
     def empty_model(self, config: Config) -> Model:
-        """For stored weights to be loaded into. It reads no split."""
+        """Returns a model to load stored weights into. It reads no split."""
 
     def model_record(self, model: Model) -> dict[str, Any]:
-        """What a model folder keeps of the data, so that the model can be used without it."""
+        """Returns what a model folder keeps of the data, so that the model can be used without it."""
 
     def batches(self, model: Model, examples: Iterable[np.ndarray]) -> Iterator[Batch]:
-        """Of the training split, on the model's device."""
+        """Yields batches of the training split, on the model's device."""
 
     def self_critical_loss(self, model: Model, batch: Any, examples: np.ndarray) -> tuple[Tensor, float]:
-        """The loss that rewards sampled outputs by their score, and their mean reward."""
+        """Returns the loss that rewards sampled outputs by their score, and their mean reward."""
 
     def validation_loss(self, model: Model, examples: np.ndarray) -> float:
-        """Without dropout or smoothing."""
+        """Returns the loss without dropout or smoothing."""
 
     def predict(self, model: Model, split: str, examples: np.ndarray) -> list[str]:
-        """Decoded greedily."""
+        """Returns the greedy outputs."""
 
     def scores(self, split: str, examples: np.ndarray, predictions: Sequence[str]) -> np.ndarray:
-        """One for each example. A model's score is their mean."""
+        """Returns a score for each example. A model's score is their mean."""
 
     def examples(self, split: str, examples: np.ndarray) -> list[Example]: ...
 
@@ -147,10 +111,11 @@ def stacking_of(task: Task) -> Stacking | None:
 
 def require_unchanged(task: Task) -> None:
     """Raises `Halt` if the data has changed. A task that reads its file as it trains has a `watch` on that."""
-    if watch := getattr(task, "watch", None):
+    watch = getattr(task, "watch", None)
+    if watch:
         watch.require_unchanged()
 
 
 def fixed_subset(task: Task, split: str, size: int | None) -> np.ndarray:
-    """The same examples for every model and seed. They are drawn blind, so they flatter none."""
+    """Returns a random subset of a split that is the same for every model and seed."""
     return np.sort(np.random.RandomState(0).permutation(task.sizes[split])[:size])

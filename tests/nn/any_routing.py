@@ -4,7 +4,7 @@ import torch
 from hypothesis import strategies as st
 
 from nas_altcalc import build_model
-from nas_altcalc.seq2seq.model import Inputs
+from nas_altcalc.seq2seq.batches import Inputs
 from nas_altcalc.space.overlay import overlay
 from nas_altcalc.tasks.captioning.data.boxes.classes import Classes, Name
 from nas_altcalc.tasks.captioning.model.grounding import Proposals
@@ -148,11 +148,11 @@ def three_images():
     generator = torch.Generator().manual_seed(2)
     valid = torch.arange(4) < torch.tensor([4, 0, 2])[:, None]
     proposals = Proposals(
-        places=torch.rand(3, 4, 5, generator=generator, dtype=torch.float64),
-        classes=torch.tensor([[0, 1, 0, 0], [0, 0, 0, 0], [2, 1, 0, 0]]),
-        valid=valid,
-        positive=valid & torch.tensor([True, True, False, True]),
-        shares=torch.rand(3, 4, 3, generator=generator, dtype=torch.float64) * mask[:, None],
+        torch.rand(3, 4, 5, generator=generator, dtype=torch.float64),  # the boxes' geometry
+        torch.tensor([[0, 1, 0, 0], [0, 0, 0, 0], [2, 1, 0, 0]]),  # their classes
+        valid,
+        valid & torch.tensor([True, True, False, True]),
+        torch.rand(3, 4, 3, generator=generator, dtype=torch.float64) * mask[:, None],
     )
     return Inputs(features, mask, proposals)
 

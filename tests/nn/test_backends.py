@@ -11,13 +11,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nas_altcalc.nn import buffers
 from nas_altcalc.nn.dropout import dropout_key
 from nas_altcalc.nn.step import PlainBackend
-from nas_altcalc.nn.tuned import kernels, products, reused
+from nas_altcalc.nn.tuned import kernels, products
 from nas_altcalc.nn.tuned.backend import TunedBackend
 from nas_altcalc.nn.tuned.numba_backend import NumbaBackend
-from nas_altcalc.seq2seq.packing import pack, pad
+from nas_altcalc.seq2seq.batches import pack, pad
 from nas_altcalc.space.overlay import overlay
 from nas_altcalc.tasks.captioning.model import captioner
 from tests.nn.any_routing import (
@@ -87,10 +86,10 @@ def observed(model):
     for way, tokens, sampling in [("packed", packed, 0), ("sampled", packed, 1e-30), ("padded", pad(captions), 0)]:
         torch.manual_seed(0)
         model.zero_grad()
-        with model.core.clamp.counting() as tally, dropout_key(torch.tensor(7)):
+        with model.core.clamp.counting() as counter, dropout_key(torch.tensor(7)):
             (loss := model(features, mask, tokens, sampling, proposals)).backward()
         seen[way] = {name: weight.grad for name, weight in model.named_parameters()}
-        seen[way] |= {"loss": loss, "clamped": loss.new_tensor(tally.share)}
+        seen[way] |= {"loss": loss, "clamped": loss.new_tensor(float(counter.share))}
     with torch.no_grad(), dropout_key(torch.tensor(8)):
         generation = model.begin(images, 3, group_size=2)
         seen["first step"] = generation.advance(torch.full((6,), 1))
@@ -112,7 +111,7 @@ def assert_every_backend_agrees(settings):
 
     expected = observed(plain)
     torch.testing.assert_close(observed(tuned), expected, rtol=1e-9, atol=1e-12)
-    with patch.object(reused, "CACHED_WEIGHTS", 0), patch.object(buffers, "_HUGE", 1):  # as large weights go
+    with patch.object(products, "CACHED_WEIGHTS", 0), patch.object(products, "_HUGE", 1):  # as large weights go
         torch.testing.assert_close(observed(tuned), expected, rtol=1e-9, atol=1e-12)
     with patch.object(products, "SMALLEST_PRODUCT", 1):
         torch.testing.assert_close(observed(compiled), expected, rtol=1e-3, atol=1e-5, check_dtype=False)
@@ -167,13 +166,15 @@ def test_the_compiled_word_loss_is_right_where_its_exponential_saturates(shift):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
 
 
-def test_a_short_training_compiles_nothing_and_a_long_one_runs_without_numba(tmp_path):
+def test_a_short_training_compiles_nothing_and_a_long_one_runs_where_numba_cannot_keep_its_cache(tmp_path):
     program = f"""
 import sys, torch, nas_altcalc
 nas_altcalc.train({tiny()!r}, {str(tmp_path)!r})
 print("numba" in sys.modules)
-sys.modules["numba"] = None
+from numba.core.caching import CacheImpl
+CacheImpl._locator_classes = []  # each of which would find a folder that can be written
 model = nas_altcalc.build_model({{}}, 9, 4)
-print(model.loss(torch.ones(1, 2, 4), torch.full((1, 1, 3), 5)).isfinite().item())
+print(model.loss(torch.ones(1, 2, 4), torch.full((1, 1, 3), 5)).isfinite().item(), model.core.tuned_class().__name__)
 """
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "False\nTrue\n"
+    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout
+    assert printed == "False\nTrue TunedBackend\n"

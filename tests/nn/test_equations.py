@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 
 from nas_altcalc.nn import routed_decoder
-from nas_altcalc.seq2seq.model import Inputs
+from nas_altcalc.seq2seq.batches import Inputs
 from nas_altcalc.space.overlay import overlay
 from tests.nn import paper
 from tests.nn.any_routing import (

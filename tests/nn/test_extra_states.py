@@ -6,12 +6,11 @@ import pytest
 import torch
 
 from nas_altcalc import check_cell, evaluate, export_standalone, load_config, train
-from nas_altcalc.seq2seq.decoding import n_best
-from nas_altcalc.seq2seq.ensemble import Ensemble
-from nas_altcalc.seq2seq.model import Inputs
-from nas_altcalc.seq2seq.vocabulary import END, START
+from nas_altcalc.seq2seq import END, START
+from nas_altcalc.seq2seq.batches import Inputs
+from nas_altcalc.seq2seq.decoding import Ensemble, n_best
 from nas_altcalc.tasks import open_task
-from nas_altcalc.training.stacked import Stack
+from nas_altcalc.training.stacks import Stack
 from nas_altcalc.training.trainer import Trainer
 from tests.nn.any_routing import small_batch, small_model
 from tests.nn.own_code import MATRIX_CELL

@@ -6,15 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nas_altcalc import build_model
-from nas_altcalc.nn import multi_head, routed_decoder
+from nas_altcalc.nn import layers, routed_decoder
 from nas_altcalc.nn import step as stepping
 from nas_altcalc.routing import DataSizes, count_parameters
 from nas_altcalc.seq2seq import encoder
 from nas_altcalc.seq2seq import model as captioner
-from nas_altcalc.seq2seq import refiner as refining
+from nas_altcalc.seq2seq.batches import Inputs, pad
 from nas_altcalc.seq2seq.decoding import beam_search
-from nas_altcalc.seq2seq.model import Inputs
-from nas_altcalc.seq2seq.packing import pad
 from nas_altcalc.space.overlay import overlay
 from tests.nn import other_papers
 from tests.nn.any_routing import (
@@ -140,7 +138,7 @@ def test_a_gpu_gives_the_same_loss_and_captions(settings, device):
 
 def test_aoanet_drops_out_where_the_slides_say(monkeypatch):
     calls = []
-    for module in (captioner, stepping, encoder, routed_decoder, multi_head, refining):
+    for module in (captioner, stepping, encoder, routed_decoder, layers):
         monkeypatch.setattr(module, "dropout", lambda x, rate, on, *_: calls.append((rate * on, x.shape[-1])) or x)
     settings = {"architecture": {"refiner_layers": 1, "attention_heads": 2}, "training": {"dropout": 0.5}}
     features, captions, _ = small_batch()

@@ -5,8 +5,7 @@ import torch
 from torch.func import functional_call, grad_and_value, stack_module_state, vmap
 
 from nas_altcalc.nn.step import map_states
-from nas_altcalc.seq2seq.model import Inputs
-from nas_altcalc.seq2seq.packing import pack
+from nas_altcalc.seq2seq.batches import Inputs, pack
 from nas_altcalc.space.overlay import overlay
 from tests.nn.any_routing import shaken, small_batch, small_model
 

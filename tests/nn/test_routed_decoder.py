@@ -8,7 +8,7 @@ from torch import distributed, nn
 
 from nas_altcalc import InputError, build_decoder, check_decoder
 from nas_altcalc.messages import collecting_notes
-from nas_altcalc.seq2seq.model import Inputs
+from nas_altcalc.seq2seq.batches import Inputs
 from nas_altcalc.space.overlay import overlay
 from tests.nn.any_routing import shaken, small_batch, small_model
 from tests.nn.own_code import HOST_MODEL, MATRIX_CELL

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from nas_altcalc.seq2seq.batches import Inputs
 from nas_altcalc.seq2seq.decoding import beam_search, top_words
-from nas_altcalc.seq2seq.model import Inputs
 from tests.nn import paper
 from tests.nn.any_routing import FEATURES, VOCAB, small_model
 

@@ -6,11 +6,9 @@ import torch
 from hypothesis import given, settings
 
 from nas_altcalc import InputError, build_model, describe
-from nas_altcalc.nn.buffers import large_empty, release_buffers
-from nas_altcalc.nn.dropout import dropout, dropout_key, dropout_places
-from nas_altcalc.nn.tuned.reused import ReusedWeight
-from nas_altcalc.seq2seq.model import Inputs
-from nas_altcalc.seq2seq.packing import pack, pad
+from nas_altcalc.nn.dropout import dropout, dropout_indices, dropout_key
+from nas_altcalc.nn.tuned.products import ReusedWeight, large_empty, release_buffers
+from nas_altcalc.seq2seq.batches import Inputs, pack, pad
 from nas_altcalc.tasks.sequences.encoder import SymbolEncoder
 from tests.nn.any_routing import FEATURES, VOCAB, routings, small_batch, small_model
 
@@ -67,7 +65,7 @@ def test_each_step_of_the_loop_drops_other_units():
     with dropout_key(torch.tensor(7)):
         masks = [dropout(torch.ones(2, 99), 0.5, True, torch.tensor([0, 1]))]
         for places in ([0, 1], [2, 3]):
-            with dropout_places(torch.tensor(places)):
+            with dropout_indices(torch.tensor(places)):
                 masks += [dropout(torch.ones(2, 99), 0.5, True) for _ in range(2)]
     assert len(torch.cat(masks).unique(dim=0)) == 10
 
@@ -97,9 +95,9 @@ def test_scheduled_sampling_feeds_the_models_own_words():
 def test_the_share_of_clamped_cells_is_counted():
     def share(clamp):
         model = small_model({"preset": "nttud_v1", "routing": {"cell_clamp": clamp}})
-        with model.core.clamp.counting() as tally:
+        with model.core.clamp.counting() as counter:
             model.loss(*small_batch())
-        return tally.share
+        return float(counter.share)
 
     # Under a tiny clamp only the zeros escape: those entering four of the five LSTMs at each first step.
     assert share(1e-12) == pytest.approx(1 - (5 * 4) / (23 * 5))

@@ -8,10 +8,10 @@ from safetensors.torch import load_file
 
 from nas_altcalc import InputError, evaluate, train
 from nas_altcalc.routing.config import SelfCritical
+from nas_altcalc.seq2seq import END, PAD, START
+from nas_altcalc.seq2seq.batches import Inputs
 from nas_altcalc.seq2seq.decoding import beam_search
-from nas_altcalc.seq2seq.model import Inputs
 from nas_altcalc.seq2seq.self_critical import sample
-from nas_altcalc.seq2seq.vocabulary import END, PAD, START
 from nas_altcalc.tasks.captioning.data import open_dataset
 from nas_altcalc.tasks.captioning.self_critical import Reward, self_critical_loss
 from nas_altcalc.training.schedules import self_critical_rate

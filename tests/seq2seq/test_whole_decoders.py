@@ -9,10 +9,9 @@ from torch import nn
 import nas_altcalc
 from nas_altcalc import InputError, build_model, check, check_decoder, confirm, describe, load_space
 from nas_altcalc.nn.decoders import Transformer
+from nas_altcalc.seq2seq import END, START
+from nas_altcalc.seq2seq.batches import Inputs, pad
 from nas_altcalc.seq2seq.decoding import n_best
-from nas_altcalc.seq2seq.model import Inputs
-from nas_altcalc.seq2seq.packing import pad
-from nas_altcalc.seq2seq.vocabulary import END, START
 from nas_altcalc.space.loading import config_yaml
 from tests.nn.own_code import DECODER, run_source  # noqa: F401
 from tests.pretend_runs import searched

@@ -10,9 +10,9 @@ import torch
 from safetensors.torch import save_file
 
 from nas_altcalc import InputError, build_model, describe, export_standalone, load_model, predict, prepare_pairs, train
-from nas_altcalc.seq2seq.model import Inputs
+from nas_altcalc.seq2seq.batches import Inputs
 from nas_altcalc.space.overlay import overlay
-from nas_altcalc.standalone.step import StepSource
+from nas_altcalc.standalone.generating import StepSource
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.checkpoints import save_weights
 from tests.nn.own_code import DECODER, EXAMPLE, OWN, run_source  # noqa: F401

@@ -70,6 +70,10 @@ FILES = {
         "f(y) * sqrt(pi)",
     ),
     "several statements a line": cell("import nas_altcalc as na; K = [1]; K.append(2)", "y.tanh() / sum(K)"),
+    "the package's error": cell(
+        "def checked(y):\n    if y.ndim != 2:\n        raise nas_altcalc.InputError('no rows')\n    return y",
+        "checked(y).tanh()",
+    ),
     "a later change": cell("k = 1", "y.tanh() * k * self.scale", after="Mine.scale = 2\nk = 3\n"),
     "a matrix memory": cell("", "y.tanh() + (m @ h[..., None]).sin()[..., 0], m / 2 + h[:, None] * h[..., None] / 8")
     .replace("x, h):", "x, h, m):")

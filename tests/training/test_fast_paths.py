@@ -1,5 +1,6 @@
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -11,8 +12,7 @@ from nas_altcalc import InputError, load_config
 from nas_altcalc.messages import collecting_notes
 from nas_altcalc.nn.core import RoutedCore
 from nas_altcalc.nn.tuned.backend import TunedBackend
-from nas_altcalc.seq2seq.batches import SequenceBatch, in_order
-from nas_altcalc.seq2seq.packing import pad
+from nas_altcalc.seq2seq.batches import SequenceBatch, in_batches, pad
 from nas_altcalc.space.overlay import overlay
 from nas_altcalc.tasks import open_task
 from nas_altcalc.tasks.captioning import batches as batches_module
@@ -280,10 +280,10 @@ def stored(tmp_path):
 
 def test_features_that_do_not_fit_are_streamed_and_read_the_same(stored, monkeypatch):
     mapped = stored()
-    monkeypatch.setattr("nas_altcalc.tasks.captioning.data.regions._memory", lambda: 1000)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=1000))
     streamed = stored()
     assert [isinstance(split.regions.rows, StreamedRows) for split in (mapped, streamed)] == [False, True]
-    order = in_order(np.random.default_rng(0).permutation(200), 16)
+    order = in_batches(np.random.default_rng(0).permutation(200), 16)
     torch.testing.assert_close(
         *(list(batches(split, order, small_model({}))) for split in (mapped, streamed)), rtol=0, atol=0
     )

@@ -9,7 +9,7 @@ from nas_altcalc import InputError, evaluate, train
 from nas_altcalc.commands import train as final_run
 from nas_altcalc.files import claiming
 from nas_altcalc.tasks.captioning.data import open_dataset
-from nas_altcalc.tasks.captioning.metrics import score_captions
+from nas_altcalc.tasks.captioning.metrics import Scorer
 from nas_altcalc.tasks.captioning.task import Captioning
 from nas_altcalc.training.trainer import Trainer
 from tests.support import tiny
@@ -87,7 +87,7 @@ def test_evaluate_scores_the_captions_that_it_writes(tmp_path):
     scores = evaluate(tmp_path / "model", split="val", beam=1, out=tmp_path / "captions.json")
     written, split = json.loads((tmp_path / "captions.json").read_text()), open_dataset("demo").split("val")
     assert [row["image_id"] for row in written] == split.ids
-    assert scores == score_captions([row["caption"] for row in written], split.references)
+    assert scores == Scorer()([row["caption"] for row in written], split.references)
     assert scores["Bleu_1"] > 0
 
 

@@ -8,12 +8,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from nas_altcalc import SequenceTask, load_config
-from nas_altcalc.seq2seq.packing import pack, pack_into
+from nas_altcalc.seq2seq.batches import pack, pack_into
 from nas_altcalc.space.overlay import overlay
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.checkpoints import restore_checkpoint, save_checkpoint
-from nas_altcalc.training.stacked import Stack, run_epochs, stack_key
-from nas_altcalc.training.stacked.grouping import trainings_that_fit
+from nas_altcalc.training.stacks import Stack, run_epochs, stack_key, trainings_that_fit
 from nas_altcalc.training.trainer import Diverged, Trainer
 from tests.support import tiny
 from tests.training.recorded_graphs import RecordedGraph, out_of_memory, recorded_graphs

@@ -91,7 +91,7 @@ def test_the_demo_is_learned(device):
     run = Trainer(config, open_task("demo"), torch.device(device))
     first, second = run.run_epoch(), run.run_epoch()
     assert second.val_loss < first.val_loss
-    assert second.cider > 1.5
+    assert second.score > 1.5
     assert second.clamped == 0
 
 

@@ -66,7 +66,7 @@ def _add_scaled(out: Array, factor: F, x: Array) -> None:
 
 @_kernel
 def exponentiate(logits: Array) -> Array:
-    """In place. Gives each row's sum as [rows, 1], taken while the row is still in the cache."""
+    """Works in place. Returns each row's sum as [rows, 1], taken while the row is still in the cache."""
     totals = np.zeros((len(logits), 1), F)
     for row in range(len(logits)):
         x, total = np.ascontiguousarray(logits[row]), F(0)  # a view: only the rows are spaced apart
@@ -80,7 +80,7 @@ def exponentiate(logits: Array) -> Array:
 
 @_kernel
 def cell_forward(gates: Array, cell: Array) -> tuple[Array, Array, Array]:
-    """Activates `gates` [channels, rows, 4d] in place. Gives the hidden state, the cell and its tanh."""
+    """Activates `gates` [channels, rows, 4d] in place. Returns the hidden state, the cell and its tanh."""
     channels, rows, d = gates.shape[0], gates.shape[1], cell.shape[2]
     hidden = np.empty((channels, rows, d), F)
     new_cell, squashed = np.empty_like(hidden), np.empty_like(hidden)
@@ -105,7 +105,7 @@ def cell_forward(gates: Array, cell: Array) -> tuple[Array, Array, Array]:
 def cell_backward(
     gates: Array, cell: Array, squashed: Array, d_hidden: Array, d_new_cell: Array
 ) -> tuple[Array, Array]:
-    """The gradients of the gates before their activation, and of the entering cell."""
+    """Returns the gradients of the gates before their activation, and of the entering cell."""
     channels, rows, d = squashed.shape
     d_gates, d_cell = np.empty_like(gates), np.empty_like(squashed)
     for k in range(channels):
@@ -133,7 +133,7 @@ def cell_backward(
 def attend_forward(
     queries: Array, keys: Array, values: Array, valid: Array, score: Array, images: Array
 ) -> tuple[Array, Array, Array]:
-    """Row i reads the regions of `images[i]`. Gives what is attended, the tanh under the scores, and the weights."""
+    """Row i reads the regions of `images[i]`. Returns what is attended, the scores' tanh, and the weights."""
     channels, rows, a = queries.shape
     _, regions, d = values.shape
     attended = np.zeros((channels, rows, d), F)
@@ -173,7 +173,7 @@ def attend_backward(
     d_values: Array,
     d_score: Array,
 ) -> Array:
-    """Adds to the last three arguments, and gives the gradient of the queries."""
+    """Adds to the last three arguments, and returns the gradient of the queries."""
     rows, channels, regions, a = mixed.shape
     d_queries, d_weights, d_mixed = np.zeros((channels, rows, a), F), np.empty(regions, F), np.empty(a, F)
     for row in range(rows):
@@ -199,15 +199,15 @@ def attend_backward(
 def heads_forward(queries: Array, keys_values: Array, visible: Array) -> tuple[Array, Array]:
     """Multi-head attention of [tokens, heads, width] to the rows of [rows, 2, heads, width] that `visible` lists.
 
-    That is [tokens, most keys], with -1 for none. Gives what is attended, and the weights [tokens, most keys, heads].
+    `visible` is [tokens, keys], with -1 for none. Returns what is attended, and the weights [tokens, keys, heads].
     """
     tokens, heads, width = queries.shape
-    most, scale = visible.shape[1], F(width**-0.5)
-    attended, weights = np.zeros_like(queries), np.zeros((tokens, most, heads), F)
-    best, total, flat = np.empty(heads, F), np.empty(heads, F), weights.reshape(tokens, most * heads)
+    keys, scale = visible.shape[1], F(width**-0.5)
+    attended, weights = np.zeros_like(queries), np.zeros((tokens, keys, heads), F)
+    best, total, flat = np.empty(heads, F), np.empty(heads, F), weights.reshape(tokens, keys * heads)
     for t in range(tokens):
         best[:], total[:] = -np.inf, 0
-        for j in range(most):
+        for j in range(keys):
             if visible[t, j] >= 0:
                 for h in range(heads):
                     score = F(0)
@@ -215,16 +215,16 @@ def heads_forward(queries: Array, keys_values: Array, visible: Array) -> tuple[A
                         score += queries[t, h, u] * keys_values[np.uint64(visible[t, j]), 0, h, u]
                     weights[t, j, h] = scale * score
                     best[h] = max(best[h], scale * score)
-        for j in range(most):
+        for j in range(keys):
             for h in range(heads):
                 weights[t, j, h] -= best[h]
-        for i in range(most * heads):
+        for i in range(keys * heads):
             flat[t, i] = _exp(flat[t, i])
-        for j in range(most):
+        for j in range(keys):
             if visible[t, j] >= 0:
                 for h in range(heads):
                     total[h] += weights[t, j, h]
-        for j in range(most):
+        for j in range(keys):
             if visible[t, j] >= 0:
                 row = np.uint64(visible[t, j])
                 for h in range(heads):
@@ -238,7 +238,7 @@ def heads_forward(queries: Array, keys_values: Array, visible: Array) -> tuple[A
 def heads_backward(
     d_attended: Array, attended: Array, weights: Array, queries: Array, keys_values: Array, visible: Array
 ) -> tuple[Array, Array]:
-    """The gradients of the queries, and of the keys and values."""
+    """Returns the gradients of the queries, and of the keys and values."""
     tokens, heads, width = queries.shape
     d_queries, d_keys_values, expected = np.zeros_like(queries), np.zeros_like(keys_values), np.empty(heads, F)
     scale = F(width**-0.5)

@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nas_altcalc.nn.attention import Attend, Attention, AttentionMemory
-from nas_altcalc.nn.layers import side_by_side
+from nas_altcalc.nn.layers import Attend, Attention, AttentionMemory, side_by_side
 from nas_altcalc.nn.tuned import kernels
-from nas_altcalc.nn.tuned.attention import ReusedAttention
 from nas_altcalc.nn.tuned.backend import TunedBackend
-from nas_altcalc.nn.tuned.reused import ReusedWeight, apply, backward_pass
+from nas_altcalc.nn.tuned.fused import ReusedAttention
+from nas_altcalc.nn.tuned.products import ReusedWeight, apply, backward_pass
 from nas_altcalc.nn.tuned.transformer import Grid, PackedAttention
 
 
@@ -32,9 +31,8 @@ class _KernelLSTM(torch.autograd.Function):
     @staticmethod
     @backward_pass
     def backward(ctx: Any, d_hidden: Tensor, d_new_cell: Tensor) -> Any:
-        d_gates, d_cell = map(
-            torch.from_numpy, kernels.cell_backward(*ctx.arrays, _array(d_hidden), _array(d_new_cell))
-        )
+        gradients = kernels.cell_backward(*ctx.arrays, _array(d_hidden), _array(d_new_cell))
+        d_gates, d_cell = map(torch.from_numpy, gradients)
         d_inputs = ctx.weight.multiply_backward(ctx.x, d_gates).unsafe_split_with_sizes(ctx.widths, 2)
         return None, None, d_gates, d_cell, *d_inputs
 
@@ -45,9 +43,8 @@ class _IndexedAttention(ReusedAttention):
     def __init__(self, attention: Attention, memory: AttentionMemory, images: Tensor) -> None:
         super().__init__(attention, memory.keys, memory.values)
         valid = torch.ones(memory.keys.shape[:2]) > 0 if memory.offsets is None else memory.offsets[:, 0] == 0
-        self.arrays = [
-            _array(tensor) for tensor in (self.keys.value, self.values.value, valid, self.score.value, images)
-        ]
+        tensors = self.keys.value, self.values.value, valid, self.score.value, images
+        self.arrays = [_array(tensor) for tensor in tensors]
 
     def __call__(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         return apply(_KernelAttention, self, self.link, hidden)
@@ -61,9 +58,10 @@ class _KernelAttention(torch.autograd.Function):
         queries = bound.query.multiply(x).numpy().reshape(channels, rows, -1)
         attended, mixed, weights = kernels.attend_forward(queries, *bound.arrays)
         ctx.bound, ctx.x, ctx.arrays = bound, x, (mixed, weights)
-        ctx.mark_non_differentiable(shown := torch.from_numpy(weights))
+        weights_tensor = torch.from_numpy(weights)
+        ctx.mark_non_differentiable(weights_tensor)
         ctx.set_materialize_grads(False)
-        return torch.from_numpy(attended), shown
+        return torch.from_numpy(attended), weights_tensor
 
     @staticmethod
     @backward_pass
@@ -79,12 +77,12 @@ class _KernelAttention(torch.autograd.Function):
 class _ListedAttention(PackedAttention):
     """Each token has a list of the keys that it sees, so nothing is padded or copied."""
 
-    def __init__(self, grid: Grid, owners: Tensor, mask: Tensor) -> None:
+    def __init__(self, grid: Grid, examples: Tensor, mask: Tensor) -> None:
         steps, starts = grid.steps.numpy(), np.cumsum([0, *grid.rows[:-1]])
         rows = np.arange(len(steps)) - starts[steps]
         self._past = np.where(np.arange(len(starts)) <= steps[:, None], starts + rows[:, None], -1)
         positions = np.where(mask.numpy(), np.arange(mask.numel()).reshape(mask.shape), -1)
-        self._memory = positions[owners.numpy()[rows]]
+        self._memory = positions[examples.numpy()[rows]]
 
     def to_past(self, queries: Tensor, keys_values: Tensor) -> Tensor:
         return _KernelHeads.apply(queries, keys_values, self._past)

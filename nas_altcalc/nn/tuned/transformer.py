@@ -14,7 +14,7 @@ from nas_altcalc.nn.dropout import dropout
 
 
 class Grid:
-    """Between packed tokens, step after step with `rows` of them at each, and a padded [rows, steps]."""
+    """Converts between packed tokens, step after step with `rows` of them at each, and a padded [rows, steps]."""
 
     def __init__(self, rows: Sequence[int], device: torch.device) -> None:
         self.rows, self.shape = rows, (rows[0], len(rows))
@@ -31,22 +31,22 @@ class Grid:
 
 
 class PackedAttention:
-    """Row i reads the memory of example `owners[i]`, where `mask` [examples, positions] is True.
+    """Row i reads the memory of example `examples[i]`, where `mask` [examples, positions] is True.
 
     Queries and results are [tokens, heads, width]. Keys lie beside their values, as [..., 2, heads, width].
     """
 
-    def __init__(self, grid: Grid, owners: Tensor, mask: Tensor) -> None:
-        self._grid, self._owners = grid, owners
-        self._visible = mask.index_select(0, owners)[:, None, None]
+    def __init__(self, grid: Grid, examples: Tensor, mask: Tensor) -> None:
+        self._grid, self._examples = grid, examples
+        self._visible = mask.index_select(0, examples)[:, None, None]
 
     def to_past(self, queries: Tensor, keys_values: Tensor) -> Tensor:
-        """Those are [tokens, ...]."""
+        """Attends to each row's steps so far. `keys_values` is [tokens, ...]."""
         return self._attend(queries, self._grid.padded(keys_values), None)
 
     def to_memory(self, queries: Tensor, keys_values: Tensor) -> Tensor:
-        """Those are [examples, positions, ...]."""
-        return self._attend(queries, keys_values.index_select(0, self._owners), self._visible)
+        """Attends to each row's example. `keys_values` is [examples, positions, ...]."""
+        return self._attend(queries, keys_values.index_select(0, self._examples), self._visible)
 
     def _attend(self, queries: Tensor, keys_values: Tensor, visible: Tensor | None) -> Tensor:
         queries, keys, values = (part.transpose(1, 2) for part in (self._grid.padded(queries), *keys_values.unbind(2)))
@@ -59,13 +59,13 @@ def run_packed(decoder: Transformer, x: Tensor, memory: Tensor, grid: Grid, atte
     memory = decoder.memory_norm(memory)
     x = x + sinusoids(0, len(grid.rows), x).index_select(0, grid.steps)
     for layer in decoder.layers:
-        own, cross, rate = layer.own, layer.cross, layer.dropout_rate
-        by_head, pairs_by_head = (own.heads, -1), (2, own.heads, -1)
+        self_attention, cross, rate = layer.own, layer.cross, layer.dropout_rate
+        by_head, pairs_by_head = (cross.heads, -1), (2, cross.heads, -1)
 
         normed = layer.norms[0](x)
-        keys_values = own.key_value(normed).unflatten(1, pairs_by_head)
-        attended = attention.to_past(own.query(normed).unflatten(1, by_head), keys_values)
-        x = x + dropout(own.out(attended.flatten(1)), rate, decoder.training)
+        keys_values = self_attention.key_value(normed).unflatten(1, pairs_by_head)
+        attended = attention.to_past(self_attention.query(normed).unflatten(1, by_head), keys_values)
+        x = x + dropout(self_attention.out(attended.flatten(1)), rate, decoder.training)
 
         keys_values = cross.key_value(memory).unflatten(2, pairs_by_head)
         attended = attention.to_memory(cross.query(layer.norms[1](x)).unflatten(1, by_head), keys_values)

@@ -1,6 +1,5 @@
-"""Several trainings as one batched model, an epoch at a time. Between epochs each is an ordinary `Trainer`."""
-
-from nas_altcalc.training.stacked.epoch import Stack, run_epochs
-from nas_altcalc.training.stacked.grouping import stack_key
-
-__all__ = ["Stack", "run_epochs", "stack_key"]
+# ruff: noqa
+# fmt: off
+from nas_altcalc.training.stacks import Stack as Stack  # FORWARD
+from nas_altcalc.training.stacks import run_epochs as run_epochs  # FORWARD
+from nas_altcalc.training.stacks import stack_key as stack_key  # FORWARD

@@ -1,4 +1,4 @@
-"""The weights and routings of several models, held together and run as one."""
+"""Several models of one architecture as one: the plain step under `torch.func.vmap`, with a first axis of members."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -9,17 +9,51 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.utils._pytree import tree_map
 
+from nas_altcalc.nn.layers import MASKED_SCORE, Attend, Attention, AttentionMemory, MultiHeadAttention
+from nas_altcalc.nn.step import PlainBackend, smoothed_losses
+from nas_altcalc.nn.tuned.products import TILE
+
 _RATES = "dropout_rate", "output_rates"  # the numbers in a module that may differ by member
 
 
+class StackedBackend(PlainBackend):
+    """The plain back end without its largest copies. All of it works under `torch.func.vmap`."""
+
+    def bind_attention(
+        self, attention: Attention | MultiHeadAttention, memory: AttentionMemory, images: Tensor, group_size: int | None
+    ) -> Attend:
+        if group_size is None or isinstance(attention, MultiHeadAttention):  # whose dropout goes by the row
+            return super().bind_attention(attention, memory, images, None)
+        by_image = images.argsort(stable=True)
+        by_row = by_image.argsort()
+
+        def attend(query: Tensor) -> tuple[Tensor, Tensor]:
+            """Treats an image's rows as further channels of one row, so that its regions are not copied for each."""
+            channels, rows, size = query.shape
+            grouped = nn.functional.pad(query.transpose(0, 1), (0, 0, 0, 0, 0, len(images) - rows))
+            grouped = grouped.index_select(0, by_image).view(-1, group_size * channels, size)
+            attended, weights = attention(grouped.transpose(0, 1), memory)
+            attended = attended.transpose(0, 1).reshape(-1, channels, size).index_select(0, by_row[:rows])
+            return attended.transpose(0, 1), weights  # only decoding reads the weights, and its rows are in order
+
+        return attend
+
+    def word_losses(self, x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        extra = (0, -len(bias) % TILE)  # impossible words, up to a whole tile
+        logits = self.affine(x, nn.functional.pad(weight, extra), nn.functional.pad(bias, extra, value=MASKED_SCORE))
+        log_p = logits.log_softmax(1)
+        # Only smoothing reads the added words, and cutting them off costs the backward pass a copy.
+        return smoothed_losses(log_p[:, : len(bias)] if smoothing else log_p, targets, smoothing)
+
+
 class ModelStack:
-    """A row of weights, buffers and dropout rates for each of `slots` members. All else is that of the model `like`.
+    """A row of weights, buffers and dropout rates for each of `slots` members. All else comes from `template`.
 
     Its tensors never move, so a CUDA graph of it serves whichever members have been loaded.
     """
 
-    def __init__(self, like: Any, slots: int) -> None:
-        self.template = copy.deepcopy(like)
+    def __init__(self, template: Any, slots: int) -> None:
+        self.template = copy.deepcopy(template)
         self._rates = _prepare_for_vmap(self.template)
         self._caller = _Caller(self.template)
         self._shapes = {
@@ -54,7 +88,7 @@ class ModelStack:
             parameter.copy_(value)
 
     def map(self, function: Callable[..., Any], *inputs: Any) -> Any:
-        """`function(model, *inputs)` for every slot. The tensors in `inputs` and in the result have a row for each.
+        """Calls `function(model, *inputs)` for every slot. The tensors in `inputs` and the result have a row for each.
 
         A tensor that all members share is best bound into `function`.
         """
@@ -69,11 +103,11 @@ class ModelStack:
         return vmap(call, axes)(state, *inputs)
 
     def trained(self, member: nn.Module) -> dict[str, nn.Parameter]:
-        """In the order of a row."""
+        """Returns a member's trained parameters, in the order in which a row holds them."""
         return {name: member.get_parameter(name) for name in self._shapes}
 
     def parts(self, flat: Tensor) -> list[Tensor]:
-        """Views of [..., parameters] in the parameters' shapes."""
+        """Returns views of [..., parameters] in the parameters' shapes."""
         pieces = flat.split([shape.numel() for shape in self._shapes.values()], -1)
         return [piece.view(flat.shape[:-1] + shape) for piece, shape in zip(pieces, self._shapes.values(), strict=True)]
 
@@ -87,7 +121,7 @@ def _tensors(model: nn.Module) -> dict[str, Tensor]:
 
 
 def _prepare_for_vmap(model: Any) -> set[str]:
-    """Turns its dropout rates into buffers, and gives their names."""
+    """Turns its dropout rates into buffers, and returns their names."""
     model.core.stacked = True
     rates = set()
     for path, module in model.named_modules():
@@ -113,7 +147,7 @@ class _Caller(nn.Module):
 
 
 class _StepwiseLSTM(nn.LSTM):
-    """One layer, batch first. `vmap` cannot run torch's own."""
+    """A one-layer, batch-first LSTM in plain operations, since `vmap` cannot run `nn.LSTM`."""
 
     def forward(self, rows: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
         weights: dict[str, Any] = self._parameters
