@@ -2,6 +2,8 @@
 
 import ast
 import inspect
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -12,7 +14,6 @@ from pydantic import BaseModel
 
 from nas_altcalc import load_config
 from nas_altcalc.cli import app
-from nas_altcalc.cli.examples import EXAMPLES
 from nas_altcalc.routing import registry
 from nas_altcalc.routing.diagram import wiring_diagram
 from nas_altcalc.routing.rules import LEARNED, RULES
@@ -28,7 +29,7 @@ _NUMBERS = {"integer": "a whole number", "number": "a number"}
 
 
 def generated() -> dict[Path, str]:
-    """Each file as it should be."""
+    """Return the text that each generated file should have."""
     pages = {DOCS / "keys.md": keys(), DOCS / "commands.md": commands()}
     files = {path: _written_by_hand(path) + MARK + "\n" + "\n\n".join(blocks) + "\n" for path, blocks in pages.items()}
     return files | {DOCS / "nttud_v1.svg": wiring_diagram(load_config("nttud_v1")).svg()}
@@ -52,7 +53,7 @@ def keys() -> Iterator[str]:
 
 
 def key_rows(model: type[BaseModel], prefix: str = "") -> Iterator[list[str]]:
-    """Each dotted key with its values, default and description. A key without a description must be a section."""
+    """Yield each dotted key with its values, default and description. A key without a description must be a section."""
     descriptions = _descriptions(model)
     for name, schema in model.model_json_schema()["properties"].items():
         key, annotation = prefix + name, model.model_fields[name].annotation
@@ -61,12 +62,13 @@ def key_rows(model: type[BaseModel], prefix: str = "") -> Iterator[list[str]]:
             yield [key, _takes(key, schema), _default(schema), descriptions[name]]
         elif not sections:
             raise ValueError(f"`{key}` has no description. Write one in a string under its line in {model.__name__}.")
-        for section in sections if key != "final.training" else ():  # which would repeat all of `training`
-            yield from key_rows(section, f"{key}.")
+        if key != "final.training":  # which would repeat all of `training`
+            for section in sections:
+                yield from key_rows(section, f"{key}.")
 
 
 def _descriptions(model: type[BaseModel]) -> dict[str, str]:
-    """The string under each field. Pydantic can collect these too, but would read the source at every start."""
+    """Collect the string under each field. Pydantic can do that too, but would read the source at every start."""
     classes = [base for base in model.__mro__ if issubclass(base, BaseModel) and base is not BaseModel]
     return {
         ast.unparse(field.target): " ".join(ast.literal_eval(text.value).split())
@@ -90,7 +92,8 @@ def _words(words: Iterable[str]) -> str:
 
 
 def _values(schema: dict[str, Any]) -> str:
-    if forms := schema.get("anyOf") or schema.get("oneOf"):
+    forms = schema.get("anyOf") or schema.get("oneOf")
+    if forms:
         return ", or ".join(map(_values, forms))
     if "enum" in schema or "const" in schema:
         return _words(schema.get("enum") or [schema["const"]])
@@ -101,7 +104,7 @@ def _values(schema: dict[str, Any]) -> str:
 
 
 def _bounds(schema: dict[str, Any]) -> str:
-    """A bound that narrows one of the shared kinds of value stands beside that kind's, under pydantic's own name."""
+    """Word a number's bounds. Where a field narrows its type's bound, the schema has the narrower as `ge` or `le`."""
     low, high = schema.get("ge", schema.get("minimum")), schema.get("le", schema.get("maximum"))
     bounds = {"from": low, "above": schema.get("exclusiveMinimum"), "to" if low is not None else "up to": high}
     bounds["to below"] = schema.get("exclusiveMaximum")
@@ -119,32 +122,51 @@ def _default(schema: dict[str, Any]) -> str:
 
 def commands() -> Iterator[str]:
     root = typer.main.get_command(app)
-    yield "## Before any command"
-    yield _option_table(root)
+    uses = Counter(row for command in root.commands.values() for row in _option_rows(command))
+    shared = [row for row, count in uses.items() if count > 1 and row[0].startswith("`-")]
     for panel, members in groupby(root.commands.values(), lambda command: command.rich_help_panel):
         yield f"## {panel}"
         for command in members:
-            yield from (f"### `{command.name}`", command.help, f"```sh\nnas-altcalc {EXAMPLES[command.name]}\n```")
-            yield _option_table(command)
+            rows = _option_rows(command)
+            yield f"### `{command.name}`"
+            yield command.help
+            yield f"```sh\n{command.epilog.removeprefix('Example: ')}\n```"
+            yield _option_list(row for row in rows if row not in shared)
+            names = [re.match(r"`([\w-]+)", row[0])[1] for row in rows if row in shared]
+            if names:
+                yield f"[Shared options](#shared-options): {_words(names)}."
+    yield "## Shared options"
+    yield _option_list(sorted(shared))
+    yield "These two go before the command's name:"
+    yield _option_list(_option_rows(root))
 
 
-def _option_table(command: Any) -> str:
-    rows = ([_spelling(parameter), _option_default(parameter), parameter.help] for parameter in command.params)
-    return _table(["Argument or option", "Default", "Meaning"], rows)
+def _option_rows(command: Any) -> list[tuple[str, str]]:
+    """Return the spellings and the meaning of each option. Options with the same meaning share a row."""
+    groups = groupby(command.params, _meaning)
+    return [(", ".join(map(_spelling, parameters)), meaning) for meaning, parameters in groups]
+
+
+def _option_list(rows: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"- {spellings}: {meaning}" for spellings, meaning in rows)
 
 
 def _spelling(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
         name = parameter.metavar or parameter.name.upper()
         return f"`{name.removesuffix('...')}...`" if parameter.nargs == -1 else f"`{name}`"
-    value = "" if parameter.is_flag else " " + (parameter.metavar or parameter.opts[0].split("-")[-1].upper())
-    return _words(spelling + value for spelling in parameter.opts)
+    *others, last = [*parameter.opts, *parameter.secondary_opts]
+    if not parameter.is_flag:
+        last += " " + (parameter.metavar or parameter.opts[0].split("-")[-1].upper())
+    return _words([*others, last])
 
 
-def _option_default(parameter: Any) -> str:
-    if parameter.required:
-        return "required"
-    return "" if parameter.default is None or parameter.default is False else f"`{parameter.default}`"
+def _meaning(parameter: Any) -> str:
+    if parameter.required and parameter.param_type_name == "option":
+        return f"{parameter.help} Required."
+    if parameter.default is None or parameter.default is False:
+        return parameter.help
+    return f"{parameter.help} By default `{parameter.default}`."
 
 
 if __name__ == "__main__":

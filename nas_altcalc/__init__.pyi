@@ -1,14 +1,14 @@
 # The public interface. Type checkers read this file, and so does `__init__.py`.
-from nas_altcalc.commands.ablate import ablate as ablate
 from nas_altcalc.commands.compare import compare as compare
+from nas_altcalc.commands.confirm import ablate as ablate
 from nas_altcalc.commands.confirm import confirm as confirm
 from nas_altcalc.commands.describe import check as check
 from nas_altcalc.commands.describe import describe as describe
 from nas_altcalc.commands.doctor import doctor as doctor
-from nas_altcalc.commands.evaluate import evaluate as evaluate
 from nas_altcalc.commands.export import export as export
 from nas_altcalc.commands.export import export_front as export_front
 from nas_altcalc.commands.models import build_model as build_model
+from nas_altcalc.commands.models import evaluate as evaluate
 from nas_altcalc.commands.models import load_model as load_model
 from nas_altcalc.commands.plan import plan as plan
 from nas_altcalc.commands.replay import replay as replay

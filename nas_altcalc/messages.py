@@ -7,22 +7,20 @@ from contextvars import ContextVar
 from difflib import get_close_matches
 from pathlib import PurePath
 
+from nas_altcalc.memory import is_out_of_memory as is_out_of_memory  # FORWARD
+
+Progress = Callable[[str, int, int | None], None]  # the stage, the items done, and their total if it is known
+
+_log = logging.getLogger("nas_altcalc")
+_collected_notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+
 
 class InputError(ValueError):
     """A mistake that the user can fix. The message names the cause and the fix; commands exit with 2."""
 
 
 class Halt(InputError):
-    """A fault that is met during a training and is not its own. The command stops, and no training counts as failed."""
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or all of them when none is near."""
-    known = list(known)
-    nearest = get_close_matches(word.lower(), known, n=1)
-    if nearest:
-        return f"Did you mean `{nearest[0]}`?"
-    return f"Choose from: {', '.join(known)}."
+    """A fault outside the model, such as a changed data file. The command stops, and no training counts as failed."""
 
 
 def require_format(found: object, supported: int, what: object) -> None:
@@ -35,43 +33,20 @@ def require_format(found: object, supported: int, what: object) -> None:
         )
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """torch raises a plain RuntimeError on a CPU, and a subclass of one on a GPU."""
-    phrases = ("can't allocate memory", "out of memory")
-    if isinstance(error, RuntimeError):
-        return any(phrase in str(error) for phrase in phrases)
-    return isinstance(error, MemoryError)
-
-
-_log = logging.getLogger("nas_altcalc")
-_collected: ContextVar[list[str] | None] = ContextVar("notes", default=None)
-
-
 def note(text: str) -> None:
-    """Log a warning, or inside `collecting_notes` add to its list."""
-    notes = _collected.get()
+    """Log a warning or, inside `collecting_notes`, add it to that list."""
+    notes = _collected_notes.get()
     if notes is None:
         _log.warning("%s", text)
     elif text not in notes:
         notes.append(text)
 
 
-def with_noun(count: int, noun: str) -> str:
-    """`1 trial`, or `1,200 trials`."""
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
-def in_series(words: Iterable[str]) -> str:
-    """`a, b and c`."""
-    *first, last = list(words) or [""]
-    return f"{', '.join(first)} and {last}" if first else last
-
-
 @contextmanager
 def collecting_notes() -> Iterator[list[str]]:
-    """If the block fails, its notes are logged after all, since they often explain the failure."""
+    """Collect the block's notes in a list. If the block fails they are logged, since they often explain the failure."""
     notes: list[str] = []
-    token = _collected.set(notes)
+    token = _collected_notes.set(notes)
     try:
         yield notes
     except Exception:
@@ -79,23 +54,47 @@ def collecting_notes() -> Iterator[list[str]]:
             _log.warning("%s", text)
         raise
     finally:
-        _collected.reset(token)
-
-
-def examples(names: Iterable[object]) -> str:
-    """The first few names, for a message. Text from a file may run on for pages, so all but a path is cut short."""
-    shown = [str(name) if isinstance(name, PurePath) else str(name)[:80] for name in names]
-    return ", ".join(shown[:3]) + (", ..." if len(shown) > 3 else "")
-
-
-def counted(names: Iterable[object]) -> str:
-    """As in "12 (a, b, c, ...)"."""
-    names = list(names)
-    return f"{len(names):,} ({examples(names)})"
-
-
-Progress = Callable[[str, int, int | None], None]  # the stage, items done, items in all if that is known
+        _collected_notes.reset(token)
 
 
 def no_progress(stage: str, done: int, total: int | None) -> None:
     """The `Progress` that shows nothing."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest known word, or all of them when none is near."""
+    known = list(known)
+    nearest = get_close_matches(word.lower(), known, n=1)
+    if nearest:
+        return f"Did you mean `{nearest[0]}`?"
+    return f"Choose from: {', '.join(known)}."
+
+
+def pluralise(count: int, noun: str) -> str:
+    """Return "1 trial" or "1,200 trials"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def join_with_and(words: Iterable[str]) -> str:
+    """Return "a, b and c"."""
+    *first, last = list(words) or [""]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def first_few(names: Iterable[object]) -> str:
+    """Return "a, b, c, ...". Text from a file may run on for pages, so any name but a path is cut short."""
+    shown = [str(name) if isinstance(name, PurePath) else str(name)[:80] for name in names]
+    return ", ".join(shown[:3]) + (", ..." if len(shown) > 3 else "")
+
+
+def count_and_list(names: Iterable[object]) -> str:
+    """Return "12 (a, b, c, ...)"."""
+    names = list(names)
+    return f"{len(names):,} ({first_few(names)})"
+
+
+suggest = did_you_mean  # FORWARD
+with_noun = pluralise  # FORWARD
+in_series = join_with_and  # FORWARD
+examples = first_few  # FORWARD
+counted = count_and_list  # FORWARD

@@ -1,8 +1,7 @@
-"""The leader board, live during a search."""
+"""The live leaderboard of a search. It is apart from the commands because importing it loads Optuna."""
 
 import math
 import time
-from types import TracebackType
 
 from rich.console import Group, RenderableType
 from rich.live import Live
@@ -10,7 +9,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from nas_altcalc.cli.common import err, say, terminal_table
-from nas_altcalc.display.tables import duration
+from nas_altcalc.display import duration
 from nas_altcalc.runs import Trial
 from nas_altcalc.searching.policies.search import Progress
 from nas_altcalc.searching.ranking import Ranking
@@ -18,17 +17,17 @@ from nas_altcalc.space.settings import NO_LIMIT
 from nas_altcalc.views.rows import trial_row, trial_table
 
 LEADERS = 5
-_SHARE_FOR_RANKING = 0.1  # of the driver's time, at most
+_MAX_RANKING_SHARE = 0.1  # of the driver's time
 
 
 def leaders(ranking: Ranking) -> list[Trial]:
-    """The best models, and the baselines wherever they stand."""
+    """Return the best models, and the baselines wherever they stand."""
     complete = [trial for trial in ranking.models if trial.state == "COMPLETE"]
     return [trial for rank, trial in enumerate(complete) if rank < LEADERS or trial.model in ranking.baselines]
 
 
 class LiveBoard:
-    """Redrawn on a terminal. In a log, a line for each epoch instead."""
+    """Shows a search's progress: as a table that is redrawn on a terminal, or else as a line for each epoch."""
 
     def __init__(self) -> None:
         self.progress: Progress | None = None
@@ -36,8 +35,9 @@ class LiveBoard:
         self._finish = math.inf  # the expected time of the end
         self._ranking: Ranking | None = None
         self._pick: Trial | None = None
-        self._ranked, self._next_ranking = (0, 0), 0.0  # the work that it has seen, and when another is affordable
-        self._logged: dict[int, tuple[bool, int]] = {}
+        self._ranked_work = 0, 0  # the finished trials and the epochs at the last ranking
+        self._next_ranking = 0.0  # the earliest time for another
+        self._logged: dict[int, tuple[bool, int]] = {}  # for each trial, whether it had finished, and its epochs
         self._live = Live(console=err, get_renderable=self._render, transient=True, refresh_per_second=2)
 
     def __enter__(self) -> "LiveBoard":
@@ -45,12 +45,13 @@ class LiveBoard:
             self._live.start()
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(self, *exception: object) -> None:
         if err.is_terminal:
             self._live.stop()
 
     def __call__(self, progress: Progress) -> None:
-        now, before, self.progress = time.monotonic(), self.progress, progress
+        now = time.monotonic()
+        before, self.progress = self.progress, progress
         if self._first is None and progress.started:
             self._first = now, progress.done
         elif self._first and before and progress.done > before.done:
@@ -64,16 +65,18 @@ class LiveBoard:
                 self._log(trial)
 
     def _rank(self, progress: Progress, now: float) -> None:
-        """Here and not in `_render`, which another thread calls."""
+        """Update the ranking if there is news and time for it. `_render` cannot, since another thread calls it."""
         assert progress.ranking
         trainings = (history for trial in progress.trials for history in trial.histories.values())
         work = sum(trial.finished for trial in progress.trials), sum(map(len, trainings))
-        if self._ranking is None or (work != self._ranked and now >= self._next_ranking):
+        if self._ranking is None or (work != self._ranked_work and now >= self._next_ranking):
             start = time.thread_time()
             if err.is_terminal and progress.trials:  # a log shows only the pick, which costs far less than intervals
                 progress.ranking.estimate(progress.trials[0])
-            self._pick, self._ranking, self._ranked = progress.ranking.pick, progress.ranking, work
-            self._next_ranking = now + (time.thread_time() - start) / _SHARE_FOR_RANKING
+            self._pick = progress.ranking.pick
+            self._ranking = progress.ranking
+            self._ranked_work = work
+            self._next_ranking = now + (time.thread_time() - start) / _MAX_RANKING_SHARE
 
     def _log(self, trial: Trial) -> None:
         if trial.failure:
@@ -92,12 +95,14 @@ class LiveBoard:
         parts = [f"{len(finished)}{budget} trials"]
         if self._pick:
             parts.append(f"trial {self._pick.number} leads")
-        if (end := min(self._finish, self.progress.deadline)) < math.inf:
+        end = min(self._finish, self.progress.deadline)
+        if end < math.inf:
             parts.append(f"about {duration(max(end - time.monotonic(), 0))} left")
         return ", ".join(parts)
 
     def _render(self) -> RenderableType:
-        if (progress := self.progress) is None or (ranking := self._ranking) is None:
+        progress, ranking = self.progress, self._ranking
+        if progress is None or ranking is None:
             return "Starting…"
         share = progress.done / progress.budget
         if self._first and progress.deadline < math.inf:

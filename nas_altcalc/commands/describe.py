@@ -1,4 +1,4 @@
-"""What can be said of a space or a model without training it. Captioning with LSTMs needs no torch."""
+"""`describe` and `check`: what is known of a model or a space without training. LSTM captioners need no torch."""
 
 import math
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import psutil
 
-from nas_altcalc.display.notebook import Block, Displayed, Drawing, Verbatim
+from nas_altcalc.display import Block, Displayed, Drawing, Verbatim
 from nas_altcalc.messages import InputError, note
 from nas_altcalc.routing import Config, DataSizes, count_parameters, fingerprint, wiring_of
 from nas_altcalc.routing.diagram import wiring_diagram
@@ -25,7 +25,7 @@ _LEGEND = (
     "A prime marks the previous step, and all states start as zeros. w is the last word, and at first <start>.\n"
     "Every W has a bias, and Drop acts in training alone."
 )
-_PART_LEGENDS = {  # by what stands in the equations
+_PART_LEGENDS = {  # each is shown if its key occurs in the equations
     "LSTM_": "LSTM(input, hidden, cell) is torch's LSTMCell, started from the two states named.",
     "Att(h": "Att(h) = Σ_i softmax_i(w_a tanh(W_k V_i + W_h h)) V_i.",
     "AoA(": "AoA(q, a) = σ(W_gate [a; q]) ⊙ W_info [a; q].",
@@ -49,15 +49,19 @@ class Description(Displayed):
     definitions: list[str]  # of v and V, and of `Cell`, `M` and `Decoder` where the equations have them
 
     def facts(self) -> dict[str, str]:
-        clamp, growth = self.config.routing.cell_clamp, "linear" if self.cell_growth <= 1 else "exponential"
-        bound = f"a factor of at most {self.cell_growth:g} a step ({growth})"
-        clip = "no clamp" if clamp is None else f"clip is ±{clamp:g}"
         facts = {"Model": f"{self.fingerprint}  {self.routing}", "Parameters": f"{self.parameters:,}"}
-        cells = {"Cell growth": f"{'no bound is known' if math.isinf(self.cell_growth) else bound}; {clip}"}
-        return facts | cells if self.config.architecture.routed else facts
+        if self.config.architecture.routed:
+            if math.isinf(self.cell_growth):
+                bound = "no bound is known"
+            else:
+                growth = "linear" if self.cell_growth <= 1 else "exponential"
+                bound = f"a factor of at most {self.cell_growth:g} a step ({growth})"
+            clamp = self.config.routing.cell_clamp
+            facts["Cell growth"] = f"{bound}; no clamp" if clamp is None else f"{bound}; clip is ±{clamp:g}"
+        return facts
 
     def legend(self) -> list[str]:
-        """What the signs in the equations stand for."""
+        """Explain the symbols in the equations."""
         parts = [text for sign, text in _PART_LEGENDS.items() if any(sign in line for line in self.equations)]
         return [_LEGEND, *parts, *self.definitions]
 
@@ -67,7 +71,10 @@ class Description(Displayed):
 
 
 def describe(config: ConfigSource, *, vocab_size: int | None = None, feature_size: int | None = None) -> Description:
-    """A size that is not given is read from the config's data. With both given, 80 object classes are assumed."""
+    """Work out a model's equations, size and wiring.
+
+    A size that is not given is read from the config's data. With both given, 80 object classes are assumed.
+    """
     settings = load_config(config)
     if vocab_size is not None and feature_size is not None:
         sizes = DataSizes(vocab_size, feature_size)
@@ -92,7 +99,7 @@ def describe(config: ConfigSource, *, vocab_size: int | None = None, feature_siz
 
 
 def _definitions(structure: Structure, symbols: bool) -> list[str]:
-    """A line that refines V is worked out once for each input, before the first step."""
+    """Define the symbols whose meaning depends on the model's parts."""
     if symbols:
         refined = "LN(V) replaces it" if structure.parts.refiner == "norm" else "A refiner's result is added to it"
         lines = [f"V = Drop(BiLSTM(Drop(Embed_in(input, <end>)))). {refined}, and v = mean(V)."]
@@ -100,20 +107,19 @@ def _definitions(structure: Structure, symbols: bool) -> list[str]:
         mean = "the mean of V, once refined" if structure.parts.single else "Drop(ReLU(W_v mean(f)))"
         lines = [f"V_i = Drop(ReLU(W_V f_i)) for each region's scaled features f_i, and v is {mean}."]
     if not structure.parts.routed:
-        lines.append(
-            f"Decoder is `{structure.parts.decoder}`. {lookup('decoder', structure.parts.decoder).summary}".strip()
-        )
+        lines.append(f"Decoder is `{structure.parts.decoder}`. {lookup('decoder', structure.parts.decoder).summary}")
     if structure.cell != "lstm":
-        further = " Its further states s are not routed." * (structure.states > 2)
-        lines.append(f"Cell is `{structure.cell}`.{further} {lookup('cell', structure.cell).summary}".strip())
+        further = " Its further states s are not routed." if structure.states > 2 else ""
+        lines.append(f"Cell is `{structure.cell}`.{further} {lookup('cell', structure.cell).summary}")
     if not structure.layout.linear:
-        lines.append(f"M is the merge `{structure.merge}`. {lookup('merge', structure.merge).summary}".strip())
-    return lines
+        lines.append(f"M is the merge `{structure.merge}`. {lookup('merge', structure.merge).summary}")
+    return [line.strip() for line in lines]  # a summary may be empty
 
 
 def check(space: SpaceSource, *, vocab_size: int | None = None, feature_size: int | None = None) -> Count:
     """Validate a space, and count its combinations and its distinct models. Reads no data."""
-    warn_of_tilted_space(loaded := load_space(space))
+    loaded = load_space(space)
+    warn_of_tilted_space(loaded)
     loaded.resources.refuse_idle_gpus()
     if vocab_size is None and feature_size is None:
         count = loaded.distinct.count()
@@ -128,12 +134,14 @@ def check(space: SpaceSource, *, vocab_size: int | None = None, feature_size: in
 
 
 def note_oversize(space: Space) -> None:
-    """Warns if the largest model's weights and their training state alone outgrow this machine, or a large GPU."""
+    """Warn if the largest model's weights and their training state alone outgrow this machine, or a large GPU."""
     largest = min(space.distinct.parameter_range()[1], space.search.constraints.max_parameters or math.inf)
-    needed, here = _BYTES_PER_PARAMETER * largest, psutil.virtual_memory().total
-    if needed > (limit := min(here, _LARGE_GPU)):
+    needed = _BYTES_PER_PARAMETER * largest
+    limit = min(psutil.virtual_memory().total, _LARGE_GPU)
+    if needed > limit:
+        device = "This machine" if limit < _LARGE_GPU else "A large GPU"
         note(
             f"The largest model has at least {largest:,} parameters, and training it needs over "
-            f"{needed / 2**30:,.0f} GiB. {'This machine' if limit == here else 'A large GPU'} has {limit / 2**30:.0f}. "
+            f"{needed / 2**30:,.0f} GiB. {device} has {limit / 2**30:.0f}. "
             "Lower the sizes under `architecture`, or set `search.constraints.max_parameters`."
         )

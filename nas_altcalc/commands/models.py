@@ -1,32 +1,88 @@
-"""`build_model` and `load_model`: a model as a `torch.nn.Module`, for code of one's own."""
+"""Using a model of any task: scoring it on a split, and getting it as a `torch.nn.Module`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from nas_altcalc.files import PathLike
+from nas_altcalc.display import ScoreSheet
+from nas_altcalc.files import PathLike, Paths, as_paths
 from nas_altcalc.messages import InputError
 from nas_altcalc.routing.registry import TASK_PREFIX
 from nas_altcalc.seq2seq.model import Seq2Seq
 from nas_altcalc.seq2seq.vocabulary import SPECIALS
 from nas_altcalc.space import ConfigSource, load_config
+from nas_altcalc.tasks.captioning.inference.evaluate import evaluate_captions
+from nas_altcalc.tasks.captioning.metrics import DEFAULT_METRICS, Metrics
 from nas_altcalc.tasks.captioning.model import captioner
 from nas_altcalc.tasks.captioning.model_folder import CaptionerFolder
 from nas_altcalc.tasks.data_file import is_data_file, task_of
-from nas_altcalc.tasks.sequences.inference import Models
-from nas_altcalc.tasks.sequences.symbols import Alphabet
+from nas_altcalc.tasks.sequences.inference import SequenceModels, evaluate_sequences
+from nas_altcalc.tasks.sequences.pairs import Alphabet
+from nas_altcalc.training.model_folder import ModelFolder
 from nas_altcalc.training.runtime import choose_device
 
 
+def evaluate(
+    model: Paths,
+    *,
+    split: str = "test",
+    beam: int = 3,
+    weights: Sequence[float] | None = None,
+    constrain: str | None = None,
+    max_constraints: int = 3,
+    data: PathLike | None = None,
+    out: PathLike | None = None,
+    references_out: PathLike | None = None,
+    metrics: Metrics = DEFAULT_METRICS,
+    tokenizer: str | None = None,
+    device: str | None = None,
+    force: bool = False,
+) -> ScoreSheet:
+    """Decode a split and score it. Several model folders are an ensemble, with equal `weights` by default.
+
+    `out` is a file for the outputs, which for captions are COCO results. The following are for captions only.
+    `constrain` is "all", "unique" or "novel", and says which boxes a grounded head must point at. `references_out` is
+    a file for COCO annotations. `tokenizer` is by default the data file's.
+    """
+    paths = as_paths(model)
+    if not (paths and ModelFolder(paths[0]).exists) or ModelFolder(paths[0]).task == "captioning":
+        scores = evaluate_captions(
+            paths,
+            split,
+            beam,
+            weights,
+            constrain,
+            max_constraints,
+            data,
+            out,
+            references_out,
+            metrics,
+            tokenizer,
+            device,
+            force,
+        )
+        return ScoreSheet(scores)
+    caption_options = {
+        "--constrain": constrain,
+        "--references-out": references_out,
+        "--metrics": metrics not in (DEFAULT_METRICS, ",".join(DEFAULT_METRICS)),
+        "--tokenizer": tokenizer,
+    }
+    for flag, is_given in caption_options.items():
+        if is_given:
+            raise InputError(f"{flag} is for captions, and {paths[0]} is a sequence model. Leave it out.")
+    return ScoreSheet(evaluate_sequences(SequenceModels(paths, weights, device), split, beam, data, out, force))
+
+
 def build_model(config: ConfigSource, vocab_size: int, feature_size: int) -> Seq2Seq:
-    """A new captioner from a training config: a path, a mapping or a preset's name. It needs no data.
+    """Build a new captioner from a training config: a path, a mapping or a preset's name. It needs no data.
 
     `vocab_size` counts the four special tokens.
     """
     if vocab_size < 5 or feature_size < 1:
         raise InputError("`vocab_size` must be at least 5, with the special tokens, and `feature_size` at least 1.")
     settings = load_config(config)
-    if (data := settings.data or "").startswith(TASK_PREFIX) or (
-        is_data_file(Path(data)) and task_of(Path(data)) != "captioning"
-    ):
+    data = settings.data or ""
+    if data.startswith(TASK_PREFIX) or (is_data_file(Path(data)) and task_of(Path(data)) != "captioning"):
         raise InputError(
             f"This config is for the sequences of {data}, and `build_model` makes a captioner. "
             "`load_model` gives a trained model of either kind."
@@ -37,15 +93,16 @@ def build_model(config: ConfigSource, vocab_size: int, feature_size: int) -> Seq
 
 
 def load_model(folder: PathLike, *, device: str | None = "cpu") -> Seq2Seq:
-    """The module that `train` wrote, at its best epoch and in evaluation mode.
+    """Load the model that `train` wrote, at its best epoch and in evaluation mode.
 
     Its `vocabulary` lists the words or output symbols by id. A model that reads symbols has `input_vocabulary` too.
     """
-    if (stored := CaptionerFolder(Path(folder))).task == "captioning":
+    stored = CaptionerFolder(Path(folder))
+    if stored.task == "captioning":
         model = stored.load(choose_device(device))
         model.vocabulary = [*SPECIALS, *stored.trained_on.vocabulary]
         return model
-    task = Models(folder, None, device).task()
+    task = SequenceModels(folder, None, device).task()
     model = stored.best_model(task.empty_model, choose_device(device))
     model.vocabulary = [*SPECIALS, *task.coding.outputs.symbols]
     if isinstance(task.coding.inputs, Alphabet):

@@ -7,9 +7,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nas_altcalc.display.notebook import Block, Displayed
-from nas_altcalc.display.tables import COUNT, SCORE, PrintedTable, dataframe
-from nas_altcalc.files import PathLike, claiming
+from nas_altcalc.display import COUNT, SCORE, Block, Displayed, PrintedTable, dataframe
+from nas_altcalc.files import PathLike
+from nas_altcalc.files.writing import claiming
 from nas_altcalc.space import ConfigSource, Overrides
 from nas_altcalc.space.loading import read_config, refuse_idle_keys
 from nas_altcalc.tasks import open_task
@@ -32,16 +32,16 @@ TrainingProgress = Callable[[int, int, list[Epoch]], None]  # updates done, upda
 class Trained(Displayed):
     folder: Path
     epochs: list[Epoch]
-    best: Epoch  # on validation: the one whose weights were kept
-    metric: str = "score"  # its name
-    key: str = "score"  # its column
+    best: Epoch  # the epoch with the best validation score, whose weights were kept
+    metric: str = "score"  # the score's name in sentences
+    key: str = "score"  # the score's name in tables
 
     @property
     def sentence(self) -> str:
         return f"{self.folder} holds epoch {self.best.epoch}, with a validation {self.metric} of {self.best.score:.3f}."
 
     def to_dataframe(self) -> "DataFrame":
-        """A row for each epoch, with the columns of `results(epochs=True)`."""
+        """Return a row for each epoch, with the columns of `results(epochs=True)`."""
         return dataframe([epoch.row(self.key) for epoch in self.epochs])
 
     def blocks(self) -> Iterable[Block | None]:
@@ -66,14 +66,16 @@ def train(
     `on_epoch` gets each new epoch's row of `epochs.csv`, with `score` too, once the epoch is saved. It may raise.
     """
     space = read_config(config, {**(overrides or {}), **({"data": data} if data else {})}, need_data=True)
-    settings, folder = space.written({}), ModelFolder(Path(out))
+    settings = space.written({})
+    folder = ModelFolder(Path(out))
     if is_leader():
         folder.refuse_foreign()
     task = open_task(settings.data or "")
     refuse_idle_keys(space, captions=not isinstance(task, SequenceTask), resuming=folder.exists)
-    with process_group(device) if under_torchrun() else nullcontext(choose_device(device)) as chosen:
-        trainer_class = ParallelTrainer if under_torchrun() else Trainer
-        trainer = trainer_class(folder.resumed(settings), task, chosen, stops_early=True)
+    trainer_class = ParallelTrainer if under_torchrun() else Trainer
+    device_context = process_group(device) if under_torchrun() else nullcontext(choose_device(device))
+    with device_context as chosen_device:
+        trainer = trainer_class(folder.resumed(settings), task, chosen_device, stops_early=True)
         if isinstance(trainer, ParallelTrainer) and not is_leader():
             trainer.follow_leader()
             while not trainer.finished:

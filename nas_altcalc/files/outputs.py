@@ -1,7 +1,7 @@
-"""Files that the user names with `--out` and its kin.
+"""Writing the files that a user names with options such as `--out`, without losing anybody's work.
 
-A command replaces only what it has itself made from the same sources, and nobody has changed since. It knows such a
-file by a receipt in a hidden folder beside it. Without a receipt, a file is taken for somebody's work.
+A command replaces a file only if it wrote that file itself, from the same sources, and nobody has changed it since.
+It knows such a file by a receipt in a hidden folder beside it.
 """
 
 import hashlib
@@ -13,24 +13,26 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nas_altcalc.files.paths import PathLike
+from nas_altcalc.files import PathLike
 from nas_altcalc.files.writing import remove_abandoned, replacing, write_json
 from nas_altcalc.messages import InputError
 
 Content = str | bytes
 RECEIPTS = ".nas-altcalc"
-_MOST_HASHED = 2**28  # bytes. Nobody edits a larger file, and its size and time tell it from another.
+_MAX_HASHED_BYTES = 2**28  # nobody edits a larger file, and its size and time tell it from another
 
 
 class Receipt(NamedTuple):
     command: str
     sources: str  # a hash, so that a folder that is passed on gives no path away
-    content: str
-    edition: str  # of the results that a set of files shows
+    content: str  # the file's signature
+    edition: str  # identifies the results that a set of files shows
 
 
 @dataclass(frozen=True)
 class Output:
+    """A path that `check_output` has approved."""
+
     path: Path
     command: str
     sources: str
@@ -39,11 +41,12 @@ class Output:
     edition: str = ""
 
     def check(self, content: Content | None = None) -> None:
-        """Refuses if writing would lose a file. One that already holds `content` is not lost."""
+        """Raise if writing would lose a file. One that already holds `content` is not lost."""
         path, receipt = self.path, _receipt_of(self.path)
         if path.is_dir():
             raise InputError(f"{path} is a folder. Give the name of a file to write.")
-        if not (nearest := next(parent for parent in path.absolute().parents if parent.exists())).is_dir():
+        nearest = next(parent for parent in path.absolute().parents if parent.exists())
+        if not nearest.is_dir():
             raise InputError(f"Cannot write {path}: {nearest} is a file. Choose another name.")
         if any(_same_file(path, other) or (_lies_in(path, other) and not receipt) for other in self.inputs):
             raise InputError(f"{path} is one of this command's inputs or other outputs. Choose another name.")
@@ -71,7 +74,7 @@ class Output:
         self.write(json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
     def record(self) -> None:
-        """Call it after writing the file by other means."""
+        """Write the file's receipt. Call this after writing the file by other means than `write`."""
         receipt = Receipt(self.command, self.sources, _signature(self.path), self.edition)
         with suppress(OSError):  # the output is whole, and without its receipt it is only safer
             write_json(_receipt_path(self.path), receipt._asdict())
@@ -88,10 +91,11 @@ def check_output(
 ) -> Output:
     """Refuse a `path` at which writing would lose a file. Call it before the work that the output takes.
 
-    `sources` are what it is made from: a `Path` counts by where it lies as seen from the output, so that a project can
-    move, and anything else by its text. `inputs` are further paths that are read. None is passed over in both.
+    `sources` are what the output is made from. A `Path` is recorded relative to the output, so that a project can
+    move, and anything else by its text. `inputs` are further paths that are read. Both may contain None.
     """
-    path, sources = Path(path), [source for source in sources if source is not None]
+    path = Path(path)
+    sources = [source for source in sources if source is not None]
     folder = path.parent.resolve()
     names = [os.path.relpath(name.resolve(), folder) if isinstance(name, Path) else str(name) for name in sources]
     read = [source for source in sources if isinstance(source, Path)]
@@ -107,7 +111,8 @@ def write_set(outputs: Mapping[Output, Content], edition: str, unreceipted: Iter
 
     `unreceipted` names more files of that command. Whatever is refused is refused before anything is written.
     """
-    first, written = next(iter(outputs)), {output.path.name for output in outputs}
+    first = next(iter(outputs))
+    written = {output.path.name for output in outputs}
     folder = first.path.parent
     receipts = {file.stem: _receipt_of(folder / file.stem) for file in (folder / RECEIPTS).glob("*.receipt")}
     current = {name for name, receipt in receipts.items() if receipt and receipt.edition == edition}
@@ -138,7 +143,8 @@ def _receipt_of(path: Path) -> Receipt | None:
 
 
 def _signature(path: Path) -> str:
-    if (status := path.stat()).st_size > _MOST_HASHED:
+    status = path.stat()
+    if status.st_size > _MAX_HASHED_BYTES:
         return f"{status.st_size} {status.st_mtime_ns}"
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,18 +1,18 @@
-"""Records with dotted fields, which is what every container is read into, and the values in their cells."""
+"""Records with dotted fields, into which every table and JSON file is read, and the values in their cells."""
 
 import ast
-import gc
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, compress, islice, zip_longest
+from itertools import chain, compress, zip_longest
 from typing import Any, NamedTuple, Self
 
-from nas_altcalc.messages import InputError, suggest
+from nas_altcalc.memory import gc_paused as collector_paused  # noqa  # FORWARD
+from nas_altcalc.messages import InputError, did_you_mean
 
 ROW = "row"  # a field that all records have without writing it: their position, from 0
 
@@ -22,7 +22,7 @@ _ITEM = re.compile(r"""'(?:[^'\\]|\\[\\'"ntxu])*'|"(?:[^"\\]|\\[\\'"ntxu])*"|nan
 _PRINTED_LIST = re.compile(rf"\[(?:(?:{_ITEM.pattern})[\s,]*)+\]")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _WITH_COMMA = re.compile(r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?")
-_MOST_SHOWN = 30  # fields
+_MAX_FIELDS_SHOWN = 30
 
 
 class Row(NamedTuple):
@@ -32,7 +32,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Records:
-    """Stored by field. A cell keeps the type that its container gave it, and is None where a record lacks the field."""
+    """A table, stored by column. A cell keeps its type from the file, and is None where a record lacks the field."""
 
     label: str  # names the file in messages
     fields: dict[str, list[Any]]
@@ -53,7 +53,8 @@ class Records:
 
     @classmethod
     def of_objects(cls, objects: Sequence[Any], label: str, positions: Sequence[object], unit: str) -> Self:
-        if (fields := _fields_of(objects)) is None:
+        fields = _fields_of(objects)
+        if fields is None:
             raise InputError(f"{label}: nearly every entry has keys of its own. Give them all the same keys.")
         return cls(label, flattened(fields), positions, unit)
 
@@ -61,10 +62,11 @@ class Records:
         return len(self.positions)
 
     def __getitem__(self, name: str) -> list[Any]:
-        """Records may differ in how they spell a field, as long as none has two spellings."""
+        """Return a field's cells. Records may differ in how they spell its name, if none has two spellings."""
         if name == ROW and name not in self.fields:
             return list(range(len(self)))
-        column, *others = (cells for other, cells in self.fields.items() if bare(other) == bare(name))
+        wanted = normalised_name(name)
+        column, *others = (cells for other, cells in self.fields.items() if normalised_name(other) == wanted)
         for other in others:
             if any(first is not None and second is not None for first, second in zip(column, other, strict=True)):
                 raise InputError(f"{self.label}: there are two columns named `{name.strip()}`. Rename or remove one.")
@@ -72,6 +74,7 @@ class Records:
         return column
 
     def where(self, index: int) -> str:
+        """Name a record in a message, as in "captions.csv, line 12"."""
         return f"{self.label}, {self.unit} {self.positions[index]}"
 
     def take(self, indices: Sequence[int]) -> Self:
@@ -82,15 +85,16 @@ class Records:
         return [text_of(cells[0]) for cells in self.fields.values()]
 
     def under_header(self) -> Self:
-        """The first record names the fields. It is dropped wherever it recurs, as in files that were joined."""
+        """Take the first record for the fields' names. It is dropped wherever it recurs, as in concatenated files."""
         header, columns = self.first_row(), list(self.fields.values())
         width = max(number for number, name in enumerate(header, start=1) if name)
         for cells in columns[width:]:
-            for index in (index for index, cell in enumerate(cells) if cell != ""):
-                raise InputError(
-                    f"{self.where(index)} has a cell too many, `{text_of(cells[index])[:40]}`: the table has {width} "
-                    f"columns. Put a text that holds the separator in quotation marks."
-                )
+            for index, cell in enumerate(cells):
+                if cell != "":
+                    raise InputError(
+                        f"{self.where(index)} has a cell too many, `{text_of(cell)[:40]}`: the table has {width} "
+                        "columns. Put a text that holds the separator in quotation marks."
+                    )
         fields: dict[str, list[Any]] = {}
         for number, (name, cells) in enumerate(zip(header[:width], columns, strict=False), start=1):
             name = name or f"Unnamed: {number}"
@@ -98,42 +102,44 @@ class Records:
                 name += " "  # a second spelling, which is refused only if the field is used
             fields[name] = cells
         last = columns[width - 1]
-        repeats = {
-            index
-            for index, cell in enumerate(last)
-            if cell == last[0] and all(cells[index] == cells[0] for cells in columns)
-        }
-        kept = [index not in repeats for index in range(len(self))]
+        kept = [  # one column is compared first, which is far faster
+            cell != last[0] or any(cells[index] != cells[0] for cells in columns) for index, cell in enumerate(last)
+        ]
         fields = {name: list(compress(cells, kept)) for name, cells in fields.items()}
         return replace(self, fields=fields, positions=list(compress(self.positions, kept)), has_names=True)
 
     def exploded(self, name: str) -> Self:
-        """A record for each item of a field's lists, whose keys become dotted fields. An empty list leaves None."""
-        lists = [(cell or [None]) if isinstance(cell, list | tuple) else [cell] for cell in map(unpack, self[name])]
+        """Make a record of each item in a field's lists, as pandas' `explode` does. An item's keys become fields."""
+        lists = [(cell or [None]) if isinstance(cell, list | tuple) else [cell] for cell in map(parse_cell, self[name])]
         repeated = self.take([index for index, items in enumerate(lists) for _ in items])
         others = {other: cells for other, cells in repeated.fields.items() if other != name}
         return replace(repeated, fields=others | flattened({name: list(chain.from_iterable(lists))}))
 
     def find(self, *usual: str) -> str | None:
-        """The field that has the first of these names, in any case and spelling."""
+        """Return the field that has the first of these names, in any case and spelling."""
         return field_named(self.fields, *usual)
 
     def matches(self, text: str) -> str | None:
-        """The field that a user means: by its name, by its number from 1, or by the end of its dotted name."""
+        """Return the field that a user means: by its name, by its number from 1, or by the end of its dotted name."""
         names, text = list(self.fields), text.strip()
-        if name := self.find(text):
+        name = self.find(text)
+        if name:
             return name
         if text.isdecimal():
             return names[int(text) - 1] if 1 <= int(text) <= len(names) else None
-        endings = [name for name in names if bare(name.rpartition(".")[2]) == bare(text)]
-        return endings[0] if len(endings) == 1 else ROW if text == ROW else None
+        endings = [name for name in names if normalised_name(name.rpartition(".")[2]) == normalised_name(text)]
+        if len(endings) == 1:
+            return endings[0]
+        return ROW if text == ROW else None
 
     def named(self, text: str, option: str) -> list[str]:
-        """The fields that an option gives between commas."""
+        """Return the fields that an option lists between commas."""
         found = []
-        for part in [text] if self.find(text) else text.split(","):
-            if not (name := self.matches(part)):
-                hint = suggest(part, list(self.fields)[:_MOST_SHOWN])
+        parts = [text] if self.find(text) else text.split(",")
+        for part in parts:
+            name = self.matches(part)
+            if not name:
+                hint = did_you_mean(part, list(self.fields)[:_MAX_FIELDS_SHOWN])
                 if part.isdecimal() or not self.has_names:
                     hint = f"Its columns are numbered from 1 to {len(self.fields)}."
                 raise self.question(f"{option}: {self.label} has no column `{part}`. {hint}")
@@ -141,32 +147,32 @@ class Records:
         return list(dict.fromkeys(found))
 
     def question(self, text: str) -> InputError:
-        """For a role that no field, or more than one, could have. It shows the fields with a sample of each."""
+        """Return an error that asks the user to choose a field, and shows a sample of each."""
         lines = [f"{text}\nThe fields are:"]
-        for name, cells in list(self.fields.items())[:_MOST_SHOWN]:
+        for name, cells in list(self.fields.items())[:_MAX_FIELDS_SHOWN]:
             samples = [f"{cell!r:.40}" for cell in cells[:200] if cell is not None and cell != ""]
             lines.append(f"  {name[:40]}: {', '.join(samples[:2])}")
-        if len(self.fields) > _MOST_SHOWN:
-            lines.append(f"  and {len(self.fields) - _MOST_SHOWN:,} more")
+        if len(self.fields) > _MAX_FIELDS_SHOWN:
+            lines.append(f"  and {len(self.fields) - _MAX_FIELDS_SHOWN:,} more")
         return InputError("\n".join(lines) if self.fields else text)
 
     def numbers(self, name: str) -> list[float]:
-        """NaN for a cell that holds no number."""
+        """Return a field as numbers, with NaN for a cell that holds none."""
         cells = self[name]
         with suppress(TypeError, ValueError, OverflowError):
             return list(map(float, cells))
         return list(map(number_of, self.with_decimal_points(name)))
 
     def with_decimal_points(self, name: str) -> list[Any]:
-        """The comma of `1,234` is a decimal one only if another number shows that the file has those."""
+        """Replace decimal commas. `1,234` is refused unless another number shows that the file has decimal commas."""
         cells = self[name]
         texts = [cell for cell in cells if isinstance(cell, str)]
-        for text in islice(filter(_THOUSANDS.fullmatch, texts), 1):
-            if any("." in other for other in texts) or not self._has_decimal_commas:
-                raise InputError(
-                    f"{self.where(cells.index(text))}: `{text}` could be {text.replace(',', '.')} or "
-                    f"{text.replace(',', '')}. Write `{name}` with decimal points, and nothing between thousands."
-                )
+        ambiguous = next(filter(_THOUSANDS.fullmatch, texts), None)
+        if ambiguous and (any("." in text for text in texts) or not self._has_decimal_commas):
+            raise InputError(
+                f"{self.where(cells.index(ambiguous))}: `{ambiguous}` could be {ambiguous.replace(',', '.')} or "
+                f"{ambiguous.replace(',', '')}. Write `{name}` with decimal points, and nothing between thousands."
+            )
         points = {text: text.replace(",", ".") for text in filter(_WITH_COMMA.fullmatch, texts)}
         return [points.get(cell, cell) if isinstance(cell, str) else cell for cell in cells]
 
@@ -176,20 +182,8 @@ class Records:
         return any(_WITH_COMMA.fullmatch(text) and not _THOUSANDS.fullmatch(text) for text in texts)
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Reading makes millions of lists and no cycles, and the garbage collector's passes would double its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def flattened(fields: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
-    """A field of objects gives way to a dotted field for each of their keys."""
+    """Replace each field of objects by a dotted field for each of their keys."""
     flat = {}
     for name, cells in fields.items():
         has_objects = any(issubclass(kind, dict) for kind in set(map(type, cells)))
@@ -216,18 +210,19 @@ def _is_sparse(fields: int, records: int, values: int) -> bool:
     return fields * records > 50 * (values + records) + 10**5
 
 
-def bare(name: str) -> str:
+def normalised_name(name: str) -> str:
+    """Drop case and punctuation, so that `Image ID` and `image_id` are the same field."""
     return re.sub(r"[\s_.\-#()]", "", name.casefold())
 
 
 def words_of(name: str) -> str:
-    """`imageID_2` is `image id 2`."""
+    """Split a field's name into words: `imageID_2` gives `image id 2`."""
     return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+|[^\W_A-Za-z]+", name)).lower()
 
 
 def field_named(fields: Iterable[str], *usual: str) -> str | None:
-    spelt = {bare(name): name for name in reversed(list(fields))}
-    return next((spelt[bare(name)] for name in usual if bare(name) in spelt), None)
+    spellings = {normalised_name(name): name for name in reversed(list(fields))}
+    return next((spellings[name] for name in map(normalised_name, usual) if name in spellings), None)
 
 
 def text_of(cell: object) -> str:
@@ -235,7 +230,7 @@ def text_of(cell: object) -> str:
 
 
 def number_of(cell: Any) -> float:
-    """NaN if it is none. True and false are 1 and 0."""
+    """Return a cell as a number, or NaN if it holds none. True and false are 1 and 0."""
     if isinstance(cell, str):
         cell = {"true": 1, "false": 0}.get(cell.lower(), cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     try:
@@ -245,14 +240,14 @@ def number_of(cell: Any) -> float:
 
 
 def is_missing(cell: object) -> bool:
-    """Whether a program has marked it as having no value."""
+    """Whether the cell is empty or holds a program's mark for a missing value, such as `NA`."""
     if isinstance(cell, str):
         return _MISSING.fullmatch(cell.strip()) is not None
     return cell is None or (isinstance(cell, float) and math.isnan(cell))
 
 
-def unpack(cell: Any) -> Any:
-    """A list in a text cell is JSON, or as Python prints it or, without commas, as NumPy does."""
+def parse_cell(cell: Any) -> Any:
+    """Parse a text cell that holds JSON, or a list as Python or NumPy prints it. Return any other cell unchanged."""
     if not (isinstance(cell, str) and cell.startswith(("[", "{"))):
         return cell
     with suppress(ValueError, RecursionError):
@@ -264,3 +259,7 @@ def unpack(cell: Any) -> Any:
         with suppress(SyntaxError, ValueError):
             return [item if is_missing(item) else ast.literal_eval(item) for item in _ITEM.findall(cell)]
     return cell
+
+
+bare = normalised_name  # FORWARD
+unpack = parse_cell  # FORWARD

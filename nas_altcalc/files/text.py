@@ -1,4 +1,4 @@
-"""Text files as people save them: packed or not, in any encoding, with any line ends."""
+"""Text and JSON files as people save them: compressed or not, in any encoding, with any line ends."""
 
 import bz2
 import codecs
@@ -8,17 +8,21 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import from_json
 
 from nas_altcalc.messages import InputError
 
 MAX_BYTES = 4 * 2**30  # once unpacked
 UTF8_ONLY = "utf-8"  # as the `encoding` of a file that no --encoding applies to, so that no message advises one
 _USUAL_ENCODINGS = ("cp1252", "cp1251", "gbk", "shift_jis")
-_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _DECOMPRESSORS: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,  # the level, then a block or the end
@@ -26,12 +30,15 @@ _DECOMPRESSORS: dict[bytes, Any] = {
 }
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, NotImplementedError)
 
+T = TypeVar("T")
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
-def unreadable(path: Path, error: OSError) -> InputError:
+
+def read_error(path: Path, error: OSError) -> InputError:
     return InputError(f"Cannot read {path}: {error.strerror}. Check the path.")
 
 
-def not_read(path: object, kind: str) -> InputError:
+def unsupported_format(path: object, kind: str) -> InputError:
     return InputError(
         f"{path} is {kind}, which is not read. Save it as .xlsx, CSV or JSON Lines, with a row for each record."
     )
@@ -39,31 +46,32 @@ def not_read(path: object, kind: str) -> InputError:
 
 @contextmanager
 def open_unpacked(path: Path) -> Iterator[Any]:
-    """A file's bytes, or those of the one file in an archive, as a stream that can `peek`."""
+    """Open a file, or the only file in an archive, as a stream of decompressed bytes that can `peek`."""
     try:
         with ExitStack() as stack:
-            file = stack.enter_context(path.open("rb"))
+            file: Any = stack.enter_context(path.open("rb"))
             start = file.peek()
-            opens = [decompress for magic, decompress in _DECOMPRESSORS.items() if re.match(magic, start)]
             if start.startswith(b"PK\x03\x04"):
-                yield stack.enter_context(_zip_member(file, path))
-            else:
-                yield stack.enter_context(opens[0](file)) if opens else file
+                file = stack.enter_context(_zip_member(file, path))
+            for magic, decompress in _DECOMPRESSORS.items():
+                if re.match(magic, start):
+                    file = stack.enter_context(decompress(file))
+            yield file
     except (*_DAMAGE, UnicodeDecodeError) as error:
         if isinstance(error, OSError) and error.errno:
-            raise unreadable(path, error) from error
+            raise read_error(path, error) from error
         raise InputError(f"{path} is cut off or damaged ({error}). Copy it again.") from error
 
 
 def _zip_member(file: IO[bytes], path: Path) -> IO[bytes]:
     archive = zipfile.ZipFile(file)
-    if "xl/workbook.xml" in archive.namelist():  # which stays whole
+    if "xl/workbook.xml" in archive.namelist():  # an Excel workbook, which is read whole
         file.seek(0)
         return file
     if "content.xml" in archive.namelist():
-        raise not_read(path, "an OpenDocument file")
+        raise unsupported_format(path, "an OpenDocument file")
     # macOS adds a hidden file beside each one that it packs.
-    members = [one for one in archive.infolist() if one.file_size and PurePosixPath(one.filename).name[:1] != "."]
+    members = [info for info in archive.infolist() if info.file_size and PurePosixPath(info.filename).name[:1] != "."]
     if len(members) != 1:
         names = ", ".join(member.filename for member in members[:5])
         raise InputError(f"{path} is an archive of {len(members):,} files ({names}). Unpack it first.")
@@ -78,7 +86,7 @@ def read_text(path: Path, encoding: str | None = None, lone_return: str = "\n") 
 
 
 def aligned_lines(texts: Sequence[str], paths: Sequence[Path]) -> list[list[str]]:
-    """The lines of files that match line by line. A blank line counts, unless it is at the end of them all."""
+    """Return the lines of files that match line by line. A blank line counts, unless it is at the end of them all."""
     files = [text.removesuffix("\n").split("\n") for text in texts]
     lengths = [text.rstrip().count("\n") + 1 for text in texts]
     for path, lines in zip(paths, files, strict=True):
@@ -94,11 +102,15 @@ def text_from(file: IO[bytes], path: Path, encoding: str | None, lone_return: st
         content += block
         if len(content) > MAX_BYTES:
             raise InputError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB of text. Give it in parts.")
-    return unix_lines(decode_text(content, path, encoding), lone_return).replace("\n\ufeff", "\n")  # of joined files
+    text = unix_lines(decode_text(content, path, encoding), lone_return)
+    return text.replace("\n\ufeff", "\n")  # the byte-order marks of files that were concatenated
 
 
 def unix_lines(text: str, lone_return: str = "\n") -> str:
-    """Where lines are counted, a lone carriage return should be a space. It ends lines where nothing else does."""
+    """End each line with a line feed, and replace any other carriage return by `lone_return`.
+
+    Where lines are counted, that should be a space. In a text without line feeds, carriage returns end the lines.
+    """
     if "\r" not in text:
         return text
     text = re.sub(r"\r+\n", "\n", text)
@@ -106,8 +118,8 @@ def unix_lines(text: str, lone_return: str = "\n") -> str:
 
 
 def decode_text(content: bytes | bytearray, path: Path, encoding: str | None) -> str:
-    """Strictly, in the encoding that the file's byte-order mark or else `encoding` names, which is UTF-8 by default."""
-    mark = _MARKS.get(bytes(content[:3])) or _MARKS.get(bytes(content[:2]))
+    """Decode strictly, by the file's byte-order mark, or else as `encoding`, or else as UTF-8."""
+    mark = _BYTE_ORDER_MARKS.get(bytes(content[:3])) or _BYTE_ORDER_MARKS.get(bytes(content[:2]))
     name = mark or encoding or "utf-8"
     try:
         text = content.decode(name)
@@ -117,8 +129,10 @@ def decode_text(content: bytes | bytearray, path: Path, encoding: str | None) ->
         if b"\0" in content and not name.startswith("utf-16"):
             raise _not_text(content, path, encoding) from None
         line = len(re.split(r"\r*\n|\r", content[: error.start].decode(name, "replace")))
-        fitting = [] if mark or encoding == UTF8_ONLY else [e for e in _USUAL_ENCODINGS if _decoded(content, e)]
-        advice = f"name its encoding, as in --encoding {' or '.join(fitting)}" if fitting else "save the file as UTF-8"
+        fitting = [other for other in _USUAL_ENCODINGS if _decoded(content, other)]
+        advice = "save the file as UTF-8"
+        if fitting and not mark and encoding != UTF8_ONLY:
+            advice = f"name its encoding, as in --encoding {' or '.join(fitting)}"
         raise InputError(f"{path}, line {line}: this is not {name}. Fix the line, or {advice}.") from None
     if "\0" in text:
         raise _not_text(content, path, encoding)
@@ -135,15 +149,60 @@ def _decoded(content: bytes | bytearray, encoding: str) -> str:
 
 
 def _not_text(content: bytes | bytearray, path: Path, encoding: str | None) -> InputError:
-    for name in ("utf-16-le", "utf-16-be") if encoding != UTF8_ONLY else ():
+    for name in ("utf-16-le", "utf-16-be"):
         text = _decoded(content, name)
-        if "\n" in text and "\0" not in text:
+        if encoding != UTF8_ONLY and "\n" in text and "\0" not in text:
             return InputError(f"{path} seems to be UTF-16 without a byte-order mark. Give --encoding {name}.")
     return InputError(f"{path} is not a text file, and its format is not read. Save a table as .xlsx or CSV.")
 
 
 def numbered_lines(text: str, strip: bool = True) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank. `str.splitlines` would also break at a U+2028 inside a caption."""
+    """Yield the lines that are not blank. `str.splitlines` would also break at a U+2028 inside a caption."""
     for number, match in enumerate(re.finditer(r"(?m)^.*", text), start=1):
-        if stripped := match[0].strip():
+        stripped = match[0].strip()
+        if stripped:
             yield number, stripped if strip else match[0]
+
+
+class JsonLines(list[Any]):
+    """The records of a JSON Lines file."""
+
+    line_numbers: list[int]
+
+
+def parse_json(text: str, path: Path) -> Any:
+    """Parse JSON or JSON Lines."""
+    try:
+        return from_json(text)
+    except ValueError as error:
+        lines = list(numbered_lines(text))
+        opening = [line for _, line in lines[:3]]
+        if not any(line.startswith("{") and line.endswith("}") for line in opening) or opening[0].startswith("["):
+            raise InputError(f"{path}: invalid JSON ({error}). Fix it, or copy it again if it is cut off.") from None
+    records = JsonLines(_parse_line(line, path, number) for number, line in lines)
+    records.line_numbers = [number for number, _ in lines]
+    return records
+
+
+def _parse_line(line: str, path: Path, number: int) -> Any:
+    try:
+        return from_json(line)
+    except ValueError as error:
+        cause = str(error).replace("line 1 ", "")
+        raise InputError(f"{path}, line {number}: invalid JSON ({cause}). Fix or remove the line.") from None
+
+
+def validated(layout: type[T], content: Any, label: str, expected: str) -> T:
+    """Check parsed JSON against the type `layout`. An error names the first mistake, and says what is `expected`."""
+    try:
+        return _adapter(layout).validate_python(content)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        keys = first["loc"]
+        if isinstance(content, JsonLines) and keys and isinstance(keys[0], int):
+            label, keys = f"{label}, line {content.line_numbers[keys[0]]}", keys[1:]
+        location = f", at {'.'.join(map(str, keys))}" if keys else ""
+        raise InputError(f"{label}{location}: {first['msg']}. It should be {expected}.") from None
+
+
+unreadable = read_error  # FORWARD

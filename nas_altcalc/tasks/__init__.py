@@ -10,21 +10,24 @@ from nas_altcalc.training.task import Task
 
 
 def open_task(source: PathLike) -> Task:
-    """The task of a data file that `prepare` wrote, of the word `demo`, or of `task:NAME`. This imports torch."""
+    """Open the task of a data file that `prepare` wrote, of the word `demo`, or of `task:NAME`. This imports torch."""
     from nas_altcalc.tasks.captioning.data import open_dataset
     from nas_altcalc.tasks.captioning.task import Captioning
-    from nas_altcalc.tasks.sequences.prepared import open_sequence_task
+    from nas_altcalc.tasks.sequences.task import open_sequence_task
 
-    if _is_captioning(source := str(source)):
+    source = str(source)
+    if _is_captioning(source):
         return Captioning(open_dataset(source))
     return cast(Task, open_sequence_task(source))  # mypy takes its cached properties for read-only
 
 
 def dimensions_of(source: str) -> DataSizes:
-    """For captioning, this imports no torch."""
+    """Return the sizes that the data gives a model. For captioning, this imports no torch."""
     from nas_altcalc.tasks.captioning.data import open_dataset
 
-    return (open_dataset(source) if _is_captioning(source) else open_task(source)).dimensions
+    if _is_captioning(source):
+        return open_dataset(source).dimensions
+    return open_task(source).dimensions
 
 
 def _is_captioning(source: str) -> bool:

@@ -1,6 +1,10 @@
-"""What the HDF5 files of all tasks have in common. docs/architecture.md lists their contents."""
+"""What the data of all tasks has in common: the HDF5 file's attributes, and ragged arrays.
 
-from collections.abc import Iterator
+A ragged array holds lists of unequal length as one flat array, with the offsets at which the lists start.
+docs/architecture.md lists the files' contents.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -8,8 +12,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from nas_altcalc.files.checked import check_once
-from nas_altcalc.files.hdf5 import require_sound_strings
+from nas_altcalc.files.hdf5 import check_once, require_sound_strings
 from nas_altcalc.messages import InputError, require_format
 
 FORMAT_VERSION = 3  # 2 added `tokenizer`, and 3 `task`
@@ -23,9 +26,11 @@ _DAMAGE = (OSError, LookupError, RuntimeError, ValueError, TypeError, AttributeE
 _MOVED = "If it has moved, name its new place with --data or with --set data=FILE."
 _ADVICE = "Make one with `nas-altcalc prepare`."
 
+Indices = Sequence[int] | np.ndarray
+
 
 def is_data_file(path: Path, if_damaged: bool = False) -> bool:
-    """Whether `prepare` wrote it. `if_damaged` is the answer for an HDF5 file that cannot be opened."""
+    """Whether `prepare` wrote this file. `if_damaged` is the answer for an HDF5 file that cannot be opened."""
     try:
         with h5py.File(path, "r", locking=False) as file:
             return _has_our_kind(path, file)
@@ -70,3 +75,22 @@ def reading(path: Path, task: str | None = "captioning") -> Iterator[h5py.File]:
         raise
     except _DAMAGE as error:
         raise InputError(f"{path} is cut off or damaged ({error}). Copy or prepare it again.") from error
+
+
+def offsets_of(lengths: Iterable[int]) -> np.ndarray:
+    """Return offsets [lists + 1], such that list i is `flat[offsets[i] : offsets[i + 1]]`."""
+    return np.cumsum([0, *lengths], dtype=np.int64)
+
+
+def spans(offsets: np.ndarray, indices: Indices) -> tuple[np.ndarray, np.ndarray]:
+    """Return the starts and lengths of the chosen lists."""
+    indices = np.asarray(indices, dtype=np.int64)
+    starts = offsets[:-1][indices]
+    return starts, offsets[1:][indices] - starts
+
+
+def padded_positions(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a mask [lists, longest] of the real items, and the flat position of each True in it."""
+    steps = np.arange(lengths.max(initial=0))
+    mask = steps < lengths[:, None]
+    return mask, (starts[:, None] + steps)[mask]

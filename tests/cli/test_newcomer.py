@@ -1,6 +1,7 @@
 """`init`, the files that come with the package, and the examples in --help."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -13,10 +14,10 @@ from typer.testing import CliRunner
 
 from nas_altcalc import InputError, check, describe, init
 from nas_altcalc.cli import app
-from nas_altcalc.cli.examples import EXAMPLES
 from nas_altcalc.commands.templates import templates
 
 ROOT = Path(__file__).parents[2]
+SIZES = ["--vocab-size", "100", "--feature-size", "8"]
 
 
 def test_the_starter_space_is_valid_and_an_edited_one_is_never_replaced(tmp_path):
@@ -48,11 +49,25 @@ def test_the_wheel_holds_every_template(tmp_path):
     assert Path(path).is_relative_to(tmp_path.resolve()) and found == templates()
 
 
+def test_the_help_leads_with_the_usual_steps():
+    text = CliRunner().invoke(app, ["--help"]).stdout
+    listed = re.findall(r"^│ (\w+) ", text, re.MULTILINE)
+    assert listed[:7] == ["init", "prepare", "search", "dashboard", "confirm", "export", "train"]
+    assert sorted(listed) == sorted(get_command(app).commands)
+
+
 def test_every_help_ends_with_an_example_that_parses():
-    commands = get_command(app).commands
-    assert commands.keys() == EXAMPLES.keys()
     assert "Example: nas-altcalc init" in CliRunner().invoke(app, ["--help"]).stdout
-    for name, example in EXAMPLES.items():
-        first, *arguments = shlex.split(example)
-        assert first == name and any(commands[name].make_context(name, arguments).params.values())
+    for name, command in get_command(app).commands.items():
+        first, *arguments = shlex.split(command.epilog.removeprefix("Example: nas-altcalc "))
+        assert first == name and any(command.make_context(name, arguments).params.values())
         assert f"nas-altcalc {name} " in CliRunner().invoke(app, [name, "--help"]).stdout.partition("Example:")[2]
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["check", "space.yaml"], ["describe", "up_down", *SIZES]])
+def test_the_quick_commands_import_no_large_library(arguments, tmp_path):
+    init(tmp_path)
+    command = [sys.executable, "-X", "importtime", "-m", "nas_altcalc", *arguments]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+    modules = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "typer" in modules and not modules & {"torch", "ray", "optuna", "pandas"}

@@ -1,8 +1,12 @@
+import inspect
+from unittest.mock import create_autospec
+
 import pytest
 import typer.main
 from typer.testing import CliRunner
 
-from nas_altcalc import InputError
+import nas_altcalc
+from nas_altcalc import InputError, prepare_pairs
 from nas_altcalc.cli import app
 
 
@@ -59,3 +63,38 @@ def test_a_misplaced_password_is_not_repeated(typed, url):
 def test_a_password_in_its_place_is_taken():
     with pytest.raises(InputError, match=r"Cannot read missing\.yaml"):
         run("search", "missing.yaml", "--set", "search.storage=postgresql://me:s3cret@127.0.0.1/db")
+
+
+class Called(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    "function", ["prepare", "prepare_pairs", "confirm", "compare", "ablate", "replay", "evaluate", "caption", "score"]
+)
+def test_every_option_reaches_the_python_function(function, monkeypatch):
+    """These commands pass their options on by name, which no type checker sees."""
+    name = function.removesuffix("_pairs")
+    parameters = typer.main.get_command(app).commands[name].params
+    if name == "prepare":
+        accepted = inspect.signature(getattr(nas_altcalc, function)).parameters
+        either = {*inspect.signature(nas_altcalc.prepare).parameters, *inspect.signature(prepare_pairs).parameters}
+        assert {parameter.name for parameter in parameters} - either == {"as_json"}
+        parameters = [parameter for parameter in parameters if parameter.name in accepted]
+    stand_in = create_autospec(getattr(nas_altcalc, function), side_effect=Called)
+    monkeypatch.setattr(nas_altcalc, function, stand_in)
+    words, expected = [], {}
+    for number, parameter in enumerate(parameters, start=100):
+        if parameter.name in ("as_json", "assignments", "hold_out", "paths", "higher", "lower"):
+            words += ["model"] if parameter.name == "paths" else []
+        elif getattr(parameter, "is_flag", False):
+            words.append(parameter.opts[0])
+            expected[parameter.name] = "True"
+        else:
+            words += [parameter.opts[0], str(number)] if parameter.param_type_name == "option" else [str(number)]
+            expected[parameter.name] = str(number)
+    with pytest.raises(Called):
+        run(name, *words)
+    assert len(expected) > 5
+    for key, value in expected.items():
+        assert value in str(stand_in.call_args.kwargs[key])

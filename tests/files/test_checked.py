@@ -3,7 +3,7 @@ import tempfile
 
 import pytest
 
-from nas_altcalc.files.checked import check_once
+from nas_altcalc.files.hdf5 import check_once
 
 
 @pytest.mark.parametrize("folder", ["private", "open to all", "a link", "another user's"])

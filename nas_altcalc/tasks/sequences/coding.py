@@ -1,4 +1,7 @@
-"""How a task's inputs and outputs become tensors, and back. A model folder keeps this, and so needs no data."""
+"""How a sequence task's inputs and outputs become tensors and back, and the encoder that reads symbols.
+
+A model folder keeps the `Coding`, so a trained model needs no data file.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Self
@@ -6,21 +9,25 @@ from typing import Self
 import numpy as np
 import torch
 from pydantic import BaseModel, PositiveInt
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from nas_altcalc.nn.dropout import dropout
 from nas_altcalc.routing import Config, DataSizes
+from nas_altcalc.routing.parts import parts_of
+from nas_altcalc.seq2seq.batches import SequenceBatch
 from nas_altcalc.seq2seq.decoding import ROWS_PER_BATCH, beam_search, most_steps, n_best
 from nas_altcalc.seq2seq.encoder import VectorEncoder
 from nas_altcalc.seq2seq.ensemble import Predictor, first_of
 from nas_altcalc.seq2seq.model import Inputs, Seq2Seq
 from nas_altcalc.seq2seq.packing import to_device
-from nas_altcalc.seq2seq.vocabulary import END
+from nas_altcalc.seq2seq.refiner import BidirectionalRefiner, NormRefiner, refiner_of
+from nas_altcalc.seq2seq.vocabulary import END, UNKNOWN
 from nas_altcalc.seq2seq.whole import new_seq2seq
-from nas_altcalc.tasks.sequences.encoder import SymbolEncoder
-from nas_altcalc.tasks.sequences.pairs import Input, Pair
-from nas_altcalc.tasks.sequences.symbols import Alphabet, Tokenizer
+from nas_altcalc.tasks.data_file import offsets_of, padded_positions, spans
+from nas_altcalc.tasks.sequences.pairs import Alphabet, Input, Pair, Tokenizer
 
-Ranked = dict[str, str | float]
+ScoredOutput = dict[str, str | float]
 _POSITIONS_PER_BATCH = 200 * ROWS_PER_BATCH
 
 
@@ -48,49 +55,117 @@ class Coding(BaseModel):
 
     def model(self, config: Config) -> Seq2Seq:
         sizes = self.dimensions
-        encoder = (SymbolEncoder if sizes.symbols else VectorEncoder)(config, sizes.feature_size)
-        # A new input may be longer than any before.
-        return new_seq2seq(config, sizes.vocab_size, encoder, self.longest_output * 3 // 2 + 1)
+        encoder_class = SymbolEncoder if sizes.symbols else VectorEncoder
+        max_length = self.longest_output * 3 // 2 + 1  # a new input may be longer than any before
+        return new_seq2seq(config, sizes.vocab_size, encoder_class(config, sizes.feature_size), max_length)
 
     def shown(self, inputs: Sequence[Input], device: torch.device) -> Inputs:
-        rows = [torch.tensor(self.rows(given)) for given in inputs]
+        """Return a padded batch of inputs, as the model takes it."""
+        rows = [torch.tensor(self.rows(input_)) for input_ in inputs]
         lengths = torch.tensor([len(row) for row in rows])
         mask = torch.arange(int(lengths.max())) < lengths[:, None]
         return Inputs(to_device(pad_sequence(rows, batch_first=True), device), to_device(mask, device))
 
-    def write(self, predictor: Predictor, inputs: Sequence[Input], beam: int) -> list[str]:
+    def decode(self, predictor: Predictor, inputs: Sequence[Input], beam: int) -> list[str]:
+        """Return the best output that a beam search finds for each input."""
         device = first_of(predictor).eval().head.bias.device
-        batches = (self.shown(batch, device) for batch in _batches(inputs, beam))
-        written = (beam_search(predictor, shown, beam, most_steps(predictor)) for shown in batches)
-        return [self.outputs.decode(ids) for batch in written for ids in batch.tolist()]
+        outputs: list[str] = []
+        for batch in _batches(inputs, beam):
+            ids = beam_search(predictor, self.shown(batch, device), beam, most_steps(predictor))
+            outputs += map(self.outputs.decode, ids.tolist())
+        return outputs
 
-    def write_several(self, predictor: Predictor, inputs: Sequence[Input], beam: int, count: int) -> list[list[Ranked]]:
-        device, found = first_of(predictor).eval().head.bias.device, []
+    def decode_n_best(
+        self, predictor: Predictor, inputs: Sequence[Input], beam: int, count: int
+    ) -> list[list[ScoredOutput]]:
+        """Return up to `count` outputs for each input, with their log probabilities."""
+        device = first_of(predictor).eval().head.bias.device
+        found = []
         for batch in _batches(inputs, max(beam, count)):
-            choices, scores = n_best(predictor, self.shown(batch, device), beam, count, most_steps(predictor))
-            for outputs, own in zip(choices.tolist(), scores.tolist(), strict=True):
-                pairs = zip(map(self.outputs.decode, outputs), own, strict=True)
+            batch_ids, batch_scores = n_best(predictor, self.shown(batch, device), beam, count, most_steps(predictor))
+            for ids, scores in zip(batch_ids.tolist(), batch_scores.tolist(), strict=True):
+                pairs = zip(map(self.outputs.decode, ids), scores, strict=True)
                 found.append(
                     [{"output": text, "log_probability": score} for text, score in pairs if score > -torch.inf]
                 )
         return found
 
     def rows(self, input_: Input) -> np.ndarray:
-        """[positions, width]. A symbol's row is its id, and a last one shows attention where the input ends."""
+        """Return an input as [positions, width]. A symbol's row is its id, and END marks the end for attention."""
         if isinstance(self.inputs, Alphabet) and isinstance(input_, str):
             return np.array([*self.inputs.encode(input_), END])[:, None]
         return np.asarray(input_)
 
 
 def _batches(inputs: Sequence[Input], beam: int) -> Iterator[list[Input]]:
-    """All of a batch is padded to its longest input, so a long one gets few companions."""
+    """Group the inputs for decoding. A batch is padded to its longest input, so long inputs get small batches."""
     batch: list[Input] = []
     longest = 0
     for input_ in inputs:
-        rows, longest = (len(batch) + 1) * beam, max(longest, len(input_))
+        rows = (len(batch) + 1) * beam
+        longest = max(longest, len(input_))
         if batch and (rows > ROWS_PER_BATCH or rows * longest > _POSITIONS_PER_BATCH):
             yield batch
             batch, longest = [], len(input_)
         batch.append(input_)
     if batch:
         yield batch
+
+
+class SymbolEncoder(nn.Module):
+    """Embeds the input's symbols and runs a bidirectional LSTM over them. Its states stand for a picture's regions."""
+
+    width = 1  # a position holds a symbol's id
+
+    def __init__(self, config: Config, symbols: int) -> None:
+        super().__init__()
+        size = config.architecture.hidden_size
+        self.dropout_rate = config.training.dropout
+        self.embedding = nn.Embedding(symbols, size, padding_idx=UNKNOWN)  # never trained, so zeros and not noise
+        self.lstm = BidirectionalRefiner(size)
+        self.refiner = refiner_of(parts_of(config.architecture), size, drops=self.dropout_rate > 0)
+
+    def scaled(self, ids: Tensor, mask: Tensor | None) -> Tensor:
+        """Embed ids [inputs, symbols, 1] as [inputs, symbols, d]."""
+        return self._dropped(self.embedding(ids[..., 0]))
+
+    def forward(self, embedded: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the mean state [inputs, d], and the states [inputs, symbols, d]."""
+        with torch.autocast(embedded.device.type, enabled=False):  # not every processor has an LSTM in bfloat16
+            states = self._dropped(self.lstm(embedded, mask))
+            if isinstance(self.refiner, NormRefiner):
+                states = self.refiner(states, mask)
+            elif self.refiner:
+                states = states + self._dropped(self.refiner(states, mask))
+        states = states * mask[..., None]
+        return states.sum(1) / mask.sum(1, keepdim=True), states
+
+    def _dropped(self, x: Tensor) -> Tensor:
+        return dropout(x, self.dropout_rate, self.training)
+
+
+class EncodedPairs:
+    """A split as ragged arrays, from which a batch is cut without a loop over its examples."""
+
+    def __init__(self, pairs: Sequence[Pair], coding: Coding) -> None:
+        rows = [coding.rows(pair.input) for pair in pairs]
+        outputs = [coding.outputs.encode(text) for pair in pairs for text in pair.references]
+        self._inputs = np.concatenate(rows), offsets_of(map(len, rows))
+        self._symbols = np.concatenate(outputs, dtype=np.int64), offsets_of(map(len, outputs))
+        self._references = np.arange(len(outputs)), offsets_of(len(pair.references) for pair in pairs)
+
+    def batch(self, examples: np.ndarray, device: torch.device) -> SequenceBatch:
+        features, mask = (to_device(torch.from_numpy(part), device) for part in _padded(*self._inputs, examples))
+        references, is_real = _padded(*self._references, examples)
+        symbols, _ = _padded(*self._symbols, references[is_real])
+        outputs = np.zeros((*is_real.shape, symbols.shape[1]), np.int64)  # [examples, references, symbols]
+        outputs[is_real] = symbols
+        return SequenceBatch(features, mask, torch.from_numpy(outputs))
+
+
+def _padded(flat: np.ndarray, offsets: np.ndarray, lists: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the chosen lists as [lists, longest, ...], padded with zeros, and the mask of the real items."""
+    mask, positions = padded_positions(*spans(offsets, lists))
+    padded = np.zeros(mask.shape + flat.shape[1:], flat.dtype)
+    padded[mask] = flat[positions]
+    return padded, mask

@@ -1,25 +1,35 @@
-"""From tables of pairs to a data file."""
+"""`prepare_pairs`: from tables of pairs to a data file."""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from nas_altcalc.display.notebook import Block, Displayed, Verbatim
+from nas_altcalc.display import Block, Displayed, Verbatim
 from nas_altcalc.files import PathLike, Paths, as_paths
 from nas_altcalc.files.outputs import check_output
-from nas_altcalc.messages import InputError, collecting_notes, counted, note
+from nas_altcalc.messages import InputError, collecting_notes, count_and_list, note
 from nas_altcalc.tasks.data_file import SPLITS
-from nas_altcalc.tasks.lots import draw
-from nas_altcalc.tasks.sequences.formats import Pairs, parallel_files, read_parallel, refuse_two_sides
-from nas_altcalc.tasks.sequences.pairs import Pair, kept_apart
+from nas_altcalc.tasks.sequences.formats import PairTable, parallel_files, read_parallel, refuse_parallel_files
+from nas_altcalc.tasks.sequences.pairs import (
+    Alphabet,
+    Pair,
+    PairFile,
+    kept_apart,
+    mostly_spaced,
+    symbols_of,
+    tokenizer_named,
+    write_pairs,
+)
 from nas_altcalc.tasks.sequences.reading import PairColumns, read_table
-from nas_altcalc.tasks.sequences.store import PairFile, write_pairs
-from nas_altcalc.tasks.sequences.symbols import Alphabet, is_spaced, symbols_of, tokenizer_named
+from nas_altcalc.tasks.splits import draw_held_out
 
 Outputs = dict[str, list[str]]  # by input
 
-_MOSTLY_UNKNOWN, _ENOUGH_TO_JUDGE = 0.5, 20
-_SHOWN, _SHOWN_SYMBOLS = 3, 40
+_MAX_UNKNOWN_SHARE = 0.5  # of a held-out split's symbols
+_MIN_INPUTS_TO_JUDGE = 20
+_EXAMPLES_SHOWN = 3
+_SYMBOLS_SHOWN = 40
 
 
 @dataclass(frozen=True)
@@ -64,50 +74,46 @@ def prepare_pairs(
 ) -> PreparedPairs:
     """Build the data file of a sequence task from tables of an input and an output.
 
-    A split without a table is drawn from `pairs`. A column goes by its name or its number from 1, and several input
-    columns are joined. `separator` is a character or "tab", for a file that several would fit.
+    A split without a table is drawn from `pairs`. A column is given by its name or its number from 1, and several
+    input columns are joined. `separator` is a character or "tab", for a file that several would fit.
     With `source_lang` and `target_lang`, each path is the prefix of two parallel files.
-    A tokeniser is "characters" or "words". By default inputs are characters unless the file has cut them into
+    A tokeniser is "characters" or "words". By default inputs are characters unless the file has split them into
     symbols, and outputs are words if most have a space.
     """
-    tables = {name: as_paths(paths or []) for name, paths in zip(SPLITS, (pairs, val_pairs, test_pairs), strict=True)}
+    tables = {"train": as_paths(pairs or []), "val": as_paths(val_pairs or []), "test": as_paths(test_pairs or [])}
     if not tables["train"]:
         raise InputError("Name a table of training pairs.")
-    choice = PairColumns(_as_option(input_column), _as_option(output_column), separator)
+    columns = PairColumns(_as_option(input_column), _as_option(output_column), separator)
     languages = (source_lang, target_lang) if source_lang and target_lang else None
-    if (source_lang or target_lang) and (not languages or source_lang == target_lang or any(choice)):
+    if (source_lang or target_lang) and (not languages or source_lang == target_lang or any(columns)):
         raise InputError("Parallel files need both --source-lang and --target-lang, which differ, and have no columns.")
-    files = {
-        name: [file for path in paths for file in (parallel_files(path, languages) if languages else [path])]
-        for name, paths in tables.items()
-    }
-    target = check_output(out, "prepare", files["train"], inputs=files["val"] + files["test"], force=force)
+    held_out_files = _files(tables["val"] + tables["test"], languages)
+    target = check_output(out, "prepare", _files(tables["train"], languages), inputs=held_out_files, force=force)
+
     with collecting_notes() as notes:
-        read: dict[str, list[Pairs]] = {}
-        for name, paths in tables.items():
-            if languages:
-                read[name] = [read_parallel(path, languages, encoding) for path in paths]
-            else:
-                refuse_two_sides(paths, encoding)
-                read[name] = [read_table(path, encoding, choice) for path in paths]
-        splits = {name: _grouped(name, parts) for name, parts in read.items()}
-        apart = kept_apart({name: [Pair(*pair) for pair in split.items()] for name, split in splits.items()})
-        splits = {name: {str(input_): texts for input_, texts in pairs} for name, pairs in apart.items()}
+        read = {name: _read(paths, languages, encoding, columns) for name, paths in tables.items()}
+        apart = kept_apart({name: _as_pairs(_grouped(name, parts)) for name, parts in read.items()})
+        splits = {name: {str(pair.input): pair.references for pair in split} for name, split in apart.items()}
         _draw_missing(splits, seed)
-        train, references = splits["train"], [text for texts in splits["train"].values() for text in texts]
-        cut_inputs, cut_outputs = map(all, zip(*(part.cut for part in read["train"]), strict=True))
-        if not (tokenizer or cut_inputs) and "," not in (choice.input or "") and is_spaced(list(train)):
-            note("Most inputs have spaces, and are read as characters. For sentences, give --tokenizer words.")
-        inputs = Alphabet.of(train, tokenizer_named(tokenizer or ("words" if cut_inputs else "characters")))
-        by_default = "words" if cut_outputs or is_spaced(references) else "characters"
-        outputs = Alphabet.of(references, tokenizer_named(output_tokenizer or by_default))
+
+        train = splits["train"]
+        if not tokenizer:
+            tokenizer = "words" if all(part.inputs_tokenised for part in read["train"]) else "characters"
+            if tokenizer == "characters" and "," not in (columns.input or "") and mostly_spaced(list(train)):
+                note("Most inputs have spaces, and are read as characters. For sentences, give --tokenizer words.")
+        if not output_tokenizer:
+            are_words = all(part.outputs_tokenised for part in read["train"]) or mostly_spaced(_references(train))
+            output_tokenizer = "words" if are_words else "characters"
+        inputs = Alphabet.of(train, tokenizer_named(tokenizer))
+        outputs = Alphabet.of(_references(train), tokenizer_named(output_tokenizer))
         _check_held_out(splits, inputs, outputs)
-    stored = {name: [Pair(*pair) for pair in split.items()] for name, split in splits.items()}
+
+    stored = {name: _as_pairs(split) for name, split in splits.items()}
     write_pairs(target.path, PairFile(stored, inputs.tokenizer, outputs.tokenizer))
     target.record()
     return PreparedPairs(
         inputs={name: len(split) for name, split in splits.items()},
-        pairs=sum(len(texts) for split in splits.values() for texts in split.values()),
+        pairs=sum(len(_references(split)) for split in splits.values()),
         input_tokenizer=inputs.tokenizer,
         output_tokenizer=outputs.tokenizer,
         input_symbols=len(inputs.symbols),
@@ -118,12 +124,34 @@ def prepare_pairs(
 
 
 def _as_option(columns: str | int | Sequence[str | int] | None) -> str | None:
-    if columns is None or isinstance(columns, str | int):
-        return None if columns is None else str(columns)
-    return ",".join(map(str, columns))
+    if columns is None:
+        return None
+    return str(columns) if isinstance(columns, str | int) else ",".join(map(str, columns))
 
 
-def _grouped(split: str, parts: Sequence[Pairs]) -> Outputs:
+def _files(paths: list[Path], languages: tuple[str, str] | None) -> list[Path]:
+    return [file for path in paths for file in parallel_files(path, languages)] if languages else paths
+
+
+def _read(
+    paths: list[Path], languages: tuple[str, str] | None, encoding: str | None, columns: PairColumns
+) -> list[PairTable]:
+    if languages:
+        return [read_parallel(path, languages, encoding) for path in paths]
+    refuse_parallel_files(paths, encoding)
+    return [read_table(path, encoding, columns) for path in paths]
+
+
+def _as_pairs(split: Outputs) -> list[Pair]:
+    return [Pair(*item) for item in split.items()]
+
+
+def _references(split: Outputs) -> list[str]:
+    return [text for texts in split.values() for text in texts]
+
+
+def _grouped(split: str, parts: Sequence[PairTable]) -> Outputs:
+    """Collect each input's distinct outputs."""
     outputs: Outputs = {}
     repeated = []
     for input_, output in (pair for part in parts for pair in part.rows):
@@ -132,63 +160,75 @@ def _grouped(split: str, parts: Sequence[Pairs]) -> Outputs:
         else:
             outputs[input_].append(output)
     if repeated:
-        note(f"Repeated pairs of `{split}` that were left out: {counted(repeated)}.")
-    if several := [input_ for input_, texts in outputs.items() if len(texts) > 1]:
-        note(f"Inputs of `{split}` with several outputs, of which any counts as right: {counted(several)}.")
+        note(f"Repeated pairs of `{split}` that were left out: {count_and_list(repeated)}.")
+    several = [input_ for input_, texts in outputs.items() if len(texts) > 1]
+    if several:
+        note(f"Inputs of `{split}` with several outputs, of which any counts as right: {count_and_list(several)}.")
     return outputs
 
 
 def _draw_missing(splits: dict[str, Outputs], seed: int) -> None:
-    train, missing = splits["train"], [name for name in SPLITS if not splits[name]]
+    """Move inputs from training into each split that has none."""
+    train = splits["train"]
+    missing = [name for name in SPLITS if not splits[name]]
     if not train:
         raise InputError("Every input of --pairs is held out too. Leave out --val-pairs and --test-pairs to draw some.")
     if len(train) <= len(missing):
         raise InputError("There are too few pairs to hold some out. Give more, or --val-pairs and --test-pairs.")
-    for input_, name in sorted(draw(train, missing, seed).items()):
+    for input_, name in sorted(draw_held_out(train, missing, seed).items()):
         splits[name][input_] = train.pop(input_)
     for name in missing:
         note(f"{len(splits[name]):,} of the inputs of --pairs were drawn for `{name}`, with seed {seed}.")
 
 
 def _check_held_out(splits: dict[str, Outputs], inputs: Alphabet, outputs: Alphabet) -> None:
+    """Report the held-out symbols that training lacks."""
     for name in ("val", "test"):
         split = splits[name]
-        references = [text for texts in split.values() for text in texts]
-        if len(split) >= _ENOUGH_TO_JUDGE:
-            _refuse_misfit(inputs, list(split), f"inputs of `{name}`", "--tokenizer")
-            _refuse_misfit(outputs, references, f"outputs of `{name}`", "--output-tokenizer")
+        if len(split) >= _MIN_INPUTS_TO_JUDGE:
+            _refuse_mostly_unknown(inputs, list(split), f"inputs of `{name}`", "--tokenizer")
+            _refuse_mostly_unknown(outputs, _references(split), f"outputs of `{name}`", "--output-tokenizer")
         known = set(outputs.symbols)
         unwritable = [
             input_
             for input_, texts in split.items()
             if not any(known.issuperset(symbols_of(text, outputs.tokenizer)) for text in texts)
         ]
-        if unread := list(filter(inputs.unknown_in, split)):
-            note(f"Inputs of `{name}` with a symbol that no training input has: {counted(unread)}.")
+        unread = list(filter(inputs.unknown_in, split))
+        if unread:
+            note(f"Inputs of `{name}` with a symbol that no training input has: {count_and_list(unread)}.")
         if unwritable:
-            note(f"Inputs of `{name}` that no model can get right, as training lacks a symbol: {counted(unwritable)}.")
+            listed = count_and_list(unwritable)
+            note(f"Inputs of `{name}` that no model can get right, as training lacks a symbol: {listed}.")
 
 
-def _refuse_misfit(alphabet: Alphabet, texts: list[str], subject: str, option: str) -> None:
+def _refuse_mostly_unknown(alphabet: Alphabet, texts: list[str], subject: str, option: str) -> None:
     unknown = sum(map(alphabet.unknown_in, texts)) / sum(len(alphabet.encode(text)) for text in texts)
-    if unknown > _MOSTLY_UNKNOWN:
-        cure = f"Give {option} characters." if alphabet.tokenizer == "words" else "Check its language and columns."
+    if unknown > _MAX_UNKNOWN_SHARE:
+        advice = f"Give {option} characters." if alphabet.tokenizer == "words" else "Check its language and columns."
         raise InputError(
-            f"Read as {alphabet.tokenizer}, {unknown:.0%} of the symbols in the {subject} are not in training. {cure}"
+            f"Read as {alphabet.tokenizer}, {unknown:.0%} of the symbols in the {subject} are not in training. {advice}"
         )
 
 
 def _examples(train: Outputs, inputs: Alphabet, outputs: Alphabet) -> str:
-    """The first, where a misread header would stand, then the middle one and the last."""
-
-    def shown(text: str, alphabet: Alphabet) -> str:
-        symbols = symbols_of(text, alphabet.tokenizer)
-        visible = ("␣" if s == " " else f"◌{s}" if unicodedata.combining(s[0]) else s for s in symbols[:_SHOWN_SYMBOLS])
-        return " ".join(f"[{symbol}]" for symbol in visible) + " …" * (len(symbols) > _SHOWN_SYMBOLS)
-
+    """Show the first pair, where a misread header would stand, the middle one and the last."""
     texts = list(train)
-    chosen = dict.fromkeys(texts[place * (len(texts) - 1) // (_SHOWN - 1)] for place in range(_SHOWN))
-    return "\n".join(
-        f"{shown(text, inputs)}  ->  {'  or  '.join(shown(output, outputs) for output in train[text][:_SHOWN])}"
-        for text in chosen
-    )
+    chosen = dict.fromkeys(texts[step * (len(texts) - 1) // (_EXAMPLES_SHOWN - 1)] for step in range(_EXAMPLES_SHOWN))
+    lines = []
+    for text in chosen:
+        answers = [_in_brackets(output, outputs) for output in train[text][:_EXAMPLES_SHOWN]]
+        lines.append(f"{_in_brackets(text, inputs)}  ->  {'  or  '.join(answers)}")
+    return "\n".join(lines)
+
+
+def _in_brackets(text: str, alphabet: Alphabet) -> str:
+    """Show a text symbol by symbol, with spaces and combining marks made visible."""
+    symbols = symbols_of(text, alphabet.tokenizer)
+    shown = []
+    for symbol in symbols[:_SYMBOLS_SHOWN]:
+        base = "◌" if unicodedata.combining(symbol[0]) else ""
+        shown.append(f"[{base}{symbol.replace(' ', '␣')}]")
+    if len(symbols) > _SYMBOLS_SHOWN:
+        shown.append("…")
+    return " ".join(shown)

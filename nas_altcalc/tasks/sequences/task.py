@@ -1,14 +1,16 @@
-"""The `Task` protocol for any examples whose output is a sequence. A user's task is a subclass, and so is ours."""
+"""The `Task` protocol for examples whose output is a sequence. A user's task is a subclass, as is a data file's."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
-from nas_altcalc.messages import InputError, suggest
+from nas_altcalc.messages import InputError, did_you_mean
 from nas_altcalc.routing import Config, DataSizes
+from nas_altcalc.routing.registry import TASK_PREFIX, lookup
 from nas_altcalc.seq2seq.batches import SequenceBatch
 from nas_altcalc.seq2seq.ensemble import Predictor
 from nas_altcalc.seq2seq.model import Seq2Seq
@@ -16,11 +18,19 @@ from nas_altcalc.seq2seq.self_critical import policy_loss
 from nas_altcalc.seq2seq.stacking import Seq2SeqStacking
 from nas_altcalc.seq2seq.vocabulary import END, PAD
 from nas_altcalc.tasks.data_file import SPLITS
-from nas_altcalc.tasks.seen import DataRecord, Marked, Marks, mark_of, seen_in
-from nas_altcalc.tasks.sequences.coding import Coding
-from nas_altcalc.tasks.sequences.encoded import EncodedPairs
-from nas_altcalc.tasks.sequences.pairs import Input, Pair, content_of, digest_of, kept_apart
-from nas_altcalc.tasks.sequences.symbols import Alphabet, normalised, tokenizer_named
+from nas_altcalc.tasks.sequences.coding import Coding, EncodedPairs
+from nas_altcalc.tasks.sequences.pairs import (
+    Alphabet,
+    Input,
+    Pair,
+    content_of,
+    digest_of,
+    kept_apart,
+    normalised,
+    read_pairs,
+    tokenizer_named,
+)
+from nas_altcalc.tasks.splits import DataRecord, HashedData, Hashes, example_hash, seen_examples
 from nas_altcalc.training.runtime import seeded
 from nas_altcalc.training.task import Example, Metric
 
@@ -32,42 +42,45 @@ class SequenceRecord(DataRecord):
 
 
 class SequenceTask:
-    """A task of one's own needs `load`. With its own `score` it needs a `metric` too. Any method may be replaced."""
+    """A subclass defines `load`. If it replaces `score`, it needs a `metric` too. Any method may be replaced."""
 
     kind: ClassVar[str] = "task"
     metric = Metric("word error rate", higher_is_better=False, examples="inputs")
-    input_tokenizer, output_tokenizer = "characters", "words"
+    input_tokenizer = "characters"
+    output_tokenizer = "words"
 
     def __init__(self, source: str, version: str = "") -> None:
-        """`version` enters the digest beside the examples."""
+        """`version` is hashed into the digest together with the examples."""
         self.source, self._version = source, version
 
     def load(self, split: str) -> Iterable[tuple[Any, str | Sequence[str]]]:
-        """The examples of train, val or test, which must be the same in every process.
+        """Return the examples of train, val or test, which must be the same in every process.
 
         Each is a text or an array [positions, width], with its output or a list of outputs that are all right.
         """
         raise InputError(f"`{type(self).__name__}` needs a method `load(self, split)` that gives its examples.")
 
     def score(self, prediction: str, references: list[str]) -> float:
+        """Score one output. By default a wrong one scores 1 and a right one 0."""
         return float(prediction not in references)
 
     def decode(self, predictor: Predictor, inputs: Sequence[Input], beam: int) -> list[str]:
-        """By one model or an ensemble."""
-        return self.coding.write(predictor, inputs, beam)
+        """Return the output of a model or an ensemble for each input."""
+        return self.coding.decode(predictor, inputs, beam)
 
     def pairs(self, split: str, examples: Iterable[int] | None = None) -> list[Pair]:
         if split not in SPLITS:
-            raise InputError(f"There is no split `{split}`. {suggest(split, SPLITS)}")
-        return self._splits[split] if examples is None else [self._splits[split][place] for place in examples]
+            raise InputError(f"There is no split `{split}`. {did_you_mean(split, SPLITS)}")
+        pairs = self._splits[split]
+        return pairs if examples is None else [pairs[index] for index in examples]
 
     @cached_property
     def coding(self) -> Coding:
         return Coding.of(self.pairs("train"), *map(tokenizer_named, (self.input_tokenizer, self.output_tokenizer)))
 
     @property
-    def marked(self) -> Marked:
-        """An input is known as it is written, and as a model with this `coding` reads it."""
+    def hashed(self) -> HashedData:
+        """The examples' hashes. An input is hashed both as it is written and as a model with this `coding` reads it."""
 
         def readings(input_: Input) -> list[Input]:
             alphabet = self.coding.inputs
@@ -75,13 +88,14 @@ class SequenceTask:
                 return list({input_, alphabet.decode(alphabet.encode(input_))})
             return [input_]  # unknown symbols all look alike, which makes no two inputs the same
 
-        def marks(split: str) -> dict[object, Marks]:
-            examples = zip(self.examples(split, np.arange(self.sizes[split])), self.pairs(split), strict=True)
+        def hashes(split: str) -> dict[object, Hashes]:
+            examples = self.examples(split, np.arange(self.sizes[split]))
             return {
-                example.id: [mark_of(content_of(one)) for one in readings(pair.input)] for example, pair in examples
+                example.id: [example_hash(content_of(reading)) for reading in readings(pair.input)]
+                for example, pair in zip(examples, self.pairs(split), strict=True)
             }
 
-        return Marked(self.source, self.digest, marks)
+        return HashedData(self.source, self.digest, hashes)
 
     # The protocol, which `training/task.py` explains.
 
@@ -112,7 +126,7 @@ class SequenceTask:
         return self.coding.model(config)
 
     def model_record(self, model: Seq2Seq) -> dict[str, Any]:
-        record = SequenceRecord(data_digest=self.digest, seen=seen_in(self.marked), coding=self.coding)
+        record = SequenceRecord(data_digest=self.digest, seen=seen_examples(self.hashed), coding=self.coding)
         return {"task": "sequences", "metric": self.metric.name} | record.model_dump()
 
     def batches(self, model: Seq2Seq, examples: Iterable[np.ndarray]) -> Iterator[SequenceBatch]:
@@ -121,8 +135,9 @@ class SequenceTask:
     def self_critical_loss(
         self, model: Seq2Seq, batch: SequenceBatch, examples: np.ndarray
     ) -> tuple[torch.Tensor, float]:
-        def rewards(choices: torch.Tensor, places: np.ndarray) -> np.ndarray:
-            return self.metric.sign * self.scores("train", places, [*map(self.coding.outputs.decode, choices.tolist())])
+        def rewards(choices: torch.Tensor, indices: np.ndarray) -> np.ndarray:
+            outputs = [self.coding.outputs.decode(ids) for ids in choices.tolist()]
+            return self.metric.sign * self.scores("train", indices, outputs)
 
         settings = model.config.training.self_critical
         assert settings
@@ -145,11 +160,11 @@ class SequenceTask:
 
     def examples(self, split: str, examples: np.ndarray) -> list[Example]:
         pairs = zip(examples.tolist(), self.pairs(split, examples), strict=True)
-        return [Example(pair.input if isinstance(pair.input, str) else place, pair.references) for place, pair in pairs]
+        return [Example(pair.input if isinstance(pair.input, str) else index, pair.references) for index, pair in pairs]
 
     @property
     def stacking(self) -> Seq2SeqStacking | None:
-        """A stack would pass these methods by, so a task that replaces one trains alone."""
+        """None for a subclass that replaces a method which a stack would not call. Such a task trains alone."""
         is_stock = all(getattr(type(self), name) is getattr(SequenceTask, name) for name in _BYPASSED_BY_STACKS)
         return self._stacking if is_stock else None
 
@@ -166,7 +181,7 @@ class SequenceTask:
 
     @cached_property
     def _log_frequencies(self) -> torch.Tensor:
-        """Of the training targets. A brief training would otherwise spend itself on learning them."""
+        """The symbols' log frequencies in training. They start the output bias, which saves a brief training epochs."""
         alphabet = self.coding.outputs
         ids = [id_ for pair in self.pairs("train") for text in pair.references for id_ in (*alphabet.encode(text), END)]
         counts = torch.tensor([PAD, *ids]).bincount(minlength=alphabet.size).clamp(min=1)
@@ -176,18 +191,20 @@ class SequenceTask:
     def _splits(self) -> dict[str, list[Pair]]:
         splits: dict[str, list[Pair]] = {name: [] for name in SPLITS}
         for name, pairs in splits.items():
-            for place, example in enumerate(self.load(name)):
+            for index, example in enumerate(self.load(name)):
                 try:
                     pairs.append(_checked(example, next(iter(splits["train"]), None)))
                 except (TypeError, ValueError) as error:
-                    raise InputError(f"{self.source}, example {place} of `{name}`: {error}.") from None
+                    raise InputError(f"{self.source}, example {index} of `{name}`: {error}.") from None
         splits = kept_apart(splits)
-        if empty := next((name for name in ("train", "val") if not splits[name]), None):
-            raise InputError(f"{self.source} has no examples in `{empty}`, apart from any that a later split has too.")
+        for name in ("train", "val"):
+            if not splits[name]:
+                raise InputError(f"{self.source} has no examples in `{name}`, apart from any that a later split has.")
         return splits
 
 
 def _checked(example: Any, first: Pair | None) -> Pair:
+    """Validate and normalise an example from `load`. Its input must be of the same kind as that of `first`."""
     if isinstance(example, str) or len(example) != 2:
         raise ValueError("an example is a pair of an input and an output")
     input_, outputs = example
@@ -196,8 +213,31 @@ def _checked(example: Any, first: Pair | None) -> Pair:
         raise ValueError("an output is a text that is not empty, or a list of such texts")
     if isinstance(input_, str):
         input_ = normalised(input_)
-    elif (input_ := np.asarray(input_, np.float32)).ndim != 2 or not input_.size or not np.isfinite(input_).all():
-        raise ValueError("an input is a text, or an array [positions, width] of finite numbers")
+    else:
+        input_ = np.asarray(input_, np.float32)
+        if input_.ndim != 2 or not input_.size or not np.isfinite(input_).all():
+            raise ValueError("an input is a text, or an array [positions, width] of finite numbers")
     if first and getattr(input_, "shape", ())[1:] != getattr(first.input, "shape", ())[1:]:
         raise ValueError("all inputs must be texts, or all arrays of one width")
     return Pair(input_, [normalised(text) for text in outputs])
+
+
+class PreparedTask(SequenceTask):
+    """The task of a data file that `prepare --pairs` wrote."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(str(path.absolute()))
+        self._splits, self.input_tokenizer, self.output_tokenizer = read_pairs(path)
+
+    def load(self, split: str) -> list[Pair]:
+        return self._splits[split]
+
+
+def open_sequence_task(source: str) -> SequenceTask:
+    """Open the registered task `task:NAME`, or the task of a data file."""
+    if source == "demo":
+        raise InputError("The demo data holds images, and this needs pairs.")
+    if source.startswith(TASK_PREFIX):
+        entry = lookup("task", source.removeprefix(TASK_PREFIX))
+        return entry.module(source, entry.source_hash)
+    return PreparedTask(Path(source))

@@ -13,8 +13,8 @@ from nas_altcalc import InputError, prepare_pairs, score
 from nas_altcalc.cli import app
 from nas_altcalc.tasks import open_task
 from nas_altcalc.tasks.sequences import reading
+from nas_altcalc.tasks.sequences.pairs import Alphabet, normalised
 from nas_altcalc.tasks.sequences.reading import read_inputs
-from nas_altcalc.tasks.sequences.symbols import Alphabet, normalised
 from tests.tasks.sequences.toy import spelled, table
 
 ROWS = [("été", "e t e"), ("null", "n y l"), ("#", "d j ɛ z"), ("a, b", "a b e"), *spelled(20)]
