@@ -26,13 +26,13 @@ def verdict(first: np.ndarray, second: np.ndarray) -> Verdict:
 def simulate(rng: np.random.Generator) -> dict[str, Verdict]:
     """Each case has only the luck that its verdict says it covers."""
     suits, alike = rng.normal(0, 0.25, (2, EXAMPLES)), np.zeros((2, EXAMPLES))
-    runs = [scores(rng, 1, 0, own) for own in suits]
-    unsteady = [scores(rng, 3, 0.02, own) for own in alike]
-    encoders = [verdict(*(scores(rng, 5, 0.005, own) for own in suits)) for _ in range(2)]
+    runs = [scores(rng, 1, 0, fit) for fit in suits]
+    unsteady = [scores(rng, 3, 0.02, fit) for fit in alike]
+    encoders = [verdict(*(scores(rng, 5, 0.005, fit) for fit in suits)) for _ in range(2)]
     return {
         "one run each": verdict(*runs),
-        "one score for each of 3 seeds": verdict(*(own.mean(1, keepdims=True) for own in unsteady)),
-        "3 seeds given three times": verdict(*(np.tile(own, (3, 1)) for own in unsteady)),
+        "one score for each of 3 seeds": verdict(*(table.mean(1, keepdims=True) for table in unsteady)),
+        "3 seeds given three times": verdict(*(np.tile(table, (3, 1)) for table in unsteady)),
         "two encoders as one data set": across(encoders, groups=[[0, 1]]),
         "two encoders as two data sets": across(encoders),
     }
@@ -40,7 +40,7 @@ def simulate(rng: np.random.Generator) -> dict[str, Verdict]:
 
 if __name__ == "__main__":
     rng = np.random.default_rng(0)
-    repeats = [{case: one.verdict for case, one in simulate(rng).items()} for _ in range(REPEATS)]
+    repeats = [{case: result.verdict for case, result in simulate(rng).items()} for _ in range(REPEATS)]
     print("case,% alarms")
     for case in repeats[0]:
         print(f"{case},{100 * np.mean([outcomes[case] != 'no_clear_difference' for outcomes in repeats]):.1f}")

@@ -49,8 +49,8 @@ def draw(rng: np.random.Generator, world: World) -> tuple[np.ndarray, np.ndarray
     seeds, ease = max(LOOKS), rng.gamma(2, MEAN_CIDER / 2, world.images)
     quality = [rng.normal(0, deviation, (seeds, 1)) for deviation in world.by_seed]
     first, second = (
-        ease * skewed(rng, world.by_image, world.images) * skewed(rng, LUCK, (seeds, world.images)) + own
-        for own in quality
+        ease * skewed(rng, world.by_image, world.images) * skewed(rng, LUCK, (seeds, world.images)) + by_seed
+        for by_seed in quality
     )
     return first, second, quality[0][:, 0] + rng.normal(0, LUCK / np.sqrt(world.images), seeds)
 

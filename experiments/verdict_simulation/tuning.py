@@ -53,7 +53,7 @@ def read(path: Path) -> dict[tuple[str, str], dict[Recipe, np.ndarray]]:
         groups[model][training["learning_rate"], training["dropout"], scale].append(
             [row["val"][-1], *by_image.tolist()]
         )
-    return {model: {recipe: np.array(rows) for recipe, rows in own.items()} for model, own in groups.items()}
+    return {model: {recipe: np.array(rows) for recipe, rows in recipes.items()} for model, recipes in groups.items()}
 
 
 def terms(recipe: Recipe) -> np.ndarray:
@@ -63,7 +63,7 @@ def terms(recipe: Recipe) -> np.ndarray:
 
 
 def fitted_world(scores: dict[Recipe, np.ndarray], factor: float, noise: np.ndarray, rng: np.random.Generator) -> World:
-    weights = np.linalg.lstsq([terms(recipe) for recipe in scores], [own[0, 0] for own in scores.values()])[0]
+    weights = np.linalg.lstsq([terms(recipe) for recipe in scores], [rows[0, 0] for rows in scores.values()])[0]
 
     def trainings(config: Config, count: int) -> np.ndarray:
         decay = DECAY_COST * (DECAYS.index(config.training.weight_decay) - 2.5) ** 2
@@ -96,7 +96,7 @@ class DrawnTrainings:
 
 
 def pairs(model: Model, world: World, budget: int, seeds: int, models: int) -> list[Difference]:
-    """Between any two of so many models, each tuned and tested anew."""
+    """Return the difference between any two of so many models, each tuned and tested anew."""
     tested = []
     for _ in range(models):
         trainings: Any = DrawnTrainings(world)
@@ -112,9 +112,9 @@ def pairs(model: Model, world: World, budget: int, seeds: int, models: int) -> l
 
 def summary(differences: Sequence[Difference], example_variance: float) -> str:
     """The width is that between two real architectures, whose scores also differ by image."""
-    unlucky = [replace(one, luck=(0, 0)) for one in differences]
-    alarms = [100 * np.mean([one.p_value < look_level(1) for one in kind]) for kind in (differences, unlucky)]
-    margins = [replace(one, example_variance=example_variance).margin(look_level(1)) for one in differences]
+    unlucky = [replace(pair, luck=(0, 0)) for pair in differences]
+    alarms = [100 * np.mean([pair.p_value < look_level(1) for pair in kind]) for kind in (differences, unlucky)]
+    margins = [replace(pair, example_variance=example_variance).margin(look_level(1)) for pair in differences]
     return f"{len(differences)},{alarms[0]:.1f},{alarms[1]:.1f},{np.median(margins):.4f}"
 
 
@@ -126,13 +126,13 @@ def main() -> None:
     measured, rng = read(arguments.trainings), np.random.default_rng(2)
 
     routings = measured["routings", ""]
-    parts = [own for (part, _), own in measured.items() if part == "parts"]
-    fresh = {label: list(own.values()) for (part, label), own in measured.items() if part == "fresh seeds"}
-    repeats = [rows for own in fresh.values() for rows in own]
+    parts = [recipes for (part, _), recipes in measured.items() if part == "parts"]
+    fresh = {label: list(recipes.values()) for (part, label), recipes in measured.items() if part == "fresh seeds"}
+    repeats = [rows for tables in fresh.values() for rows in tables]
     noise = np.concatenate([(rows - rows.mean(0)) * math.sqrt(len(rows) / (len(rows) - 1)) for rows in repeats])
-    tests = {label: np.concatenate(own)[:, 1:] for label, own in fresh.items()}
+    tests = {label: np.concatenate(tables)[:, 1:] for label, tables in fresh.items()}
     reference = tests.pop("up_down")
-    by_example = float(np.mean([Difference.between(own, reference).example_variance for own in tests.values()]))
+    by_example = float(np.mean([Difference.between(test, reference).example_variance for test in tests.values()]))
 
     config = load_config({"architecture": {"hidden_size": 64}, "training": {"epochs": 8}})
     ranges = {key: BuiltInRanges().of(key, config).values for key in TUNABLE}
@@ -146,11 +146,11 @@ def main() -> None:
 
     print("world,tuning,seeds,pairs,% alarms,% alarms without the luck,median half width")
     for budget, seeds in EFFORTS:
-        found = [one for _ in parts for one in pairs(on_grid, drawn, budget, seeds, arguments.models)]
+        found = [pair for _ in parts for pair in pairs(on_grid, drawn, budget, seeds, arguments.models)]
         print(f"measured,{budget},{seeds},{summary(found, by_example)}", flush=True)
         for name, factor in FACTORS.items():
             worlds = [fitted_world(scores, factor, noise, rng) for scores in parts]
-            found = [one for world in worlds for one in pairs(model, world, budget, seeds, arguments.models)]
+            found = [pair for world in worlds for pair in pairs(model, world, budget, seeds, arguments.models)]
             print(f"{name},{budget},{seeds},{summary(found, by_example)}", flush=True)
 
 
