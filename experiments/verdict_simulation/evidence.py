@@ -5,7 +5,7 @@ python experiments/verdict_simulation/evidence.py > experiments/verdict_simulati
 
 import numpy as np
 
-from nas_altcalc.training.task import Metric
+from nas_altcalc.training.records import Metric
 from nas_altcalc.verdict.judge import across, judge_systems
 from nas_altcalc.verdict.result import Verdict
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from simulate import LUCK, MEAN_CIDER, WORLDS, World, skewed
 
-from nas_altcalc.training.task import Metric
+from nas_altcalc.training.records import Metric
 from nas_altcalc.verdict.judge import Scored, judge
 from nas_altcalc.verdict.result import PRIMARY, Command, ModelResult, Plan, Role, Verdict
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from nas_altcalc.commands.judging import DataSets, answer, with_files
 from nas_altcalc.executors.ray.joining import refuse_job_copy
-from nas_altcalc.files import PathLike, claiming
+from nas_altcalc.files import PathLike
+from nas_altcalc.files.writing import claiming
 from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config, DataSizes
 from nas_altcalc.routing.fields import plain_word
@@ -24,7 +25,7 @@ from nas_altcalc.space.loading import keys_left_out, load_configs, read_space
 from nas_altcalc.space.presets import PRESETS
 from nas_altcalc.space.recipes import RATE, SCALE, BuiltInRanges
 from nas_altcalc.tasks import open_task
-from nas_altcalc.training.task import Metric
+from nas_altcalc.training.records import Metric
 from nas_altcalc.verdict.cost import Cost
 from nas_altcalc.verdict.judge import judge_systems
 from nas_altcalc.verdict.looks import Looks

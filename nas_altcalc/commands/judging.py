@@ -15,8 +15,9 @@ from typing import Self
 import numpy as np
 
 from nas_altcalc.executors import choose_executor
-from nas_altcalc.files import PathLike, claiming
+from nas_altcalc.files import PathLike
 from nas_altcalc.files.outputs import check_output
+from nas_altcalc.files.writing import claiming
 from nas_altcalc.messages import InputError
 from nas_altcalc.routing.registry import TASK_PREFIX
 from nas_altcalc.runs import Loop, Run, format_1

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from nas_altcalc.messages import InputError
-from nas_altcalc.training.task import Metric
+from nas_altcalc.training.records import Metric
 from nas_altcalc.verdict.result import (
     PRIMARY,
     Comparison,

@@ -11,7 +11,7 @@ from typing import Self
 
 from pydantic import BaseModel, Field, ValidationError
 
-from nas_altcalc.files import read_json, write_json
+from nas_altcalc.files.writing import read_json, write_json
 from nas_altcalc.messages import InputError, require_format
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.learned import with_fixed_rules

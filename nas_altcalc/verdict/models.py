@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from nas_altcalc.files import PathLike
-from nas_altcalc.messages import InputError, suggest
+from nas_altcalc.messages import InputError, did_you_mean
 from nas_altcalc.routing import Config, DataSizes, Impossible, candidate_key, count_parameters, model_key
 from nas_altcalc.routing.config import SIZES
 from nas_altcalc.routing.sizing import resized
@@ -116,7 +116,9 @@ def reference_config(space: Space, against: PathLike) -> Config:
     if name in PRESETS or name in space.own_baselines:
         return space.baseline(name)
     if not is_file_name(name):
-        raise InputError(f"--against: `{name}` is not a preset, nor a file such as mine.yaml. {suggest(name, PRESETS)}")
+        raise InputError(
+            f"--against: `{name}` is not a preset, nor a file such as mine.yaml. {did_you_mean(name, PRESETS)}"
+        )
     try:
         config = with_baseline(space, name).baseline(name)
         candidate_key(config)

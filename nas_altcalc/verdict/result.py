@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from nas_altcalc.display import Block, Displayed, Heading, dataframe
-from nas_altcalc.training.task import Metric
+from nas_altcalc.training.records import Metric
 from nas_altcalc.verdict import tables, words
 from nas_altcalc.verdict.statistics import MIN_SEEDS, Difference, look_level
 

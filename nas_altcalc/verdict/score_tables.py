@@ -11,18 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nas_altcalc.files.reading import Sheet, is_list_of_objects, load, records_in
-from nas_altcalc.files.records import (
-    ROW,
-    Records,
-    collector_paused,
-    field_named,
-    flattened,
-    is_missing,
-    number_of,
-    text_of,
-    words_of,
-)
-from nas_altcalc.messages import InputError, counted, in_series, note
+from nas_altcalc.files.records import ROW, Records, field_named, flattened, is_missing, number_of, text_of, words_of
+from nas_altcalc.memory import gc_paused
+from nas_altcalc.messages import InputError, count_and_list, join_with_and, note
 
 # The usual names of the columns for seeds, for examples and for scores.
 _SEEDS = ("seed", "random_seed", "seed_id", "run", "run_id", "repeat", "replicate")
@@ -57,7 +48,7 @@ class _Columns(NamedTuple):
     scores: list[str]  # several columns are seeds side by side
 
 
-@collector_paused()
+@gc_paused()
 def read_scores(
     source: Any,
     label: str | None = None,
@@ -137,7 +128,7 @@ def _require_paired(table: ScoreTable, partner: ScoreTable) -> None:
         raise InputError(f"{named.label} names its examples, and {unnamed.label} does not. Name them in both.")
     lacking = sorted(set(partner.examples) - set(table.examples))
     if lacking:
-        raise InputError(f"Examples that {partner.label} has and {table.label} lacks: {counted(lacking)}.")
+        raise InputError(f"Examples that {partner.label} has and {table.label} lacks: {count_and_list(lacking)}.")
 
 
 def _is_word(cell: object) -> bool:
@@ -244,7 +235,7 @@ def _find_score_columns(records: Records, free: list[str], example: str | None) 
     if not numeric:
         raise records.question(f"{records.label} is not a table of scores: none of its columns holds plain numbers.")
     raise records.question(
-        f"{records.label}: the scores could be in {counted(usual or numeric)} columns. Choose one, as in "
+        f"{records.label}: the scores could be in {count_and_list(usual or numeric)} columns. Choose one, as in "
         f"--score-column {(usual or numeric)[0]!r}. Several between commas are taken for seeds side by side."
     )
 
@@ -267,11 +258,13 @@ def _of_records(records: Records, columns: _Columns) -> ScoreTable:
     if seeds and examples and len(records) < len(seeds) * len(examples):
         lone = np.flatnonzero(np.bincount(example_of)[example_of] == 1).tolist()
         if lone and len(seeds) > 2:
-            shown = counted(f"{examples[example_of[i]]!r} in {records.unit} {records.positions[i]}" for i in lone)
+            shown = count_and_list(
+                f"{examples[example_of[i]]!r} in {records.unit} {records.positions[i]}" for i in lone
+            )
             raise InputError(f"{records.label}: examples that only one seed has: {shown}. All need the same ones.")
         shortest = np.bincount(seed_of).argmin()
         missing = np.setdiff1d(np.arange(example_count), example_of[seed_of == shortest])
-        lacking = counted(examples[index] for index in missing)
+        lacking = count_and_list(examples[index] for index in missing)
         raise InputError(f"{records.label}: examples that seed {seeds[shortest]} lacks and others have: {lacking}.")
     metric = columns.scores[0] if records.has_names and not columns.scores[0].isdecimal() else None
     if len(columns.scores) > 1:  # with names such as `bleu_seed_1`
@@ -312,7 +305,7 @@ def _ids(records: Records, name: str | None) -> tuple[list[str] | None, np.ndarr
 
 
 def _repeated(records: Records, columns: _Columns, first: int, second: int) -> InputError:
-    keys = in_series(f"{name} {records[name][second]}" for name in (columns.seed, columns.example) if name)
+    keys = join_with_and(f"{name} {records[name][second]}" for name in (columns.seed, columns.example) if name)
     differing = [
         f"`{name}`"
         for name, cells in records.fields.items()
@@ -321,5 +314,5 @@ def _repeated(records: Records, columns: _Columns, first: int, second: int) -> I
     advice = "Keep one."
     if differing:
         as_seeds = "" if columns.seed or len(columns.scores) > 1 else " A column of seeds is named with --seed-column."
-        advice = f"The two rows differ in {in_series(differing[:5])}. Keep the rows of one kind.{as_seeds}"
+        advice = f"The two rows differ in {join_with_and(differing[:5])}. Keep the rows of one kind.{as_seeds}"
     return InputError(f"{records.where(second)}: there is a second score for {keys}. {advice}")

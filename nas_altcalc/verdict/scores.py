@@ -13,7 +13,7 @@ from nas_altcalc.runs import Request, Run
 from nas_altcalc.runs.ledger import TestResult
 from nas_altcalc.space.choices import Options
 from nas_altcalc.space.recipes import at_the_edge
-from nas_altcalc.training.prediction import predict_from
+from nas_altcalc.training.checkpoints import predict_from
 from nas_altcalc.training.task import Task, fixed_subset
 from nas_altcalc.verdict.design import Design, FlopCounter, TunedModel
 from nas_altcalc.verdict.judge import Scored

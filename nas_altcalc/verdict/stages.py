@@ -5,8 +5,8 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from nas_altcalc.files import replacing
-from nas_altcalc.messages import InputError, with_noun
+from nas_altcalc.files.writing import replacing
+from nas_altcalc.messages import InputError, pluralise
 from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.runs import Request, Run
 from nas_altcalc.runs.loop import MachineFailure
@@ -47,7 +47,7 @@ class StagedPolicy:
             self._stage, self._ended = next(stages, Stage("", {})), 0
             self._queue.extend(self._stage.requests)
             if self._queue:
-                self._say(f"{self._stage.title}: {with_noun(len(self._queue), 'training')}.")
+                self._say(f"{self._stage.title}: {pluralise(len(self._queue), 'training')}.")
         return self._queue.popleft() if self._queue else None
 
     def _what_is_left(self, stage: Stage) -> Stage:

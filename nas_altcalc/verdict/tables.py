@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 from typing import TYPE_CHECKING
 
 from nas_altcalc.display import COUNT, INTERVAL, LEAD, SCORE, TEXT, PrintedTable, Row
-from nas_altcalc.messages import in_series, with_noun
+from nas_altcalc.messages import join_with_and, pluralise
 from nas_altcalc.verdict.words import scale_text, score_name
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def verdict_caption(verdict: Verdict) -> str:
     if verdict.data_sets:
         tests = (f"{part.data} ({part.test_images:,} {part.metric.examples})" for part in verdict.data_sets)
         return (
-            f"Scores on the test splits of {in_series(tests)}, over {winner.trainings} seeds. A difference is "
+            f"Scores on the test splits of {join_with_and(tests)}, over {winner.trainings} seeds. A difference is "
             f"{winner.name}'s score minus the other model's. Its {reference.confidence_text} interval covers "
             "both the seeds and the examples, and is corrected for all data sets, comparisons and looks."
         )
@@ -108,9 +108,9 @@ def verdict_caption(verdict: Verdict) -> str:
     sentences = [f"{metric.title} on the {examples} of {verdict.data or 'the data'}, {runs}."]
     sentences += [f"{model.failed} failed for {model.name}." for model in verdict.models if model.failed]
     if winner.parameters:
-        size = f"{winner.parameters:,} parameters and trained for {with_noun(winner.epochs or 0, 'epoch')}"
+        size = f"{winner.parameters:,} parameters and trained for {pluralise(winner.epochs or 0, 'epoch')}"
         sentences.append(f"At {scale_text(verdict)}, {winner.name} had {size}.")
-    covered = in_series(f"the {metric.examples if axis == 'examples' else axis}" for axis in verdict.covers)
+    covered = join_with_and(f"the {metric.examples if axis == 'examples' else axis}" for axis in verdict.covers)
     if len(verdict.covers) < 2:
         covered += " alone"
     sentences.append(
@@ -126,5 +126,5 @@ def _table_caption(verdict: Verdict) -> str:
     if any(len(model.scores) > 1 for model in (verdict.winner, *verdict.comparisons)):
         caption += " The standard deviation (sd) is over seeds."
     if tuning and all(control.tuning == tuning for control in verdict.comparisons):
-        caption += f" Each model was tuned on validation in {with_noun(tuning, 'training')}."
+        caption += f" Each model was tuned on validation in {pluralise(tuning, 'training')}."
     return caption

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from nas_altcalc.display import decimals_for, number_text, value_text
-from nas_altcalc.messages import in_series, with_noun
+from nas_altcalc.messages import join_with_and, pluralise
 from nas_altcalc.space.recipes import DECAY, TUNABLE, is_recipe
 from nas_altcalc.verdict.statistics import MAX_SEEDS, MORE_COMPUTE, POWER
 
@@ -30,14 +30,14 @@ def reason(verdict: Verdict) -> str:
     if "seeds" not in verdict.covers:
         where += " in these runs"
     if favoured.role == "winner":
-        return f"It beat {in_series(control.name for control in verdict.controls if control.is_primary)}{where}."
+        return f"It beat {join_with_and(control.name for control in verdict.controls if control.is_primary)}{where}."
     if favoured.is_same_as(winner):
         return "The search found nothing better."
     if outcomes.get(favoured.name) == "worse":
         return f"It beat {winner.name}{where}."
     won = [part.data or "" for part in verdict.data_sets if any(rival.name == favoured.name for rival in part.ahead)]
     if won:
-        return f"It beat {winner.name} on {in_series(won)}."
+        return f"It beat {winner.name} on {join_with_and(won)}."
     return _sentence(f"{winner.name} did not clearly beat it{where}")
 
 
@@ -93,7 +93,7 @@ def scale_text(verdict: Verdict) -> str:
         for name, value in settings.items():
             key = f"{section}.{name}"
             phrases.append(_UNSET.get(key, f"no {key_text(key)}") if value is None else _settings({key: value}))
-    return f"the final settings ({in_series(phrases)})"
+    return f"the final settings ({join_with_and(phrases)})"
 
 
 def score_name(metric: str) -> str:
@@ -158,11 +158,11 @@ def _conditions(models: Sequence[ModelResult]) -> str:
     is_equally_tuned = len(models) > 1 and len({model.tuning for model in models}) == 1
 
     def facts(model: ModelResult) -> list[str]:
-        seeds = with_noun(model.trainings, "seed") if model.trainings > 1 else "one run"
+        seeds = pluralise(model.trainings, "seed") if model.trainings > 1 else "one run"
         if not model.parameters:
             return [seeds]
         size = round(float(f"{fmean(sizes):.2g}")) if is_one_size else model.parameters
-        tuning = "equal tuning" if is_equally_tuned else f"{with_noun(model.tuning, 'training')} of tuning"
+        tuning = "equal tuning" if is_equally_tuned else f"{pluralise(model.tuning, 'training')} of tuning"
         return [f"{size:,} parameters", _epochs(model), tuning if model.tuning else "no tuning", seeds]
 
     common = [fact for fact in facts(models[0]) if all(fact in facts(model) for model in models)]
@@ -171,7 +171,7 @@ def _conditions(models: Sequence[ModelResult]) -> str:
     for model in models:
         particular = ", ".join(fact for fact in facts(model) if fact not in common)
         names_by_facts.setdefault(particular, []).append(model.name)
-    return " ".join(_sentence(f"{in_series(names)}: {text}") for text, names in names_by_facts.items() if text)
+    return " ".join(_sentence(f"{join_with_and(names)}: {text}") for text, names in names_by_facts.items() if text)
 
 
 def _failures(verdict: Verdict) -> Iterator[str]:
@@ -233,7 +233,7 @@ def _over_data_sets(verdict: Verdict) -> Iterator[str]:
             f"(95% interval over seeds {low:.2f} to {high:.2f})."
         )
     for group in verdict.groups:
-        yield _sentence(f"{in_series(group)} share examples, and so count as one data set")
+        yield _sentence(f"{join_with_and(group)} share examples, and so count as one data set")
 
 
 def _ablated_choice(verdict: Verdict, variant: Comparison) -> str:
@@ -308,15 +308,15 @@ def _tuning(models: Sequence[ModelResult]) -> Iterator[str]:
         for model in models:
             if keys_of(model):
                 names_by_values[_settings({key: model.settings[key] for key in keys_of(model)})].append(model.name)
-        return "; ".join(f"{values} for {in_series(names)}" for values, names in names_by_values.items())
+        return "; ".join(f"{values} for {join_with_and(names)}" for values, names in names_by_values.items())
 
     chosen = values_by_model(lambda model: model.varied)
     if chosen:
-        yield f"Tuning, in {with_noun(max(model.tuning for model in models), 'training')} each, chose {chosen}."
+        yield f"Tuning, in {pluralise(max(model.tuning for model in models), 'training')} each, chose {chosen}."
     tunable = dict.fromkeys(key for model in models for key in model.tried or ())
     unvaried = [key_text(key) for key in tunable if not any(key in model.varied for model in models)]
     if unvaried:
-        yield f"The budget of --tuning was too small to vary the {in_series(unvaried)}."
+        yield f"The budget of --tuning was too small to vary the {join_with_and(unvaried)}."
     edges = values_by_model(lambda model: model.at_the_edge)
     if edges:
         yield f"A better value may lie beyond the edge of its range: {edges}."
@@ -334,12 +334,12 @@ def _recipe_of(model: ModelResult) -> dict[str, object]:
 
 
 def _settings(settings: Mapping[str, object]) -> str:
-    return in_series(f"{key_text(key)} {value_text(value)}" for key, value in settings.items())
+    return join_with_and(f"{key_text(key)} {value_text(value)}" for key, value in settings.items())
 
 
 def _epochs(model: ModelResult) -> str:
     steps = f" of {model.steps_per_epoch:,} steps" if model.steps_per_epoch else ""
-    return with_noun(model.epochs or 0, "epoch") + steps
+    return pluralise(model.epochs or 0, "epoch") + steps
 
 
 def _sentence(text: str) -> str:

@@ -129,7 +129,7 @@ def _gallery_from_weights(run: Run, ranking: Ranking, answer: Answer, data: Path
     if not kept:
         return Gallery("The run holds no weights of its best trial or its baselines. A verdict brings outputs.")
 
-    from nas_altcalc.training.prediction import predict_from  # these import torch
+    from nas_altcalc.training.checkpoints import predict_from  # these import torch
     from nas_altcalc.verdict.scores import sample_indices, samples
 
     try:

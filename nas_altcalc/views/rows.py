@@ -25,7 +25,7 @@ from nas_altcalc.display import (
     value_text,
 )
 from nas_altcalc.files import PathLike
-from nas_altcalc.messages import InputError, in_series, with_noun
+from nas_altcalc.messages import InputError, join_with_and, pluralise
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.diagram import Diagram, wiring_diagram
 from nas_altcalc.runs import Run, Trial, open_run, own_classes
@@ -41,8 +41,7 @@ from nas_altcalc.searching.pick import (
 )
 from nas_altcalc.searching.pooled.estimates import Estimate
 from nas_altcalc.searching.ranking import Ranking
-from nas_altcalc.training.epoch import Epoch
-from nas_altcalc.training.task import Metric
+from nas_altcalc.training.records import Epoch, Metric
 from nas_altcalc.verdict.looks import Looks, confirmed_winner, next_command, settled_config, stale_notes
 from nas_altcalc.verdict.result import Verdict
 
@@ -158,9 +157,9 @@ def overview(
     yield trial_table(run, shown)
     hidden = len(rows) - len(shown)
     if hidden:
-        yield f"Each model stands once, at its best recipe. `results --all` adds {with_noun(hidden, 'other trial')}."
+        yield f"Each model stands once, at its best recipe. `results --all` adds {pluralise(hidden, 'other trial')}."
     if any(row.get("pareto") for row in rows):
-        yield f"The Pareto front of {in_series(objective_names(run))}, among the trials in the space:"
+        yield f"The Pareto front of {join_with_and(objective_names(run))}, among the trials in the space:"
         yield front_table(run, rows)
     yield from outlook(ranking)
     yield from (f"Trial {row['number']} failed: {row['failure']}" for row in rows if row["failure"])
@@ -244,10 +243,10 @@ def search_caption(run: Run) -> str:
     """Return what every caption of a search begins with: what was scored, and after how much training."""
     training, epochs = run.space.settings.training, "the epochs that were searched"
     if "training.epochs" not in run.space.choices:
-        epochs = f"the search's {with_noun(training.all_epochs, 'epoch')}"
+        epochs = f"the search's {pluralise(training.all_epochs, 'epoch')}"
     counts = [training.validation_images, run.record["data"].get("examples", {}).get("val")]
     size = f"{min(filter(None, counts)):,} validation {run.metric.examples}" if any(counts) else "the validation split"
-    seeds = with_noun(run.space.search.seeds, "seed")
+    seeds = pluralise(run.space.search.seeds, "seed")
     return f"{run.metric.title} on {size} of {run.data_name}, after {epochs}. A trial's score is the mean over {seeds}."
 
 
@@ -283,7 +282,7 @@ def front_table(run: Run, rows: list[Row]) -> PrintedTable:
     caption = f"The Pareto front. {FRONT}"
     outside = {row["name"]: None for row in rows if row["state"] == "COMPLETE" and not row["in_space"]}
     if outside:
-        caption += f" Baselines from outside the space may, and are left out: {in_series(outside)}."
+        caption += f" Baselines from outside the space may, and are left out: {join_with_and(outside)}."
     return PrintedTable.of(columns, front, f"{caption} {search_caption(run)}")
 
 

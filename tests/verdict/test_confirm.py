@@ -12,14 +12,14 @@ import nas_altcalc
 from nas_altcalc import InputError, ablate, confirm, export, paper, report
 from nas_altcalc.cli import app
 from nas_altcalc.commands import judging
-from nas_altcalc.files import claiming
+from nas_altcalc.files.writing import claiming
 from nas_altcalc.routing import fingerprint
 from nas_altcalc.runs import open_run
 from nas_altcalc.runs.loop import MachineFailure
 from nas_altcalc.space import load_config
 from nas_altcalc.tasks.captioning.data import Dataset
 from nas_altcalc.tasks.captioning.task import Captioning
-from nas_altcalc.training.prediction import predict_from
+from nas_altcalc.training.checkpoints import predict_from
 from nas_altcalc.verdict import scores
 from nas_altcalc.verdict.trainings import Trainings
 from tests.pretend import PretendExecutor, small_data

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from nas_altcalc.display import decimals_for, number_text
-from nas_altcalc.training.task import Metric
+from nas_altcalc.training.records import Metric
 from nas_altcalc.verdict.judge import Scored, across, judge, judge_systems
 from nas_altcalc.verdict.result import ModelResult, Plan
 from nas_altcalc.verdict.statistics import probability_of_improvement

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nas_altcalc import InputError, confirm, export, paper, report, results
-from nas_altcalc.cli.imports import import_file, imported
+from nas_altcalc.cli.common import import_file, imported
 from nas_altcalc.routing import registry
 from tests.pretend_runs import searched
 from tests.support import run_command

@@ -11,7 +11,7 @@ from pathlib import Path
 from nas_altcalc.display import COUNT, SCORE, SPAN, TEXT, PrintedTable, Row
 from nas_altcalc.files import PathLike
 from nas_altcalc.files.outputs import Output, write_set
-from nas_altcalc.messages import InputError, suggest
+from nas_altcalc.messages import InputError, did_you_mean
 from nas_altcalc.routing.diagram import Diagram
 from nas_altcalc.runs import Run, Trial, open_run
 from nas_altcalc.searching.pick import settings_text
@@ -72,7 +72,7 @@ def paper(
     suffixes = [name.lower().lstrip(".") for name in formats or FORMATS]
     for suffix in suffixes:
         if suffix not in FORMATS:
-            raise InputError(f"--format: `{suffix}` is not known. {suggest(suffix, FORMATS)}")
+            raise InputError(f"--format: `{suffix}` is not known. {did_you_mean(suffix, FORMATS)}")
     opened, names = open_run(run), names or {}
     folder = Path(run, "paper") if out is None else Path(out)
     if folder.suffix.lstrip(".").lower() in FORMATS and not folder.is_dir():
@@ -109,7 +109,7 @@ def _check_names(names: Mapping[str, str], ranking: Ranking, looks: Looks) -> No
         known |= dict.fromkeys(model.name for model in verdict.models + lower_rungs)
     for old, new in names.items():
         if old not in known:
-            raise InputError(f"--name: no model of this run is called `{old}`. {suggest(old, known)}")
+            raise InputError(f"--name: no model of this run is called `{old}`. {did_you_mean(old, known)}")
         if not new.strip():
             raise InputError(f"--name: give `{old}` a new name, as in --name '{old}=Ours'.")
     owners: dict[str, str] = {}

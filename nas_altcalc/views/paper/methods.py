@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from nas_altcalc.messages import in_series, with_noun
+from nas_altcalc.messages import join_with_and, pluralise
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.sources import LAYERS
 from nas_altcalc.runs import Run, Trial
@@ -83,7 +83,7 @@ def rule_definitions(configs: Iterable[dict[str, Any]]) -> list[str]:
     sentences = []
     for name, expression in rules:
         terms = [f"{term} is {meaning}" for term, meaning in _SOURCES.items() if re.search(rf"\b{term}\b", expression)]
-        where = f", where {in_series(terms)}" if terms else ""
+        where = f", where {join_with_and(terms)}" if terms else ""
         sentences.append(f"Under the rule {name}, an LSTM starts from {expression}{where}.")
     return sentences
 
@@ -108,11 +108,11 @@ def _search(run: Run, tried: list[Trial]) -> Iterator[str]:
     sampler = "tpe" if search.sampler == "pooled" and len(search.objectives) > 1 else search.sampler
     values = {key: {trial.params[key] for trial in tried if key in trial.params} for key in run.space.choices}
     varied = [f"the {_choice_text(key)}" for key, taken in values.items() if len(taken) > 1]
-    subject = f"over {in_series(varied)} " if varied else ""
+    subject = f"over {join_with_and(varied)} " if varied else ""
     seed = "" if sampler == "custom" else f" (seed {search.seed})"
     yield (
         f"We searched {subject}with {_SAMPLERS[sampler]}{seed}, "
-        f"in {with_noun(len(tried), 'trial')} and {with_noun(sum(trial.seeds for trial in tried), 'training')}."
+        f"in {pluralise(len(tried), 'trial')} and {pluralise(sum(trial.seeds for trial in tried), 'training')}."
     )
     stopped = sum(trial.state == "PRUNED" for trial in tried)
     if stopped:
@@ -124,16 +124,16 @@ def _search(run: Run, tried: list[Trial]) -> Iterator[str]:
     settings = [list(_settings(trial.candidate.config)) for trial in tried]
     shared = [phrase for phrase in settings[0] if all(phrase in others for others in settings)]
     if shared:
-        yield f"Every trial was set up with {in_series(shared)}."
+        yield f"Every trial was set up with {join_with_and(shared)}."
 
 
 def _settings(config: Config) -> Iterator[str]:
     training = config.training
-    yield with_noun(training.epochs, "epoch")
+    yield pluralise(training.epochs, "epoch")
     if training.steps_per_epoch:
-        yield f"{with_noun(training.steps_per_epoch, 'step')} an epoch"
+        yield f"{pluralise(training.steps_per_epoch, 'step')} an epoch"
     if training.self_critical:
-        yield with_noun(training.self_critical.epochs, "further self-critical epoch")
+        yield pluralise(training.self_critical.epochs, "further self-critical epoch")
     yield f"batches of {training.batch_size}"
     yield {"adam": "Adam", "adamw": "AdamW"}[training.optimizer]
     if training.weight_decay:
@@ -159,18 +159,18 @@ def _look(number: int, look: Look) -> Iterator[str]:
     winner, controls = verdict.winner, verdict.distinct_controls
     names = list(map(_described, controls))
     if plan.command == "ablate":
-        names = [f"{with_noun(len(controls), 'variant')} that each had one choice put back to that of {plan.against}"]
+        names = [f"{pluralise(len(controls), 'variant')} that each had one choice put back to that of {plan.against}"]
     subject = f"{winner.name} ({full_label(winner.routing)})"
-    tested = f"compared {subject} with {in_series(names)}" if controls else f"scored {subject} alone"
+    tested = f"compared {subject} with {join_with_and(names)}" if controls else f"scored {subject} alone"
     rungs = f"{plan.rungs} scales, from the search's settings up to " if plan.rungs > 1 else ""
     yield f"Look {number} at the test split {tested}, at {rungs}{scale_text(verdict)}."
     if len(plan.finalists) > 1 and plan.command == "confirm":
-        seeds = with_noun(len(plan.finalists[0].scores) + plan.finalists[0].failed, "fresh seed")
+        seeds = pluralise(len(plan.finalists[0].scores) + plan.finalists[0].failed, "fresh seed")
         finalists = f"the search's {len(plan.finalists)} best models"
         yield f"We had chosen {winner.name} on validation from {finalists}, after retraining each on {seeds}."
-    yield f"Each model was trained on {with_noun(plan.seeds, 'seed')} that no selection had used."
+    yield f"Each model was trained on {pluralise(plan.seeds, 'seed')} that no selection had used."
     if winner.parameters and winner.epochs:
-        epochs = with_noun(winner.epochs, "epoch")
+        epochs = pluralise(winner.epochs, "epoch")
         yield f"A training of {winner.name} had {winner.parameters:,} parameters and {epochs}."
     yield from _tuning(verdict)
     for model in (winner, *controls):
@@ -186,18 +186,20 @@ def _tuning(verdict: Verdict) -> Iterator[str]:
         is_tuned = model.tuning and (model.varied or model.tried is None)
         groups[model.tuning if is_tuned else 0, tuple(sorted(model.varied))].append(_described(model))
     *exceptions, usual = sorted(groups, key=lambda group: len(groups[group]))
-    subjects = {group: in_series(groups[group]) for group in exceptions}
+    subjects = {group: join_with_and(groups[group]) for group in exceptions}
     subjects[usual] = "each other model" if exceptions else "each model"
     for (trainings, keys), whose in subjects.items():
         if trainings:
-            chosen = f"the {in_series(map(_choice_text, keys))}" if keys else "a recipe"
-            yield f"For {whose} we chose {chosen} on validation, in {with_noun(trainings, 'training')}."
+            chosen = f"the {join_with_and(map(_choice_text, keys))}" if keys else "a recipe"
+            yield f"For {whose} we chose {chosen} on validation, in {pluralise(trainings, 'training')}."
         else:
             yield f"For {whose} the settings were fixed, and not tuned."
 
 
 def _intervals(verdict: Verdict) -> str:
-    covered = in_series(f"test {verdict.metric.examples}" if axis == "examples" else axis for axis in verdict.covers)
+    covered = join_with_and(
+        f"test {verdict.metric.examples}" if axis == "examples" else axis for axis in verdict.covers
+    )
     return f"Intervals are Student's t with Satterthwaite's degrees of freedom, and cover the variance over {covered}."
 
 
@@ -215,15 +217,15 @@ def _statistics(looks: Looks, verdicts: list[Verdict]) -> Iterator[str]:
         yield "The test split was not read, and no difference was tested."
         return
     yield from dict.fromkeys(map(_intervals, verdicts))
-    levels = in_series(f"{100 * look_level(look):.2g}%" for look in range(1, count + 1))
+    levels = join_with_and(f"{100 * look_level(look):.2g}%" for look in range(1, count + 1))
     yield (
-        f"This run took {with_noun(count, 'look')} at the test split, which spent {levels} of a total significance "
+        f"This run took {pluralise(count, 'look')} at the test split, which spent {levels} of a total significance "
         f"level of {FALSE_ALARMS:.0%}."
     )
     found = {control.family for verdict in verdicts for control in verdict.controls}
     families = [text for family, text in _FAMILIES.items() if family in found]
     if any(len(verdict.controls) > 1 for verdict in verdicts):
-        apart = f", separately for {in_series(families)}" if len(families) > 1 else ""
+        apart = f", separately for {join_with_and(families)}" if len(families) > 1 else ""
         yield f"Within a look, Holm's method corrected for the number of tests{apart}."
     if any(verdict.ladder for verdict in verdicts):
         yield (
@@ -241,9 +243,9 @@ def _compute(run: Run) -> str:
     timed = [epoch for epoch in shared.values() if epoch.seconds > 0]
     start = run.record["starts"][-1]
     hardware, packages = start["hardware"], start["packages"]
-    machine = in_series(sorted(set(hardware["gpus"])) or [with_noun(hardware["cpus"], "CPU core")])
+    machine = join_with_and(sorted(set(hardware["gpus"])) or [pluralise(hardware["cpus"], "CPU core")])
     return (
-        f"In all, {with_noun(len(histories), 'training')} took {_hours(sum(epoch.seconds for epoch in timed))} one "
+        f"In all, {pluralise(len(histories), 'training')} took {_hours(sum(epoch.seconds for epoch in timed))} one "
         f"after another, and {_hours(sum(epoch.cpu_seconds for epoch in timed))} of CPU time. The run was started on a "
         f"machine with {machine}, with nas-altcalc {packages['nas-altcalc']} and PyTorch {packages['torch']}."
     )
