@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from nas_altcalc.runs.loop import Failure
 from tests.pretend import Search, epochs_of, pretend_checkpoint, run_through
 from tests.support import tiny
 
@@ -41,8 +42,8 @@ class PretendRay:
             if len(self.jobs) == self.interrupt_after:
                 raise KeyboardInterrupt
             self.jobs.append(job)
-            if isinstance(outcome := self.score(job), str):
-                loop.on_failure(job.training, outcome)
+            if isinstance(outcome := self.score(job), str | Failure):
+                loop.on_failure(job.training, Failure(outcome) if isinstance(outcome, str) else outcome)
                 continue
             pretend_checkpoint(self.checkpoints, job, job.until)
             epochs = epochs_of(job, lambda job, epoch, seed: self.score(job), job.until, cpu_seconds=self.seconds)

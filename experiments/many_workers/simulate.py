@@ -23,13 +23,13 @@ import numpy as np
 import nas_altcalc
 from experiments.many_workers.costs import Costs, kernels
 from nas_altcalc.executors.dispatch import Dispatcher
-from nas_altcalc.executors.job import Group, KeptStacks, Report
+from nas_altcalc.executors.job import Group, Report, StackCache
 from nas_altcalc.routing import Config, count_parameters
 from nas_altcalc.runs import Details, Loop, Request, Run, open_run
 from nas_altcalc.searching.ranking import Ranking
-from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.training.records import Epoch
 from nas_altcalc.training.schedules import steps_per_epoch
-from nas_altcalc.training.stacked import stack_key
+from nas_altcalc.training.stacks import stack_key
 from nas_altcalc.training.task import Task
 from tests.pretend import pretend_checkpoint
 
@@ -52,7 +52,7 @@ def true_score(config: Config, world: int) -> float:
 
 @dataclass
 class Worker:
-    stacks: KeptStacks[int] = field(default_factory=KeptStacks)  # each is its number of slots
+    stacks: StackCache[int] = field(default_factory=StackCache)  # each is its number of slots
     checked: set[str] = field(default_factory=set)  # kinds of model
     trainings: set[str] = field(default_factory=set)  # of its last epoch
 

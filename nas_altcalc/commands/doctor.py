@@ -16,16 +16,15 @@ from filelock import Timeout
 
 from nas_altcalc.commands.confirm import confirm
 from nas_altcalc.commands.search import search
-from nas_altcalc.display.notebook import Block, Displayed, Heading
-from nas_altcalc.display.tables import TEXT, PrintedTable, dataframe
-from nas_altcalc.executors.faults import Failure, control_training
+from nas_altcalc.display import TEXT, Block, Displayed, Heading, PrintedTable, dataframe
 from nas_altcalc.executors.hardware import cuda_problem, local_gpus, usable_cpus
+from nas_altcalc.executors.job import check_device, failure_from
 from nas_altcalc.executors.ray import started_ray
 from nas_altcalc.executors.ray.access import Access
 from nas_altcalc.executors.ray.embedded import restore_home
 from nas_altcalc.executors.ray.joining import cluster_address
-from nas_altcalc.files import PathLike, claiming
-from nas_altcalc.files.locking import LEASE_SECONDS, file_lock, has_flock
+from nas_altcalc.files import PathLike
+from nas_altcalc.files.writing import LEASE_SECONDS, claiming, file_lock, has_flock
 from nas_altcalc.messages import InputError, collecting_notes, note
 from nas_altcalc.runs import Run, open_run
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
@@ -80,7 +79,7 @@ class Diagnosis(Displayed):
 
     @property
     def sections(self) -> dict[str, list[Finding]]:
-        """By heading."""
+        """The findings under each heading."""
         nodes = {f"Node {name}": findings for name, findings in self.nodes.items()}
         return nodes | ({"A tiny search": self.search} if self.search else {})
 
@@ -118,13 +117,13 @@ def _any_fails(sections: Iterable[list[Finding]]) -> bool:
 
 
 def try_a_search(folder: Path, address: str | None, overrides: dict[str, Any]) -> list[Finding]:
-    """What a search would only mention, such as that it goes on without graphs or stacks, is a warning here."""
+    """Run the tiny search and its verdict. A note, such as that it goes on without graphs, becomes a warning."""
     findings: list[Finding] = []
     with collecting_notes() as notes:
         try:
             findings.extend(_search_and_confirm(folder, address, overrides))
         except Exception as error:
-            findings.append(Finding("fail", "verdict" if findings else "search", Failure.of(error).reason))
+            findings.append(Finding("fail", "verdict" if findings else "search", failure_from(error).reason))
     return findings + [Finding("warn", "note", text) for text in notes]
 
 
@@ -132,7 +131,8 @@ def _search_and_confirm(folder: Path, address: str | None, overrides: dict[str, 
     began = time.monotonic()
     run = open_run(search(SPACE, folder, address=address, overrides=overrides))
     trials = run.trials()
-    if failures := [trial.failure for trial in trials if trial.failure]:
+    failures = [trial.failure for trial in trials if trial.failure]
+    if failures:
         yield Finding("fail", "search", f"{len(failures)} of {len(trials)} trials failed. {failures[0]}")
         return
     yield Finding("ok", "search", f"{len(trials)} trials ran in {time.monotonic() - began:.0f} s.")
@@ -143,7 +143,7 @@ def _search_and_confirm(folder: Path, address: str | None, overrides: dict[str, 
 
 
 def _losses(run: Run) -> Finding:
-    """Trains the first epoch of the first and last trials again, by the plain step on this CPU."""
+    """Train the first epoch of the first and last trials again, by the plain step on this CPU."""
     first, *_, last = (trial for trial in run.trials() if trial.epochs)
     differences = []
     for trial in (first, last):
@@ -159,15 +159,17 @@ def _losses(run: Run) -> Finding:
 
 
 def _examine_nodes(cluster: str | None, scratch: Path, data: PathLike) -> tuple[dict[str, list[Finding]], bool]:
-    """And whether any has a GPU."""
+    """Return the findings of each node, and whether any node has a GPU."""
     task = open_task(data)
     with claiming(scratch, "doctor"), started_ray(cluster) as logs:
-        from nas_altcalc.executors.ray.nodes import Nodes, ask_each  # imports Ray, which must see the guards first
+        # This imports Ray, which must see the guards first.
+        from nas_altcalc.executors.ray.nodes import Nodes, RollCall, ask_each
 
         nodes = Nodes(Resources(gpus_per_trial=0), logs)
-        if not (usable := nodes.usable()):
+        usable = nodes.usable()
+        if not usable:
             raise InputError(f"{nodes.shortage()} Try again once a worker node has joined.")
-        nodes.roll_call().wait(cache(note))
+        RollCall(nodes).wait(cache(note))
         access = Access.to(task, CheckpointStore(scratch / "checkpoints", task.digest))
         question = partial(examine, access, versions(), joined=cluster is not None)
         answers, problems = ask_each(usable, question, ANSWER_SECONDS)
@@ -181,12 +183,13 @@ def versions() -> dict[str, str]:
 
 
 def examine(access: Access, drivers_versions: dict[str, str], *, joined: bool) -> list[Finding]:
-    """This runs on the node."""
+    """Examine the node that this runs on."""
     restore_home()
     torch.set_num_threads(1)  # as a trial has by default
     gpus = [_gpu(torch.device("cuda", index)) for index in range(local_gpus())]
     findings = [_versions(drivers_versions), _cpu(), *gpus]
-    if problem := cuda_problem():  # a cluster hands such GPUs to trials, and a private Ray does not
+    problem = cuda_problem()
+    if problem:  # a cluster hands such GPUs to trials, and a private Ray does not
         findings.append(Finding("fail" if joined else "warn", "GPU", problem))
     elif not gpus:
         findings.append(Finding("ok", "GPU", "None that torch can see, so trials train on the CPU."))
@@ -196,10 +199,11 @@ def examine(access: Access, drivers_versions: dict[str, str], *, joined: bool) -
 
 
 def _versions(drivers: dict[str, str]) -> Finding:
-    own = versions()
-    listed = ", ".join(f"{name} {number}" for name, number in own.items())
-    if others := [f"{name} {number}" for name, number in drivers.items() if own[name] != number]:
-        return Finding("warn", "versions", f"{listed}. The driver has {', '.join(others)}.")
+    installed = versions()
+    listed = ", ".join(f"{name} {number}" for name, number in installed.items())
+    differing = [f"{name} {number}" for name, number in drivers.items() if installed[name] != number]
+    if differing:
+        return Finding("warn", "versions", f"{listed}. The driver has {', '.join(differing)}.")
     return Finding("ok", "versions", f"{listed}.")
 
 
@@ -211,7 +215,8 @@ def _cpu() -> Finding:
 
 def _gpu(device: torch.device) -> Finding:
     topic = f"GPU {device.index}"
-    if fault := control_training(open_task("demo"), device):
+    fault = check_device(open_task("demo"), device)
+    if fault:
         return Finding("warn", topic, f"{fault.reason} A search sets it aside.")
     free, total = torch.cuda.mem_get_info(device)
     text = f"{torch.cuda.get_device_name(device)}, with {free / 2**30:.0f} of {total / 2**30:.0f} GiB free."

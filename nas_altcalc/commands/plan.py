@@ -17,10 +17,9 @@ import psutil
 from nas_altcalc.commands.confirm import confirm
 from nas_altcalc.commands.describe import note_oversize
 from nas_altcalc.commands.search import search
-from nas_altcalc.display.notebook import Block, Displayed
-from nas_altcalc.display.tables import duration
+from nas_altcalc.display import Block, Displayed, duration
+from nas_altcalc.executors import TableExecutor
 from nas_altcalc.executors.hardware import explain_unusable_gpus, local_gpus, local_slots
-from nas_altcalc.executors.table import TableExecutor
 from nas_altcalc.messages import InputError, collecting_notes, note
 from nas_altcalc.routing import fingerprint
 from nas_altcalc.routing.config import SIZES
@@ -31,15 +30,15 @@ from nas_altcalc.searching.policies import search_policy
 from nas_altcalc.space import Overrides, Range, Space, SpaceSource, load_space
 from nas_altcalc.space.settings import seconds_in
 from nas_altcalc.tasks import open_task
-from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.training.records import Epoch
 from nas_altcalc.training.schedules import steps_per_epoch
 from nas_altcalc.training.task import Task
 from nas_altcalc.verdict.cost import Cost
 
 _CPU_STEPS, _GPU_STEPS = 12, 300  # of a timed epoch
-_FEWEST_TRIALS, _MOST_TRIALS = 4, 64  # that are timed
-_FEWEST_EXAMPLES = 32  # to validate on; fewer would be far slower each than in a full batch
-_MOST_IMAGINED = 60  # trials that are played through; a longer search is scaled up from them
+_MIN_TIMED_TRIALS, _MAX_TIMED_TRIALS = 4, 64
+_MIN_EXAMPLES = 32  # to validate on; fewer would be far slower each than in a full batch
+_MAX_SIMULATED_TRIALS = 60  # a longer search is scaled up from them
 
 
 @dataclass(frozen=True)
@@ -69,6 +68,8 @@ def _gib(size: int) -> str:
 
 @dataclass(frozen=True)
 class Measures:
+    """What the brief search took."""
+
     start: float  # seconds until the first step, with any warming up
     step: float  # seconds of one training's step, with its share of validation, checkpoints and reports
     worker_bytes: int
@@ -85,25 +86,30 @@ def plan(
     """
     if workers is not None and workers < 1:
         raise InputError(f"--workers must be 1 or more, not {workers}.")
-    space = load_space(space, {**(overrides or {}), **({} if trials is None else {"search.trials": trials})})
+    if trials is not None:
+        overrides = {**(overrides or {}), "search.trials": trials}
+    space = load_space(space, overrides)
     task = open_task(space.settings.data or "")
     space = space.on_data(task.dimensions)
     note_oversize(space)
     if space.settings.training.self_critical:
         note("Self-critical epochs are counted as ordinary ones. They take longer.")
     candidates = SpaceCandidates(space)
-    count = int(min(space.search.most_trials, candidates.most + sum(not b.in_space for b in candidates.baselines)))
+    outside = sum(not baseline.in_space for baseline in candidates.baselines)
+    count = int(min(space.search.most_trials, candidates.most + outside))
     trainings = count * space.search.seeds
     workers = min(workers or local_slots(space.resources), trainings)
 
     with tempfile.TemporaryDirectory() as scratch, quiet_optuna():
         measures = measure(space, task, count, Path(scratch))
-        imagined = begin_run(Path(scratch, "imagined"), _at_random(space, min(count, _MOST_IMAGINED)), task)
-        per_trial = measures.step * _imagine_search(imagined, task) / len(imagined.trials())
-        cost = confirm(imagined.path, dry_run=True)
+        random_space = load_space(space, _at_random(space, min(count, _MAX_SIMULATED_TRIALS)))
+        simulated = begin_run(Path(scratch, "simulated"), random_space, task)
+        per_trial = measures.step * _simulate_search(simulated, task) / len(simulated.trials())
+        cost = confirm(simulated.path, dry_run=True)
         assert isinstance(cost, Cost)
     seconds = measures.start + math.ceil(trainings / workers) * per_trial / space.search.seeds
-    if space.search.time and (limit := seconds_in(space.search.time)) < seconds:
+    limit = seconds_in(space.search.time) if space.search.time else math.inf
+    if limit < seconds:
         seconds, count = limit, min(max(round(limit * workers / per_trial), 1), count)
     return Forecast(
         seconds=seconds,
@@ -117,14 +123,14 @@ def plan(
 
 
 def measure(space: Space, task: Task, trials: int, scratch: Path) -> Measures:
-    """Searches with two short epochs for each trial. The first warms up, and the second is the measure."""
+    """Search with two short epochs for each trial. The first warms up, and the second is the measure."""
     explain_unusable_gpus(space.resources)
     on_gpu = space.resources.gpus_per_trial != 0 and local_gpus() > 0
     typical = space.written({})
     all_steps = steps_per_epoch(task.sizes["train"], typical.training)
     examples = min(typical.training.validation_images or task.sizes["val"], task.sizes["val"])
     steps = _GPU_STEPS if on_gpu else _CPU_STEPS
-    steps = min(max(steps, math.ceil(all_steps * _FEWEST_EXAMPLES / examples)), all_steps)
+    steps = min(max(steps, math.ceil(all_steps * _MIN_EXAMPLES / examples)), all_steps)
     brief = {
         "training.epochs": 2,
         "training.steps_per_epoch": steps,
@@ -133,36 +139,37 @@ def measure(space: Space, task: Task, trials: int, scratch: Path) -> Measures:
         "search.pruner": "none",
     }
     # A GPU's speed depends on how full its stacks are, and a search has a third of its trials under way.
-    timed = min(max(trials // 3, _FEWEST_TRIALS), _MOST_TRIALS) if on_gpu else _FEWEST_TRIALS
-    brief_space = load_space(_at_random(space, min(timed, trials)), brief)
+    timed = min(max(trials // 3, _MIN_TIMED_TRIALS), _MAX_TIMED_TRIALS) if on_gpu else _MIN_TIMED_TRIALS
+    brief = _at_random(space, min(timed, trials)) | brief
+    largest = _largest_sizes(space)
     began = time.time()
     with watching_memory() as readings:
-        runs = [_search(brief_space, scratch / "timed")]
-        if largest := _largest_sizes(space):
-            runs.append(_search(load_space(brief_space, largest | {"search.trials": 1}), scratch / "largest"))
+        runs = [_search(load_space(space, brief), scratch / "timed")]
+        if largest:
+            runs.append(_search(load_space(space, brief | largest | {"search.trials": 1}), scratch / "largest"))
 
     histories = [history for history in runs[0].ledger.histories().values() if len(history) == 2]
     if not histories:
         raise InputError("No model of the space could be trained, so there is nothing to go by.")
-    details = [one for run in runs for one in run.ledger.details.values()]
-    workers = {one.process for one in details}
-    beside = [
+    details = [entry for run in runs for entry in run.ledger.details.values()]
+    workers = {entry.process for entry in details}
+    other_bytes = [
         sum(size for process, size in reading.items() if process not in workers)
         for reading in readings
         if workers & reading.keys()
     ]
     first, second = min(histories, key=lambda history: history[0].started or 0)
     return Measures(
-        start=(first.started or 0) - began + max(_span(first) - _span(second), 0),
-        step=fmean(second.seconds / steps + _between(first, second) / all_steps for first, second in histories),
+        start=(first.started or 0) - began + max(_wall_seconds(first) - _wall_seconds(second), 0),
+        step=fmean(second.seconds / steps + _overhead(first, second) / all_steps for first, second in histories),
         worker_bytes=max(reading.get(worker, 0) for reading in readings for worker in workers),
-        other_bytes=int(median(beside)),
-        gpu_bytes=max(one.gpu_bytes for one in details),
+        other_bytes=int(median(other_bytes)),
+        gpu_bytes=max(entry.gpu_bytes for entry in details),
     )
 
 
 def _search(space: Space, folder: Path) -> Run:
-    """On this machine, whatever RAY_ADDRESS says."""
+    """Search on this machine, whatever RAY_ADDRESS says."""
     with collecting_notes():  # what it says of so brief a search would mislead
         run = open_run(search(space, folder, address="local" if space.resources.executor == "ray" else None))
     for failure in dict.fromkeys(trial.failure for trial in run.trials() if trial.failure):
@@ -170,17 +177,17 @@ def _search(space: Space, folder: Path) -> Run:
     return run
 
 
-def _span(epoch: Epoch) -> float:
+def _wall_seconds(epoch: Epoch) -> float:
     return (epoch.ended or 0) - (epoch.started or 0)
 
 
-def _between(first: Epoch, second: Epoch) -> float:
-    """A training's share of the time for checkpoints and reports, which does not grow with the epoch."""
-    return ((second.started or 0) - (first.ended or 0)) * second.seconds / _span(second)
+def _overhead(first: Epoch, second: Epoch) -> float:
+    """Return a training's share of the time for checkpoints and reports, which does not grow with the epoch."""
+    return ((second.started or 0) - (first.ended or 0)) * second.seconds / _wall_seconds(second)
 
 
 def _largest_sizes(space: Space) -> dict[str, Any]:
-    """For those that are choices."""
+    """Return the largest value of each size that is a choice."""
     keys = [*(f"architecture.{size}" for size in SIZES), "training.batch_size"]
     choices = {key: space.choices[key] for key in keys if key in space.choices}
     return {
@@ -189,16 +196,16 @@ def _largest_sizes(space: Space) -> dict[str, Any]:
     }
 
 
-def _at_random(space: Space, trials: int) -> Space:
-    """The same models, drawn at random. The pooled sampler spends on other trials what it saves on one."""
+def _at_random(space: Space, trials: int) -> dict[str, Any]:
+    """Return overrides that draw the models at random. The pooled sampler spends elsewhere what it saves on a trial."""
     changes = {"sampler": "random", "trials": trials, "time": None, "storage": None, "start_from": []}
     if space.search.sampler == "pooled":
         changes["pruner"] = "none"
-    return load_space(space, {f"search.{key}": value for key, value in changes.items()})
+    return {f"search.{key}": value for key, value in changes.items()}
 
 
-def _imagine_search(run: Run, task: Task) -> float:
-    """Plays the search through with made-up scores, so that its own pruner says how many steps it trains.
+def _simulate_search(run: Run, task: Task) -> float:
+    """Play the search through with made-up scores, so that its own pruner says how many steps it trains.
 
     The reference loses, since there is little to confirm if it wins.
     """
@@ -217,7 +224,7 @@ def _imagine_search(run: Run, task: Task) -> float:
 
 @contextmanager
 def watching_memory() -> Iterator[list[dict[int, int]]]:
-    """Yields a growing list of readings: the bytes of this process and of each below it, by process id."""
+    """Yield a growing list of readings: the bytes of this process and of each below it, by process id."""
     readings: list[dict[int, int]] = []
     ended = threading.Event()
 
@@ -236,10 +243,10 @@ def watching_memory() -> Iterator[list[dict[int, int]]]:
 
 
 def _reading() -> dict[int, int]:
-    """The libraries that they all map count once, for this process."""
-    me = psutil.Process()
-    sizes = {me.pid: me.memory_info().rss}
-    for process in me.children(recursive=True):
+    """Return the bytes of each process. The libraries that they share count only for this one."""
+    driver = psutil.Process()
+    sizes = {driver.pid: driver.memory_info().rss}
+    for process in driver.children(recursive=True):
         with suppress(psutil.Error):
             memory = process.memory_info()
             sizes[process.pid] = memory.rss - getattr(memory, "shared", 0)

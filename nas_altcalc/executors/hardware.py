@@ -1,7 +1,6 @@
 """What this process may use of its machine."""
 
 import os
-import re
 import warnings
 
 import joblib
@@ -12,13 +11,14 @@ from nas_altcalc.space.settings import Resources
 
 
 def usable_cpus() -> int:
-    """The fewest of what the CPU affinity, a container's quota and Slurm allow. Slurm need not set an affinity."""
-    allocated = os.environ.get("SLURM_CPUS_ON_NODE", "")
-    return min(joblib.cpu_count(), int(allocated)) if re.fullmatch(r"[1-9]\d*", allocated) else joblib.cpu_count()
+    """Return the fewest that the CPU affinity, a container's quota and Slurm allow."""
+    cpus = joblib.cpu_count()
+    allocated = os.environ.get("SLURM_CPUS_ON_NODE", "")  # which joblib ignores, and Slurm need not set an affinity
+    return min(cpus, int(allocated) or cpus) if allocated.isdecimal() else cpus
 
 
 def cuda_problem() -> str | None:
-    """Why torch cannot use the GPUs that the machine has, such as a driver that is too old. None if it has none."""
+    """Return why torch cannot use the machine's GPUs, such as an old driver. None if it can, or there are none."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if torch.cuda.is_available() or not torch.cuda.device_count():  # the count comes from NVML, not from CUDA
@@ -31,11 +31,13 @@ def cuda_problem() -> str | None:
 
 
 def explain_unusable_gpus(resources: Resources) -> None:
-    """For trials on this machine. It refuses those that need such a GPU, and says why `auto` takes none."""
-    if resources.gpus_per_trial != 0 and (problem := cuda_problem()):
-        if resources.gpus_per_trial != "auto":
-            raise InputError(f"{problem}\nFix that, or set `resources.gpus_per_trial: 0`.")
-        note(f"Trials train on the CPU. {problem}")
+    """Refuse trials that need a GPU which torch cannot use here, and say why `auto` takes none."""
+    problem = resources.gpus_per_trial != 0 and cuda_problem()
+    if not problem:
+        return
+    if resources.gpus_per_trial != "auto":
+        raise InputError(f"{problem}\nFix that, or set `resources.gpus_per_trial: 0`.")
+    note(f"Trials train on the CPU. {problem}")
 
 
 def local_gpus() -> int:
@@ -43,12 +45,12 @@ def local_gpus() -> int:
 
 
 def gpu_memory(device: torch.device) -> int:
-    """In bytes, and 0 for a CPU."""
+    """Return the bytes of a GPU, and 0 for a CPU."""
     return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0
 
 
 def gpu_number(device: torch.device) -> str:
-    """As the machine counts its GPUs, and empty for a CPU."""
+    """Return the machine's number for a GPU, whichever others are hidden. It is empty for a CPU."""
     if device.type != "cuda":
         return ""
     index = torch.cuda.current_device() if device.index is None else device.index
@@ -56,10 +58,15 @@ def gpu_number(device: torch.device) -> str:
     return visible.split(",")[index] if visible else str(index)
 
 
+def trials_that_fit(cpus: float, gpus: float, cpus_per_trial: float, gpus_per_trial: float) -> int:
+    """Return how many trials run at once on a machine. A trial's share of a GPU cannot span two of them."""
+    by_cpus = int(cpus / cpus_per_trial)
+    return min(by_cpus, int(gpus) * int(1 / gpus_per_trial)) if gpus_per_trial else by_cpus
+
+
 def local_slots(resources: Resources) -> int:
-    """How many trials this machine runs at once."""
+    """Return how many trials this machine runs at once."""
     if resources.executor == "in_process":
         return 1
-    gpus = min(local_gpus(), 1) if resources.gpus_per_trial == "auto" else resources.gpus_per_trial
-    by_cpus = int(usable_cpus() / resources.cpus_per_trial)
-    return max(min(by_cpus, local_gpus() * int(1 / gpus)) if gpus else by_cpus, 1)
+    gpus_per_trial = min(local_gpus(), 1) if resources.gpus_per_trial == "auto" else resources.gpus_per_trial
+    return max(trials_that_fit(usable_cpus(), local_gpus(), resources.cpus_per_trial, gpus_per_trial), 1)

@@ -8,9 +8,8 @@ from functools import cache
 import torch
 
 from nas_altcalc.executors.dispatch import Dispatcher
-from nas_altcalc.executors.faults import NOTHING_IS_SPENT, Failure, Fault
 from nas_altcalc.executors.hardware import explain_unusable_gpus, gpu_memory, gpu_number
-from nas_altcalc.executors.job import Runner
+from nas_altcalc.executors.job import NOTHING_IS_SPENT, CudaError, DeviceFault, Runner
 from nas_altcalc.executors.signals import uninterrupted
 from nas_altcalc.messages import InputError, collecting_notes, note
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
@@ -39,14 +38,13 @@ class InProcessExecutor:
                 outcomes = runner.run_epoch(groups)
             for text in notes:
                 notify(text)
-            if isinstance(outcomes, Fault):
+            if isinstance(outcomes, DeviceFault):
                 raise _cannot_train(device, outcomes)
             for outcome in outcomes:
-                if isinstance(outcome, Failure) and outcome.poisons:
+                if isinstance(outcome, CudaError):  # only a new process could try again
                     raise _cannot_train(device, outcome)
             with uninterrupted():
-                if failure := dispatcher.report(_WORKER, outcomes):
-                    dispatcher.fail(_WORKER, failure)
+                dispatcher.report(_WORKER, outcomes)
         runner.release()
 
     def _device(self) -> torch.device:
@@ -56,5 +54,5 @@ class InProcessExecutor:
         return choose_device()
 
 
-def _cannot_train(device: torch.device, trouble: Failure | Fault) -> InputError:
-    return InputError(f"The device `{device}` cannot train. {trouble.reason}\n{NOTHING_IS_SPENT}")
+def _cannot_train(device: torch.device, cause: CudaError | DeviceFault) -> InputError:
+    return InputError(f"The device `{device}` cannot train. {cause.reason}\n{NOTHING_IS_SPENT}")

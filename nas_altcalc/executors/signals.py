@@ -29,7 +29,7 @@ def exiting_on_termination() -> Iterator[None]:
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Hold a signal back until the block ends, so that it cannot leave the study locked. A second is let through."""
+    """Hold a signal back until the block ends, so that it cannot leave a record half written. A second one is not."""
     held: list[int] = []
 
     def hold(number: int, frame: FrameType | None) -> None:
@@ -45,7 +45,7 @@ def uninterrupted() -> Iterator[None]:
 
 @contextmanager
 def _handling(numbers: Iterable[int], handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
-    """Leaves alone a signal that is ignored, as under `nohup`. Only the main thread may handle any."""
+    """Handle these signals, unless they are ignored, as under `nohup`. Only the main thread may handle any."""
     main = threading.current_thread() is threading.main_thread()
     heeded = [number for number in numbers if main and signal.getsignal(number) not in (signal.SIG_IGN, None)]
     before = {number: signal.signal(number, handler) for number in heeded}

@@ -1,5 +1,6 @@
 """From one model's settings to its wiring, and all that follows from that: identity, size, equations, diagram."""
 
+# ruff: noqa: F401
 from nas_altcalc.routing.config import Config
 from nas_altcalc.routing.parts import DataSizes
 from nas_altcalc.routing.rules import Impossible
@@ -12,16 +13,3 @@ from nas_altcalc.routing.wiring import (
     output_rates,
     wiring_of,
 )
-
-__all__ = [
-    "Config",
-    "DataSizes",
-    "Impossible",
-    "Wiring",
-    "candidate_key",
-    "count_parameters",
-    "fingerprint",
-    "model_key",
-    "output_rates",
-    "wiring_of",
-]

@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal, cast
 
 from pydantic import (
     AfterValidator,
+    BaseModel,
     BeforeValidator,
+    ConfigDict,
     Discriminator,
     Field,
     Tag,
@@ -18,36 +20,64 @@ from pydantic import (
     model_validator,
 )
 
-from nas_altcalc.routing.expressions import parse_rule
-from nas_altcalc.routing.fields import (
-    Count,
-    OrOff,
-    Positive,
-    Probability,
-    Rate,
-    RuleName,
-    Section,
-    Seed,
-    Size,
-    Word,
-    WordOrNone,
-    as_number,
-    form_of,
-    is_off,
-    is_on,
-    plain_word,
-)
 from nas_altcalc.routing.registry import IN_THE_CORE, ROUTED, Kind, lookup
-from nas_altcalc.routing.rules import LEARNED, RULES, Impossible, check_rule
-from nas_altcalc.routing.sources import Layer
+from nas_altcalc.routing.rules import LEARNED, RULES, Impossible, Layer, check_rule, parse_rule
 
 # Settings that a program wrote out in full, with keys that have no effect, are of format 1. Format 2 holds none such.
 FULL_FORMAT, FORMAT_VERSION = 1, 2
 MAX_CHANNELS = 16
+MAX_SIZE = 16_384
+MAX_WORDS = 1000
 SIZES = ("hidden_size", "embedding_size", "attention_size")
 
 
-def _stages(value: Any) -> Any:
+def plain_word(text: str) -> str:
+    """Normalise a name, so that `Per-Channel` and `per channel` are both `per_channel`."""
+    return re.sub(r"[\s-]+", "_", text.strip().lower())
+
+
+def is_off(value: Any) -> bool:
+    return value is None or value is False or (isinstance(value, str) and value.lower() in {"off", "no", "none"})
+
+
+def is_on(value: Any) -> bool:
+    return value is True or (isinstance(value, str) and value.lower() in {"on", "yes"})
+
+
+def as_number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"write a number, not `{str(value).lower()}`.")
+    return value
+
+
+def as_word(value: Any) -> Any:
+    return plain_word(value) if isinstance(value, str) else value
+
+
+def form_of(value: Any) -> str:
+    """Return the tag of a union's member. Tags stand in an error's location, where brackets tell them from keys."""
+    return "<mapping>" if isinstance(value, dict | BaseModel) else "<scalar>"
+
+
+# The kinds of value that settings take, read as people type them.
+Word = BeforeValidator(as_word)
+WordOrNone = BeforeValidator(lambda value: "none" if is_off(value) else as_word(value))
+OrOff = BeforeValidator(lambda value: None if is_off(value) else value)
+Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(as_number)]
+Parameters = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(as_number)]
+Size = Annotated[int, Field(ge=1, le=MAX_SIZE), BeforeValidator(as_number)]
+Seed = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(as_number)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(as_number)]
+Rate = Annotated[float, Field(ge=0, lt=1), BeforeValidator(as_number)]
+Probability = Annotated[float, Field(ge=0, le=1), BeforeValidator(as_number)]
+RuleName = Annotated[str, Word]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+def _context_stages(value: Any) -> Any:
     return "+".join(map(plain_word, value.split("+"))) if isinstance(value, str) else value
 
 
@@ -79,7 +109,7 @@ class Architecture(Section):
     decoder of your own, [takes the place](models.md#the-transformer) of the routed LSTMs."""
     layers: Annotated[Count, Field(le=24)] = 2
     """The depth of the Transformer, or of a decoder of your own."""
-    context: Annotated[Literal["linear", "lstm", "aoa", "lstm+aoa"], BeforeValidator(_stages)] = "linear"
+    context: Annotated[Literal["linear", "lstm", "aoa", "lstm+aoa"], BeforeValidator(_context_stages)] = "linear"
     """How the `single` decoder makes its context vector."""
     aoa_gate: bool = False
     """Puts [AoA's gate](models.md#attention-on-attention) on the vector that the `two_layer` decoder attends to."""
@@ -105,12 +135,12 @@ class Architecture(Section):
 
     @property
     def routed(self) -> bool:
-        """Whether the decoder is made of routed LSTMs. Another reads no setting of theirs."""
+        """Whether the decoder is made of routed LSTMs. Any other decoder ignores their settings."""
         return self.decoder in ROUTED
 
     @property
     def joint(self) -> bool:
-        """Whether there is a joint LSTM, for which a single layer has no place."""
+        """Whether there is a joint LSTM, which only the two-layer decoder can have."""
         return self.joint_lstm and self.decoder == "two_layer"
 
     @property
@@ -140,7 +170,7 @@ class LayerRules(Section):
     cell: Rule = "per_channel"
 
     def names(self, kind: str, channels: int) -> tuple[str, ...]:
-        """The rule of each channel for the hidden or the cell state."""
+        """Return the rule of each channel for the hidden or the cell state."""
         rule = getattr(self, kind)
         if isinstance(rule, str):
             return (rule,) * channels
@@ -165,7 +195,7 @@ class JointRules(LayerRules):
     cell: Rule = "from_language"
 
 
-def _own_rule_name(name: str) -> str:
+def _custom_rule_name(name: str) -> str:
     if name in (*RULES, LEARNED):
         raise ValueError(f"`{name}` is a built-in rule. Choose another name.")
     if not re.fullmatch(r"\w{1,60}", name):
@@ -178,10 +208,14 @@ def _expression(text: str) -> str:
     return text
 
 
+CustomRuleName = Annotated[str, AfterValidator(_custom_rule_name)]
+Expression = Annotated[str, AfterValidator(_expression)]
+
+
 class Routing(Section):
     """Which state each LSTM starts a step from."""
 
-    rules: dict[Annotated[str, AfterValidator(_own_rule_name)], Annotated[str, AfterValidator(_expression)]] = Field({})
+    rules: dict[CustomRuleName, Expression] = Field({})
     """[Rules of your own](models.md#rules-of-your-own), each under its name."""
     attention: LayerRules = LayerRules()
     """The [rule](models.md#rules) that the attention LSTMs start a step by."""
@@ -208,15 +242,18 @@ class Routing(Section):
         return rules
 
 
-MAX_WORDS = 1000
-
-
 class OutputRates(Section):
     rates: tuple[Rate, ...] = Field(min_length=1)
 
 
 def _is_word(value: Any) -> bool:
     return isinstance(value, str) and value.strip()[:1].isalpha()
+
+
+def _dropout_switch(value: Any) -> Any:
+    if is_off(value):
+        return "none"
+    return plain_word(value) if _is_word(value) else value
 
 
 class SamplingRamp(Section):
@@ -281,7 +318,7 @@ class Training(Section):
         | Annotated[Rate, Tag("<scalar>")]
         | Annotated[OutputRates, Tag("<mapping>")],
         Discriminator(lambda value: "<name>" if _is_word(value) else form_of(value)),
-        BeforeValidator(lambda value: "none" if is_off(value) else plain_word(value) if _is_word(value) else value),
+        BeforeValidator(_dropout_switch),
     ] = "none"
     """The dropout on each LSTM's output, before they are summed. A number applies to all outputs, and `{rates: [...]}`
     gives one for each. `paper`, which the presets use, is 0.3, 0.7 and then 0.8, or 0 for a single output. It
@@ -326,7 +363,7 @@ class Training(Section):
 
     @property
     def all_epochs(self) -> int:
-        """Of both stages."""
+        """The epochs of both stages together."""
         return self.epochs + (self.self_critical.epochs if self.self_critical else 0)
 
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from nas_altcalc.routing.config import Config
 from nas_altcalc.routing.equations import lstm_name, routing_summary
-from nas_altcalc.routing.rules import reads_merge
-from nas_altcalc.routing.sources import MERGED, Layer, State
+from nas_altcalc.routing.rules import MERGED, Layer, State, reads_merge
 from nas_altcalc.routing.wiring import StateKind, Wiring, wiring_of
 
 _COLOURS: dict[StateKind, str] = {"hidden": "#1f6feb", "cell": "#c4500a"}
@@ -15,7 +14,8 @@ _BOX_WIDTH, _BOX_HEIGHT, _PITCH, _LAYER_GAP = 54, 26, 36, 14
 _PANEL_WIDTH, _TOP = 380, 78
 _COLUMNS = {False: 24, True: 218}  # the left edge of the previous step's boxes, and of this step's
 _HEAD, _LETTER_WIDTH, _LETTER_HEIGHT = 7, 6, 10
-_PLACES = sorted(range(8, 90, 2), key=lambda percent: abs(percent - 30))  # along an arrow; most cross in the middle
+# Where a label may go, in percent of its arrow and best first. Most arrows cross in the middle.
+_LABEL_POSITIONS = sorted(range(8, 90, 2), key=lambda percent: abs(percent - 30))
 
 _Curve = tuple[tuple[float, ...], tuple[float, ...]]  # a cubic Bézier's four x and four y
 
@@ -37,10 +37,13 @@ class Text(NamedTuple):
     halo: bool = False
 
     def svg(self) -> str:
-        style = ' text-anchor="middle"' * self.centred + ' font-weight="bold"' * self.bold
-        style += ' stroke="white" stroke-width="3" paint-order="stroke"' * self.halo
-        place = f'x="{self.x:.1f}" y="{self.y:.1f}"'
-        return f'<text {place} font-size="{self.size}" fill="{self.colour}"{style}>{escape(self.text)}</text>'
+        style = ' text-anchor="middle"' if self.centred else ""
+        if self.bold:
+            style += ' font-weight="bold"'
+        if self.halo:
+            style += ' stroke="white" stroke-width="3" paint-order="stroke"'
+        position = f'x="{self.x:.1f}" y="{self.y:.1f}"'
+        return f'<text {position} font-size="{self.size}" fill="{self.colour}"{style}>{escape(self.text)}</text>'
 
 
 class Rectangle(NamedTuple):
@@ -52,8 +55,8 @@ class Rectangle(NamedTuple):
     opacity: float
 
     def svg(self) -> str:
-        place = f'x="{self.x:g}" y="{self.y:g}" width="{self.width}" height="{self.height}" rx="5"'
-        return f'<rect {place} fill="{self.colour}" fill-opacity="{self.opacity}" stroke="{self.colour}"/>'
+        position = f'x="{self.x:g}" y="{self.y:g}" width="{self.width}" height="{self.height}" rx="5"'
+        return f'<rect {position} fill="{self.colour}" fill-opacity="{self.opacity}" stroke="{self.colour}"/>'
 
 
 class Arrow(NamedTuple):
@@ -63,7 +66,8 @@ class Arrow(NamedTuple):
     dashed: bool
 
     def svg(self) -> str:
-        (start, *bends), head = ([f"{x:g} {y:g}" for x, y in points] for points in (self.curve, self.head))
+        start, *bends = (f"{x:g} {y:g}" for x, y in self.curve)
+        head = [f"{x:g} {y:g}" for x, y in self.head]
         stroke = 'stroke-width="0.8" stroke-dasharray="3 3"' if self.dashed else 'stroke-width="1.4"'
         return (
             f'<path class="edge" d="M{start}C{" ".join(bends)}" fill="none" stroke="{self.colour}" {stroke}/>'
@@ -98,9 +102,11 @@ def wiring_diagram(config: Config) -> Diagram:
     height = _TOP + _PITCH * len(structure.lstms) + _LAYER_GAP * len(structure.layers) + 20
     legend = (
         "An arrow gives an LSTM its start state, at weight 1 unless marked; dashed ones are learned. G marks a gate."
-    ) + " M marks a merge." * reads_merge(wiring.hidden + wiring.cell)
+    )
+    if reads_merge(wiring.hidden + wiring.cell):
+        legend += " M marks a merge."
     groups: dict[str, list[Shape]] = {"": [Text(title, 24, 20), Text(legend, 24, height - 10, 11, _FAINT)]}
-    groups |= {kind: _panel(wiring, kind, place * _PANEL_WIDTH) for place, kind in enumerate(structure.kinds)}
+    groups |= {kind: _panel(wiring, kind, index * _PANEL_WIDTH) for index, kind in enumerate(structure.kinds)}
     return Diagram(title, 2 * _PANEL_WIDTH, height, groups)
 
 
@@ -108,7 +114,7 @@ def _panel(wiring: Wiring, kind: StateKind, offset: int) -> list[Shape]:
     structure, colour = wiring.structure, _COLOURS[kind]
 
     def middle(layer: Layer, channel: int) -> float:
-        """Attention is at the bottom and the joint LSTM on top."""
+        """Return the y of an LSTM's box. Attention is at the bottom and the joint LSTM on top."""
         above = [lstm for lstm in structure.lstms if structure.layers.index(lstm[0]) > structure.layers.index(layer)]
         return _TOP + _PITCH * (len(above) + channel) + _LAYER_GAP * len({name for name, _ in above}) + _BOX_HEIGHT / 2
 
@@ -118,22 +124,27 @@ def _panel(wiring: Wiring, kind: StateKind, offset: int) -> list[Shape]:
         shapes.append(Text("this step" if current else "previous step", x, 68, 11, _FAINT))
         for lstm in structure.lstms:
             name, y = kind[0] + lstm_name(*lstm) + ("" if current else "′"), middle(*lstm)
-            name += " G" if current and kind == structure.kinds[-1] and structure.gate_terms(*lstm) else ""
+            if current and kind == structure.kinds[-1] and structure.gate_terms(*lstm):
+                name += " G"
             shapes.append(Rectangle(x, y - _BOX_HEIGHT / 2, _BOX_WIDTH, _BOX_HEIGHT, colour, 0.16 if current else 0.04))
             shapes.append(Text(name, x + _BOX_WIDTH / 2, y + 4.5, centred=True))
     labels: list[_Label] = []
     for lstm, row in zip(structure.lstms, getattr(wiring, kind), strict=True):
         for state, weight in row:
-            text = ("" if weight in (1, None) else f"{float(weight or 0):.2g}") + "M" * (state.channel == MERGED)
-            for channel in range(structure.channels) if state.channel == MERGED else [state.channel]:
+            text = "" if weight is None or weight == 1 else f"{float(weight):.2g}"
+            channels = [state.channel]
+            if state.channel == MERGED:
+                text, channels = text + "M", list(range(structure.channels))
+            for channel in channels:
                 curve = _curve(state, middle(state.layer, channel), middle(*lstm))
                 shapes.append(_arrow(curve, offset, colour, dashed=weight is None))
-                labels += [_place(text, curve, labels)] if text else []
+                if text:
+                    labels.append(_label_on(curve, text, labels))
     return shapes + [Text(text, offset + x, y + 3.5, 10, centred=True, halo=True) for text, x, y in labels]
 
 
 def _curve(source: State, start: float, end: float) -> _Curve:
-    """Across from the previous step, or round the right-hand side within this one. It leaves room for a head."""
+    """Go across from the previous step, or round the right-hand side within this one, and leave room for a head."""
     tail = _COLUMNS[source.current] + _BOX_WIDTH
     if source.current:
         reach = min(24 + abs(end - start) / 3, 110)
@@ -148,8 +159,8 @@ def _arrow(curve: _Curve, offset: int, colour: str, dashed: bool) -> Arrow:
     return Arrow(points, [(tip, end), (neck, end - 4), (neck, end + 4)], colour, dashed)
 
 
-def _place(text: str, curve: _Curve, others: list[_Label]) -> _Label:
-    """On the curve, at the first place that is clear of the other labels and of the boxes, or else the clearest."""
+def _label_on(curve: _Curve, text: str, others: list[_Label]) -> _Label:
+    """Put a label at the first position that is clear of the other labels and of the boxes, or else the clearest."""
 
     def at(t: float) -> _Label:
         shares = (1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3
@@ -163,4 +174,4 @@ def _place(text: str, curve: _Curve, others: list[_Label]) -> _Label:
         )
         return min([0, *gaps])
 
-    return max((at(percent / 100) for percent in _PLACES), key=clearance)
+    return max((at(percent / 100) for percent in _LABEL_POSITIONS), key=clearance)

@@ -1,11 +1,12 @@
-"""A wiring written out as the equations of one decoding step."""
+"""A wiring written out: as the equations of one decoding step, in plain text or LaTeX, and as a one-line summary."""
 
+import re
+from collections.abc import Iterator
 from fractions import Fraction
 
 from nas_altcalc.routing.config import Architecture, Config, Routing
 from nas_altcalc.routing.parts import Parts
-from nas_altcalc.routing.rules import Row, is_learned
-from nas_altcalc.routing.sources import MERGED, Layer, State
+from nas_altcalc.routing.rules import MERGED, Layer, Row, State, is_learned
 from nas_altcalc.routing.wiring import Structure, output_rates, structure_of, wiring_of
 
 RMS_EPSILON = 1e-6  # under the root of the `normalised` readout
@@ -16,7 +17,7 @@ def lstm_name(layer: Layer, channel: int) -> str:
 
 
 def row_text(row: Row, letter: str) -> str:
-    """A start state such as `(hA1' + hA2')/2`, where a prime marks the previous step."""
+    """Write a start state such as `(hA1' + hA2')/2`, where a prime marks the previous step."""
     names = [_state_text(state, letter) for state, _ in row]
     if is_learned(row):
         return f"learned({', '.join(names)})"
@@ -31,7 +32,8 @@ def _state_text(state: State, letter: str) -> str:
 
 
 def equations(config: Config) -> list[str]:
-    lines = _refiner_lines(parts := structure_of(config).parts)
+    parts = structure_of(config).parts
+    lines = _refiner_lines(parts)
     if parts.routed:
         lines += [("x", "Drop(ReLU(Embed(w)))"), *_routed_lines(config)]
     else:
@@ -56,7 +58,8 @@ def _routed_lines(config: Config) -> list[tuple[str, str]]:
         name, (hidden, cell) = lstm_name(layer, channel), starts[layer, channel]
         entering = [row_text(hidden, "h"), row_text(cell, "c")][: structure.states]
         entering[-1] = _entering(entering[-1], structure, layer, channel)
-        entering += [f"s{name}'"] * (structure.states > 2)
+        if structure.states > 2:
+            entering.append(f"s{name}'")
         new = ", ".join(letter + name for letter in "hcs"[: structure.states])
         step = f"{'LSTM' if structure.cell == 'lstm' else 'Cell'}_{name}({', '.join([inputs, *entering])})"
         return f"({new})" if structure.states > 1 else new, step
@@ -65,29 +68,34 @@ def _routed_lines(config: Config) -> list[tuple[str, str]]:
     merged_z = merged("z{}") if structure.layout.linear else "[M(a); M(hA)]"  # a module merges each half for itself
     upper = "ctx{}" if parts.single else "hL{}"
     top, previous_top = ("hJ", "hJ'") if structure.joint else (merged(upper), merged(upper + "'"))
-    lines = []
-    if parts.single:
-        lines.append(("u", f"[v + Drop({previous_top}); x]" if structure.feedback else "[v; x]"))
+    if not structure.feedback:
+        lines = [("u", "[v; x]")]
+    elif parts.single:
+        lines = [("u", f"[v + Drop({previous_top}); x]")]
     else:
-        lines.append(("u", f"[{previous_top}; v; x]" if structure.feedback else "[v; x]"))
+        lines = [("u", f"[{previous_top}; v; x]")]
     for k in channels:
         lines += [lstm("attention", k - 1, "u"), *_attention_lines(parts, k, named=not structure.layout.linear)]
         if gated:
             read = " + ".join(f"{letter}A{k}" for letter in letters)
             lines.append((f"G{k}", (f"G{k - 1} + " if k > 1 else "") + f"σ(W_A{k} ({read}))"))
-    lines += [lstm("language", k - 1, f"z{k}") for k in channels if not parts.single]
+    if not parts.single:
+        lines += [lstm("language", k - 1, f"z{k}") for k in channels]
+    outputs = [upper.format(k) for k in channels]
+    below = [f"hA{k}" for k in channels]
     if structure.joint:
         if gated:
             read = " + ".join(merged(letter + "L{}") for letter in letters)
             lines.append(("GJ", f"G{structure.channels} + σ(W_AJ ({read}))"))
         lines.append(lstm("joint", 0, merged_z))
-    outputs = [upper.format(k) for k in channels] + ["hJ"] * structure.joint
+        outputs.append("hJ")
+        below.append(merged("hA{}"))
     if structure.residual:
-        below = [f"hA{k}" for k in channels] + [merged("hA{}")] * structure.joint
         outputs = [f"{output} + {skip}" for output, skip in zip(outputs, below, strict=True)]
     lines += _readout_lines(config, outputs)
     if parts.grounded:
-        cell = letters[-1] + "J" if structure.joint else merged(letters[-1] + ("A{}" if parts.single else "L{}"))
+        top_layer = "A{}" if parts.single else "L{}"
+        cell = letters[-1] + "J" if structure.joint else merged(letters[-1] + top_layer)
         query = "MH" if len(outputs) == 1 else f"Drop({top})"
         lines += _pointer_lines(query, merged_z, previous_top, cell)
     return lines
@@ -144,7 +152,8 @@ def _pointer_lines(query: str, top_input: str, previous_top: str, top_cell: str)
 
 
 def _entering(cell: str, structure: Structure, layer: Layer, channel: int) -> str:
-    if terms := structure.gate_terms(layer, channel):
+    terms = structure.gate_terms(layer, channel)
+    if terms:
         gate = "GJ" if layer == "joint" else f"G{channel + 1}"
         scale = f"/{terms}" if structure.gates == "scaled" and terms > 1 else ""
         cell = f"{gate}{scale} ⊙ " + (f"({cell})" if " " in cell and not cell.startswith(("(", "learned")) else cell)
@@ -154,41 +163,98 @@ def _entering(cell: str, structure: Structure, layer: Layer, channel: int) -> st
 def _weighted_sum(names: list[str], weights: list[Fraction]) -> str:
     if len(names) > 1 and set(weights) == {Fraction(1, len(names))}:
         return f"({' + '.join(names)})/{len(names)}"
-    terms = [n if w == 1 else f"-{n}" if w == -1 else f"{float(w):g} {n}" for n, w in zip(names, weights, strict=True)]
+    factors = [{1.0: "", -1.0: "-"}.get(weight, f"{weight:g} ") for weight in map(float, weights)]
+    terms = [factor + name for factor, name in zip(factors, names, strict=True)]
     return " + ".join(terms).replace("+ -", "- ") or "0"
 
 
 def routing_summary(config: Config) -> str:
-    """One line, such as `2ch A:merged L:ring sum cascaded`. `x/y` is the hidden state's rule, then the cell's."""
-    structure, routing = structure_of(config), config.routing
-    if not structure.parts.routed:
-        words = [structure.parts.decoder, f"depth:{structure.parts.layers}", *_part_words(structure.parts)]
-        return " ".join(words + ["normalised"] * (config.architecture.readout == "normalised"))
-    parts = [f"{structure.channels}ch" + "+joint" * structure.joint]
-    parts += [structure.cell] * (structure.cell != "lstm") + ["residual"] * structure.residual
+    """Return one line, such as `2ch A:merged L:ring sum cascaded`. `x/y` is the hidden state's rule and the cell's."""
+    structure = structure_of(config)
+    parts = structure.parts
+    readout = ["normalised"] if config.architecture.readout == "normalised" else []
+    if parts.routed:
+        return " ".join([*_routing_words(config, structure), *readout, *_part_words(parts)])
+    return " ".join([parts.decoder, f"depth:{parts.layers}", *_part_words(parts), *readout])
+
+
+def _routing_words(config: Config, structure: Structure) -> Iterator[str]:
+    routing = config.routing
+    yield f"{structure.channels}ch+joint" if structure.joint else f"{structure.channels}ch"
+    if structure.cell != "lstm":
+        yield structure.cell
+    if structure.residual:
+        yield "residual"
     for layer in structure.layers:
-        rules = getattr(routing, layer)
-        read = [getattr(rules, kind) for kind in structure.kinds]
+        rules = [getattr(getattr(routing, layer), kind) for kind in structure.kinds]
         if structure.channels == 1:  # which has nothing to merge with, and is its own neighbour
-            read = ["per_channel" if rule in ("merged", "ring") else rule for rule in read]
-        names = [rule if isinstance(rule, str) else ",".join(rule.channels) for rule in read]
-        parts.append(f"{layer[0].upper()}:{'/'.join(dict.fromkeys(names))}")
-    parts += [routing.merge] * (structure.channels > 1)
-    parts += [structure.gates.replace("none", "ungated")] * (
-        config.architecture.outputs > 1 and not structure.parts.single
-    )
-    parts += ["no-feedback"] * (not structure.feedback)
+            rules = ["per_channel" if rule in ("merged", "ring") else rule for rule in rules]
+        names = [rule if isinstance(rule, str) else ",".join(rule.channels) for rule in rules]
+        yield f"{layer[0].upper()}:{'/'.join(dict.fromkeys(names))}"
+    if structure.channels > 1:
+        yield routing.merge
+    if config.architecture.outputs > 1 and not structure.parts.single:
+        yield "ungated" if structure.gates == "none" else structure.gates
+    if not structure.feedback:
+        yield "no-feedback"
     if routing.cell_clamp != Routing().cell_clamp:
-        parts.append("unclamped" if routing.cell_clamp is None else f"clamp:{routing.cell_clamp:g}")
-    parts += ["normalised"] * (config.architecture.readout == "normalised")
-    return " ".join(parts + _part_words(structure.parts))
+        yield "unclamped" if routing.cell_clamp is None else f"clamp:{routing.cell_clamp:g}"
 
 
 def _part_words(parts: Parts) -> list[str]:
     defaults = Architecture()
-    words = [f"single:{parts.context}"] * parts.single + ["aoa-gate"] * parts.aoa_gate
-    words += ["multi-head"] * (parts.attention_kind == "multi_head")
-    words += [f"refiner:{parts.refiner}"] * (parts.refiner != "none")
-    words += [f"layers:{parts.refiner_layers}"] * (parts.refiner_layers not in (None, defaults.refiner_layers))
-    words += [f"heads:{parts.attention_heads}"] * (parts.attention_heads not in (None, defaults.attention_heads))
-    return words + ["pre-norm"] * (parts.norm == "pre") + ["grounded"] * parts.grounded
+    is_shown = {
+        f"single:{parts.context}": parts.single,
+        "aoa-gate": parts.aoa_gate,
+        "multi-head": parts.attention_kind == "multi_head",
+        f"refiner:{parts.refiner}": parts.refiner != "none",
+        f"layers:{parts.refiner_layers}": parts.refiner_layers not in (None, defaults.refiner_layers),
+        f"heads:{parts.attention_heads}": parts.attention_heads not in (None, defaults.attention_heads),
+        "pre-norm": parts.norm == "pre",
+        "grounded": parts.grounded,
+    }
+    return [word for word in is_shown if is_shown[word]]
+
+
+_LATEX_OPERATORS = (
+    *("LSTM", "Att", "Drop", "clip", "softmax", "learned", "tanh", "ReLU"),
+    *("AoA", "MHA", "LN", "AttBoxes", "AoALayer", "TransformerLayer", "BiLSTM", "Cell", "Embed", "Decoder"),
+)
+# The plain equations hold no text of the user's, so these few forms are all that occur. Order matters.
+_LATEX_FORMS = {
+    r"\bM\(": r"\\operatorname{M}(",
+    r"\b([hc])([AL])'": r"\1^{\2}_{t-1}",
+    r"\b([hc])([AL])\b": r"\1^{\2}_{t}",
+    r"\bctx'": r"\\mathit{ctx}_{t-1}",
+    r"\bctx\)": r"\\mathit{ctx}_{t})",
+    r"\b([hcs])([ALC])(\d+)'": r"\1^{\2_{\3}}_{t-1}",
+    r"\b([hcs])([ALC])(\d+)": r"\1^{\2_{\3}}_{t}",
+    r"\b([hcs])J'": r"\1^{J}_{t-1}",
+    r"\b([hcs])J": r"\1^{J}_{t}",
+    r"\bctx(\d+)'": r"\\mathit{ctx}^{\1}_{t-1}",
+    r"\bctx(\d+)": r"\\mathit{ctx}^{\1}_{t}",
+    r"_(s0|sc)\b": r"_{\1}",
+    r"\^(\d+)": r"^{\1}",
+    r"\b([azG])(\d+|J)": r"\1_{\2}",
+    r"\b(LSTM|Cell|W)_([AL])(\d+|J)": r"\1_{\2_{\3}}",
+    r"Drop_([\d.e-]+)": r"Drop_{\1}",
+    rf"\b({'|'.join(_LATEX_OPERATORS)})(?![A-Za-z])": r"\\operatorname{\1}",
+    r"\bMH\b": r"\\mathit{MH}",
+    r"\bv\b": r"\\bar{v}",
+    r"\b([uxp])\b": r"\1_t",
+    "²": "^2",
+    r"\b(sqrt|mean)\b": r"\\operatorname{\1}",
+    "σ": r"\\sigma",
+    "⊙": r"\\odot",
+    "; ": r";\\, ",
+}
+
+
+def latex(config: Config) -> str:
+    """Return the equations for amsmath."""
+    lines = []
+    for line in equations(config):
+        for form, replacement in _LATEX_FORMS.items():
+            line = re.sub(form, replacement, line)
+        lines.append("  " + re.sub(r" +=", " &=", line, count=1))
+    return "\\begin{align*}\n" + " \\\\\n".join(lines) + "\n\\end{align*}\n"

@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nas_altcalc.routing.rules import Row, is_learned
-from nas_altcalc.routing.sources import Layer
+from nas_altcalc.routing.rules import Layer, Row, is_learned
 
 MAX_STEPS = 1002  # more than the longest caption has
 _POWER_STEPS = 300
 
 
 class Node(NamedTuple):
-    """An LSTM or a merge, as a bound on its result from those that `row` reads. A learned row takes the largest."""
+    """An LSTM or a merge, whose result is at most `gain` times what `row` reads. A learned row reads the largest."""
 
     layer: Layer
     channel: int
@@ -23,21 +22,21 @@ class Node(NamedTuple):
 
 
 class CellBound:
-    """`nodes` stand in the order in which a step runs them."""
+    """A bound on the cells of `nodes`, which stand in the order in which a step runs them."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
-        self._count, places = len(nodes), [node[:2] for node in nodes]
+        self._count, positions = len(nodes), [node[:2] for node in nodes]
         self._learned = [is_learned(node.row) for node in nodes]
         self._unknown = [node.gain is None for node in nodes]
         # Columns: the previous step's cells, then this step's.
         self._weights = np.zeros((self._count, 2 * self._count))
         for index, (_, _, row, gain) in enumerate(nodes):
             for state, weight in row:
-                column = places.index((state.layer, state.channel)) + state.current * self._count
+                column = positions.index((state.layer, state.channel)) + state.current * self._count
                 self._weights[index, column] = (1 if gain is None else gain) * (1 if weight is None else abs(weight))
 
     def factor(self) -> float:
-        """The spectral radius of the one-step map. It is infinite if a node of unknown gain feeds back into itself."""
+        """Return the spectral radius of the one-step map, or infinity if a node of unknown gain feeds into itself."""
         if any(self._unknown):
             reads = np.logical_or(*np.hsplit(self._weights, 2))
             reaches = np.linalg.matrix_power(reads | np.eye(self._count, dtype=bool), self._count) @ reads
@@ -51,7 +50,7 @@ class CellBound:
         return round(float(np.abs(np.linalg.eigvals(one_step)).max(initial=0)), 6)
 
     def steps_within(self, limit: float) -> int:
-        """For how many steps from zero no entering cell can pass `limit`."""
+        """Return for how many steps from zero no entering cell can pass `limit`."""
         cells = np.zeros(self._count)
         for step in range(MAX_STEPS):
             cells = self._step(cells, added=1)[self._count :]
@@ -66,7 +65,7 @@ class CellBound:
         return cells
 
     def _worst_weights(self) -> np.ndarray:
-        """Power iteration finds the fastest-growing direction, and in it each learned row's worst source."""
+        """Find the fastest-growing direction by power iteration, and in it each learned row's worst source."""
         direction = np.ones(self._count)
         for _ in range(_POWER_STEPS):
             direction += self._step(direction, added=0)[self._count :]

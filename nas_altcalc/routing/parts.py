@@ -1,4 +1,7 @@
-"""The parts around the routed LSTMs, in canonical form, and what they weigh."""
+"""The parts around the routed LSTMs, in canonical form, and their parameter counts.
+
+As in the equations, `d` is the hidden size, `e` the embedding size and `a` the attention size. Each may be an array.
+"""
 
 from typing import Any, NamedTuple
 
@@ -39,7 +42,7 @@ class Parts(NamedTuple):
 
     @property
     def size_step(self) -> int:
-        """Of which the hidden size must be a multiple."""
+        """The hidden size must be a multiple of this."""
         return (self.attention_heads or 1) if self.norm else 1
 
     @property
@@ -55,23 +58,29 @@ class Parts(NamedTuple):
         return self.routed and (self.attention_kind == "additive" or self.grounded)
 
     def chosen(self) -> dict[str, Any]:
-        """Those that are not Up-Down's."""
+        """Return the parts that differ from Up-Down's."""
         return {name: value for name, value in self._asdict().items() if value != self._field_defaults[name]}
 
     def parameters(self, d: Any, e: Any, a: Any, data: DataSizes) -> Any:
-        """Of all but the routed LSTMs and their gates, for a hidden, an embedding and an attention size."""
-        pre_norm = 2 * d * (self.norm == "pre")
-        attention = _additive(d, a) if self.attention_kind == "additive" else 3 * linear(d, d) + pre_norm
-        of_regions = (1 if self.single else 2) * linear(data.feature_size, d)
-        return (
-            (data.feature_size * d + _bilstm(d) if data.symbols else of_regions)
-            + self._refiner(d)
-            + (attention if self.routed else linear(e, d))
-            + self._context(d)
-            + data.vocab_size * e
-            + linear(d, data.vocab_size)
-            + self.grounded * _grounded_head(d, e, a, data)
-        )
+        """Count the parameters of all but the routed LSTMs and their gates."""
+        head = linear(d, data.vocab_size) + (_grounded_head(d, e, a, data) if self.grounded else 0)
+        embedding = data.vocab_size * e
+        return self._encoder(d, data) + self._refiner(d) + embedding + self._attention(d, e, a) + head
+
+    def _encoder(self, d: Any, data: DataSizes) -> Any:
+        if data.symbols:
+            return data.feature_size * d + _bilstm(d)
+        return (1 if self.single else 2) * linear(data.feature_size, d)
+
+    def _attention(self, d: Any, e: Any, a: Any) -> Any:
+        """Include the context stages. A decoder that is not routed has a projection of its words instead."""
+        if not self.routed:
+            return linear(e, d)
+        stages = {"linear": linear(2 * d, d), "lstm": lstm(2 * d, d), "aoa": _aoa(d)}
+        context = sum(stages[stage] for stage in self.context_stages)
+        if self.attention_kind == "additive":
+            return _additive(d, a) + context
+        return 3 * linear(d, d) + (2 * d if self.norm == "pre" else 0) + context
 
     def _refiner(self, d: Any) -> Any:
         if self.refiner == "norm":
@@ -82,16 +91,14 @@ class Parts(NamedTuple):
             return 0
         norm = 2 * d
         closing = _aoa(d) if self.refiner == "aoa" else linear(d, d) + linear(d, 2 * d) + linear(2 * d, d) + norm
-        return self.refiner_layers * (3 * linear(d, d) + norm + closing) + norm * (self.norm == "pre")
-
-    def _context(self, d: Any) -> Any:
-        stages = {"linear": linear(2 * d, d), "lstm": lstm(2 * d, d), "aoa": _aoa(d)}
-        return sum(stages[stage] for stage in self.context_stages)
+        return self.refiner_layers * (3 * linear(d, d) + norm + closing) + (norm if self.norm == "pre" else 0)
 
     @property
     def context_stages(self) -> tuple[str, ...]:
         """What the attended vector passes through, in order."""
-        return tuple(self.context.split("+")) if self.context else ("aoa",) * self.aoa_gate
+        if self.context:
+            return tuple(self.context.split("+"))
+        return ("aoa",) if self.aoa_gate else ()
 
 
 def parts_of(architecture: Architecture) -> Parts:

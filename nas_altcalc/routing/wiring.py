@@ -1,9 +1,9 @@
-"""The wiring: a decoder in canonical form. The model, its equations and its identity derive from it."""
+"""The wiring: a decoder in canonical form. The model, its equations, its size and its identity derive from it."""
 
 import hashlib
 import json
-from collections.abc import Callable
-from contextlib import suppress
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -11,28 +11,34 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from nas_altcalc.migrations import FIRST_MAX_WORDS
-from nas_altcalc.routing.config import SIZES, Config, OutputRates, Routing
+from nas_altcalc.routing.config import MAX_SIZE, SIZES, Config, OutputRates, Routing
 from nas_altcalc.routing.growth import CellBound, Node
 from nas_altcalc.routing.parts import DataSizes, Parts, linear, lstm, parts_of
 from nas_altcalc.routing.registry import Kind, lookup, source_hashes
-from nas_altcalc.routing.rules import Impossible, Row, compile_rule, is_learned, reads_merge
-from nas_altcalc.routing.sources import LAYERS, MERGED, Layer, Layout, Reader, State
+from nas_altcalc.routing.rules import (
+    LAYERS,
+    LEARNED,
+    MERGED,
+    Impossible,
+    Layer,
+    Layout,
+    Reader,
+    Row,
+    State,
+    compile_rule,
+    is_learned,
+    reads_merge,
+)
 
 StateKind = Literal["hidden", "cell"]
 STATE_KINDS: tuple[StateKind, ...] = ("hidden", "cell")
 Matrix = list[list[float]]
 UNEVEN_HEADS = "`architecture.hidden_size` must be a multiple of `architecture.attention_heads`"
 NOTHING_TO_POINT_WITH = "the grounded head reads the states of LSTMs, so it needs a routed `architecture.decoder`"
-_FIRST_FIELDS = (
-    "channels",
-    "joint",
-    "merge",
-    "gates",
-    "feedback",
-    "cell_clamp",
-)  # of a structure, in every fingerprint
-_LATER_FIELDS = {"output_scale", "cell", "residual", "readout"}  # of an architecture, only when not at their defaults
+# Stored runs hold fingerprints and candidate keys, so what these leave out must never change.
+_ALWAYS_HASHED = ("channels", "joint", "merge", "gates", "feedback", "cell_clamp")  # of a structure
+_HASHED_UNLESS_DEFAULT = {"output_scale", "cell", "residual", "readout"}  # of an architecture
+_UNHASHED_MAX_WORDS = 16
 
 
 class Structure(NamedTuple):
@@ -60,7 +66,9 @@ class Structure(NamedTuple):
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        return LAYERS[: 1 if self.parts.single else 2 + self.joint] if self.parts.routed else ()
+        if not self.parts.routed:
+            return ()
+        return LAYERS[:1] if self.parts.single else LAYERS[: 2 + self.joint]
 
     @property
     def lstms(self) -> list[tuple[Layer, int]]:
@@ -68,7 +76,7 @@ class Structure(NamedTuple):
         return [(layer, channel) for layer in self.layers for channel in range(self.layout.width(layer))]
 
     def gate_terms(self, layer: Layer, channel: int) -> int:
-        """How many sigmoids are summed into the gate on this LSTM's entering cell; 0 without a gate."""
+        """Return how many sigmoids are summed into the gate on this LSTM's entering cell, or 0 without a gate."""
         if self.gates == "none" or layer == "attention":
             return 0
         return self.channels + 1 if layer == "joint" else channel + 1
@@ -82,7 +90,8 @@ class Structure(NamedTuple):
         return [[1 / self.channels if self.merge == "mean" else 1.0] * self.channels]
 
     def cell_bound(self, memory_rows: tuple[Row, ...]) -> CellBound:
-        gain, nodes = 1 if self.cell == "lstm" else lookup("cell", self.cell).module.gain, []
+        gain = 1 if self.cell == "lstm" else lookup("cell", self.cell).module.gain
+        nodes = []
         for (layer, channel), row in zip(self.lstms, memory_rows, strict=True):
             largest_gate = max(self.gate_terms(layer, channel), 1) if self.gates == "cascaded" else 1
             nodes.append(Node(layer, channel, row, None if gain is None else gain * largest_gate))
@@ -97,24 +106,22 @@ class Structure(NamedTuple):
         return self.cell != "lstm" or not self.layout.linear or not self.parts.routed
 
     def parameters(self, d: Any, e: Any, a: Any, data: DataSizes) -> Any:
-        """For a hidden, an embedding and an attention size, or for arrays of them."""
+        """Count the parameters at a hidden, an embedding and an attention size, or at arrays of them."""
         if not self.parts.routed:
             decoder = _counter("decoder", self.parts.decoder)(d, self.parts.layers, self.parts.attention_heads, 0)
             return decoder + self.parts.parameters(d, e, a, data)
         # A single layer adds its feedback to the mean feature, where two layers set it beside.
-        first_inputs = (self.feedback and not self.parts.single) * d + d + e
+        first_inputs = 2 * d + e if self.feedback and not self.parts.single else d + e
         upper_lstms = len(self.lstms) - self.channels
         cell = lstm if self.cell == "lstm" else _counter("cell", self.cell)
-        return (
-            self.channels * cell(first_inputs, d)
-            + upper_lstms * (cell(2 * d, d) + linear(d, d) * (self.gates != "none"))
-            + (0 if self.layout.linear else _counter("merge", self.merge)(self.channels, d))
-            + self.parts.parameters(d, e, a, data)
-        )
+        gate = 0 if self.gates == "none" else linear(d, d)
+        merge = 0 if self.layout.linear else _counter("merge", self.merge)(self.channels, d)
+        cells = self.channels * cell(first_inputs, d) + upper_lstms * (cell(2 * d, d) + gate)
+        return cells + merge + self.parts.parameters(d, e, a, data)
 
 
 def _counter(kind: Kind, name: str) -> Callable[..., Any]:
-    """A module's number of parameters for some sizes, or for arrays of them."""
+    """Return a function that counts a registered module's parameters at some sizes, or at arrays of them."""
     module = lookup(kind, name).module
 
     def count(*sizes: Any) -> Any:
@@ -136,15 +143,15 @@ class Wiring:
         return tuple(row for row, (name, _) in zip(matrix, self.structure.lstms, strict=True) if name == layer)
 
     def matrix(self, kind: StateKind, layer: Layer, columns: list[State]) -> Matrix:
-        """A layer's fixed coefficients of the states `columns`."""
+        """Return a layer's fixed coefficients of the states `columns`."""
         return [[float(row.get(state) or 0) for state in columns] for row in map(dict, self.rows(kind, layer))]
 
     def cell_growth(self) -> float:
-        """The largest factor by which cells can grow in a step: forget gates at 1, every gate at its top."""
+        """Return the largest factor by which cells can grow in a step, with every gate at its largest."""
         return self.structure.cell_bound(getattr(self, self.structure.kinds[-1])).factor()
 
     def can_reach_clamp(self, steps: int) -> bool:
-        """Whether any entering cell could pass the clamp within `steps` steps."""
+        """Return whether any entering cell could pass the clamp within `steps` steps."""
         return self.structure.cell_clamp is not None and (self.structure.has_modules or steps > self._unclamped_steps)
 
     @cached_property
@@ -176,23 +183,25 @@ def _state_count(cell: str) -> int:
 
 
 def _rules_read_merge(config: Config) -> bool:
-    if not (layout := layout_of(config)).linear:
-        with suppress(Impossible):
-            return any(
-                reads_merge(layer_rows(config.routing, *state, layout)) for state in product(LAYERS, STATE_KINDS)
-            )
-    return False
+    layout = layout_of(config)
+    if layout.linear:
+        return False
+    try:
+        return any(reads_merge(layer_rows(config.routing, *state, layout)) for state in product(LAYERS, STATE_KINDS))
+    except Impossible:
+        return False
 
 
 def layout_of(config: Config) -> Layout:
-    if not (architecture := config.architecture).routed:
+    architecture = config.architecture
+    if not architecture.routed:
         return Layout(0, False, "sum")
     single, one_state = architecture.decoder == "single", _state_count(architecture.cell) == 1
     return Layout(architecture.channels, architecture.joint, config.routing.merge, single, one_state)
 
 
 def layer_rows(routing: Routing, layer: Layer, kind: StateKind, layout: Layout) -> tuple[Row, ...]:
-    """Raises `Impossible` if a rule reads an LSTM that the architecture lacks."""
+    """Compile a row for each LSTM of a layer. Raise `Impossible` if a rule reads an LSTM that does not exist."""
     if kind == "cell" and layout.one_state:
         return ((),) * layout.width(layer)
     names = getattr(routing, layer).names(kind, layout.width(layer)) if layout.width(layer) else ()
@@ -200,7 +209,7 @@ def layer_rows(routing: Routing, layer: Layer, kind: StateKind, layout: Layout) 
 
 
 def wiring_of(config: Config) -> Wiring:
-    """Raises `Impossible` if no such model can be built."""
+    """Compile the model's rules. Raise `Impossible` if no such model can be built."""
     structure, layout = structure_of(config), layout_of(config)
     if config.architecture.hidden_size % structure.parts.size_step:
         raise Impossible(UNEVEN_HEADS)
@@ -214,7 +223,7 @@ def wiring_of(config: Config) -> Wiring:
 
 
 def output_rates(config: Config) -> tuple[float, ...]:
-    """The dropout rate of each hidden state in the meta hypothesis."""
+    """Return the dropout rate of each hidden state in the meta hypothesis."""
     setting, outputs = config.training.output_dropout, config.architecture.outputs
     if isinstance(setting, OutputRates):
         if len(setting.rates) != outputs:
@@ -231,7 +240,7 @@ def output_rates(config: Config) -> tuple[float, ...]:
 
 
 def layer_parameters(config: Config, data: DataSizes) -> int:
-    """All but the few parameters of learned rules, which an export no longer has."""
+    """Count all but the few parameters of learned rules, which an export no longer has."""
     d, e, a = (getattr(config.architecture, size) for size in SIZES)
     return structure_of(config).parameters(d, e, a, data)
 
@@ -243,35 +252,35 @@ def count_parameters(config: Config, data: DataSizes) -> int:
 
 
 def fingerprint(config: Config) -> str:
-    """A model's identity. Stored runs hold it: a key added later may enter only when not at its default."""
-    wiring = wiring_of(config)
-    structure, parts = {name: getattr(wiring.structure, name) for name in _FIRST_FIELDS}, wiring.structure.parts
-    read = SIZES if parts.reads_attention_size else SIZES[:2]
-    sizes = {size: getattr(config.architecture, size) for size in read}
-    later = config.architecture.model_dump(include=_LATER_FIELDS, exclude_defaults=True)
-    if not parts.routed:
-        later = {name: value for name, value in later.items() if name not in ("cell", "residual")}
-    if "cell" in later:
-        later["cell_kind"] = later.pop("cell")  # `cell` names a matrix below
-    later |= source_hashes(
-        {"cell": [wiring.structure.cell], "merge": [wiring.structure.merge], "decoder": [parts.decoder]}
-    )
-    return _digest(structure | parts.chosen() | sizes | later | {"hidden": wiring.hidden, "cell": wiring.cell})
+    """Return a model's identity. A new key may enter it only when that key is not at its default."""
+    wiring, architecture = wiring_of(config), config.architecture
+    structure, parts = wiring.structure, wiring.structure.parts
+    sizes = SIZES if parts.reads_attention_size else SIZES[:2]
+    content = {name: getattr(structure, name) for name in _ALWAYS_HASHED} | parts.chosen()
+    content |= {size: getattr(architecture, size) for size in sizes}
+    optional = _HASHED_UNLESS_DEFAULT if parts.routed else _HASHED_UNLESS_DEFAULT - {"cell", "residual"}
+    content |= architecture.model_dump(include=optional, exclude_defaults=True)
+    if "cell" in content:
+        content["cell_kind"] = content.pop("cell")  # `cell` names a matrix below
+    content |= source_hashes({"cell": [structure.cell], "merge": [structure.merge], "decoder": [parts.decoder]})
+    return _digest(content | {"hidden": wiring.hidden, "cell": wiring.cell})
 
 
 def model_key(config: Config) -> str:
-    """A model's identity whatever its recipe, of which the fingerprint holds the output scale."""
+    """Return a model's identity whatever its recipe. The fingerprint holds one part of that, the output scale."""
     unscaled = config.architecture.model_copy(update={"output_scale": 1.0})
     return fingerprint(config.model_copy(update={"architecture": unscaled}))
 
 
 def candidate_key(config: Config) -> str:
-    """The identity of a model together with its training settings."""
-    # Only `train` stops early, and without weight decay AdamW is Adam.
-    idle = {"patience"} if config.training.weight_decay else {"patience", "optimizer"}
-    idle |= set() if config.training.cuda_graphs is True else {"cuda_graphs"}  # as stored keys have it
-    training = config.training.model_dump(exclude=idle | {"max_words"}, exclude_defaults=True)
-    if config.training.max_words != FIRST_MAX_WORDS:  # which stored keys leave out
+    """Return the identity of a model together with its training settings."""
+    ignored = {"patience", "max_words"}  # only `train` stops early
+    if not config.training.weight_decay:  # without which AdamW is Adam
+        ignored.add("optimizer")
+    if config.training.cuda_graphs is not True:
+        ignored.add("cuda_graphs")
+    training = config.training.model_dump(exclude=ignored, exclude_defaults=True)
+    if config.training.max_words != _UNHASHED_MAX_WORDS:
         training["max_words"] = config.training.max_words
     training["output_dropout"] = output_rates(config)
     return _digest({"model": fingerprint(config), "training": training})
@@ -279,3 +288,49 @@ def candidate_key(config: Config) -> str:
 
 def _digest(content: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()[:12]
+
+
+def resized(config: Config, parameters: int, data: DataSizes, *, embedding: bool) -> Config:
+    """Return `config` at the hidden size that comes nearest to `parameters`, and with `embedding` scale that too."""
+    sizes = config.architecture
+    heads = parts_of(sizes).size_step
+    allowed = range(heads, MAX_SIZE + 1, heads)
+
+    def at(hidden_size: int) -> Config:
+        update = {"hidden_size": hidden_size}
+        if embedding:
+            embedding_size = round(hidden_size * sizes.embedding_size / sizes.hidden_size)
+            update["embedding_size"] = min(max(embedding_size, 1), MAX_SIZE)
+        return config.model_copy(update={"architecture": sizes.model_copy(update=update)})
+
+    def excess(hidden_size: int) -> int:
+        return layer_parameters(at(hidden_size), data) - parameters
+
+    above = bisect_left(allowed, 0, lo=1, hi=len(allowed) - 1, key=excess)
+    return at(min(allowed[above - 1 : above + 1], key=lambda size: abs(excess(size))))
+
+
+def rule_name(layer: Layer, channel: int, kind: StateKind) -> str:
+    return f"learned_{layer}_{kind}" + ("" if layer == "joint" else f"_{channel + 1}")
+
+
+def rule_text(states: Sequence[State], weights: Sequence[float]) -> str:
+    """Write a learned row as a rule, largest weight first. The weights keep three decimals and add up to exactly 1."""
+    terms = sorted(zip((round(weight * 1000) for weight in weights), states, strict=True), reverse=True)
+    terms[0] = (1000 - sum(thousandths for thousandths, _ in terms[1:]), terms[0][1])
+    return " + ".join(f"{thousandths / 1000:g} * {state.source}" for thousandths, state in terms if thousandths)
+
+
+def with_fixed_rules(config: Config, learned: Mapping[str, str] | None) -> Config:
+    """Return `config` with each `learned` replaced by its rule in `learned`, as an epoch's record has them."""
+    if not learned:
+        return config
+    tree, structure = config.model_dump(mode="json"), structure_of(config)
+    tree["routing"]["rules"] |= learned
+    for layer in structure.layers:
+        tree["routing"][layer] = {}
+        for kind in STATE_KINDS:
+            names = getattr(config.routing, layer).names(kind, structure.layout.width(layer))
+            names = [rule_name(layer, k, kind) if name == LEARNED else name for k, name in enumerate(names)]
+            tree["routing"][layer][kind] = names[0] if len(set(names)) == 1 else {"channels": names}
+    return Config.model_validate(tree)

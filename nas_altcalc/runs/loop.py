@@ -35,8 +35,12 @@ class Request:
         return with_seed(self.candidate.config, self.seed)
 
 
-class MachineFailure(str):
-    """The reason of a failure that need not be the model's, such as a lack of memory or a lost worker."""
+@dataclass(frozen=True)
+class Failure:
+    """Why a training has ended early. The executor has already tried it as often as is worthwhile."""
+
+    reason: str
+    machine_fault: bool = False  # whether it may be the machine's, as a lack of memory or a lost worker may
 
 
 class Policy(Protocol):
@@ -54,7 +58,7 @@ class Policy(Protocol):
     def on_epoch(self, request: Request) -> bool:
         """Before the next epoch of a request that is not yet met. False pauses its training, and ends the request."""
 
-    def on_end(self, request: Request, failure: str | None) -> None: ...
+    def on_end(self, request: Request, failure: Failure | None) -> None: ...
 
 
 class Executor(Protocol):
@@ -140,11 +144,11 @@ class Loop:
             self._end(request, None)
         return False
 
-    def on_failure(self, training: str, reason: str) -> None:
+    def on_failure(self, training: str, failure: Failure) -> None:
         with self.together():
-            self._end(self._running[training], reason)
+            self._end(self._running[training], failure)
 
-    def _end(self, request: Request, failure: str | None) -> None:
+    def _end(self, request: Request, failure: Failure | None) -> None:
         del self._running[request.training]
         self._ready.extend(self._blocked)
         self._idle, self._changed, self._blocked = False, True, []

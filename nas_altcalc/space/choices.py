@@ -17,7 +17,7 @@ class Options:
 
     @property
     def typical(self) -> Any:
-        """What a baseline takes."""
+        """The value that a baseline takes."""
         return self.values[0]
 
     def written(self) -> Any:
@@ -29,7 +29,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Range:
-    """Whole numbers if the bounds are `int`; `step` is None for an unbroken range of real numbers."""
+    """A range of whole numbers if its bounds are `int`. A continuous range has no `step`."""
 
     low: float
     high: float
@@ -42,17 +42,17 @@ class Range:
 
     @cached_property
     def values(self) -> Sequence[Any] | None:
-        return None if self.step is None else [self._after(steps) for steps in range(self.steps + 1)]
+        return None if self.step is None else [self._value_after(steps) for steps in range(self.steps + 1)]
 
     @property
     def typical(self) -> Any:
         return self.nearest(math.sqrt(self.low * self.high) if self.log else (self.low + self.high) / 2)
 
     def nearest(self, value: float) -> Any:
-        """The range's own value for a sampled one, free of rounding noise such as 0.30000000000000004."""
+        """Round a sampled value to one of the range's, free of rounding noise such as 0.30000000000000004."""
         if self.step is None:
             return min(max(float(f"{value:.12g}"), self.low), self.high)
-        return self._after(min(round((value - self.low) / self.step), self.steps))
+        return self._value_after(min(round((value - self.low) / self.step), self.steps))
 
     def written(self) -> Any:
         step = {} if self.step is None or self.log else {"step": self.step}
@@ -61,7 +61,7 @@ class Range:
     def __contains__(self, value: Any) -> bool:
         return type(value) in (int, float) and self.low <= value <= self.high and self.nearest(value) == value
 
-    def _after(self, steps: int) -> Any:
+    def _value_after(self, steps: int) -> Any:
         return type(self.low)(_exact(self.low) + steps * _exact(self.step))
 
 

@@ -17,12 +17,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from nas_altcalc.display.notebook import Displayed
-from nas_altcalc.messages import InputError, with_noun
+from nas_altcalc.display import Displayed
+from nas_altcalc.messages import InputError, pluralise
 from nas_altcalc.routing.config import SIZES, Config, Routing, Training
 from nas_altcalc.routing.parts import Parts
-from nas_altcalc.routing.rules import Impossible, Row, reads_merge
-from nas_altcalc.routing.sources import LAYERS, Layer, Layout
+from nas_altcalc.routing.rules import LAYERS, Impossible, Layer, Layout, Row, reads_merge
 from nas_altcalc.routing.wiring import (
     NOTHING_TO_POINT_WITH,
     STATE_KINDS,
@@ -45,7 +44,7 @@ if TYPE_CHECKING:
 
 TOO_FAST = "cells can grow faster than `search.constraints.max_cell_growth` allows"
 TOO_LARGE = "the model is larger than `search.constraints.max_parameters` allows"
-_FRAME_KEYS = (
+_STRUCTURE_KEYS = (
     "architecture.channels",
     "architecture.joint_lstm",
     "architecture.feedback",
@@ -56,11 +55,11 @@ _FRAME_KEYS = (
     *(f"architecture.{part}" for part in Parts._fields),
 )
 _SIZE_KEYS = tuple(f"architecture.{size}" for size in SIZES)
-_MAX_FRAMES = 100_000
+_MAX_STRUCTURES = 100_000
 # Constraints are checked model by model. Past these amounts of work the count ignores them, and says so.
 _MAX_CELL_ROWS = 100_000
 _MAX_SIZES = 20_000_000
-_MAX_MODULE_SIZES = 5_000  # a registered cell or merge is weighed by building it
+_MAX_MODULE_SIZES = 5_000  # a registered cell or merge must be built for its parameters to be counted
 
 
 @dataclass(frozen=True)
@@ -73,8 +72,8 @@ class Count(Displayed):
 
     @property
     def in_brief(self) -> str:
-        points = "a real-valued range" if self.combinations is None else with_noun(self.combinations, "combination")
-        return f"{points}, {'' if self.exact else 'at most '}{with_noun(self.models, 'distinct model')}"
+        points = "a real-valued range" if self.combinations is None else pluralise(self.combinations, "combination")
+        return f"{points}, {'' if self.exact else 'at most '}{pluralise(self.models, 'distinct model')}"
 
     def remarks(self) -> Iterator[str]:
         if not self.exact:
@@ -99,7 +98,7 @@ class _Slot:
         return replace(self, fillings={rows: point for rows, point in self.fillings.items() if rows in other.fillings})
 
     def where(self, *, merging: bool) -> "_Slot":
-        """Only the fillings that read a merge that is not linear, or only the others."""
+        """Keep only the fillings that read a merge that is not linear, or only the others."""
         kept = {rows: point for rows, point in self.fillings.items() if any(map(reads_merge, rows)) == merging}
         return replace(self, fillings=kept)
 
@@ -116,7 +115,7 @@ class _Family(NamedTuple):
 
 
 class Distinct:
-    """Reach it as `space.distinct`, which does the work once."""
+    """The distinct models of a space. Reach it as `space.distinct`, which does the work once."""
 
     def __init__(self, space: "Space") -> None:
         self.space = space
@@ -126,24 +125,25 @@ class Distinct:
         # A structure has several families where its merge is read by the rules alone, and otherwise one.
         self._families: dict[Structure, dict[Hashable, _Family]] = defaultdict(dict)
         slots: dict[Layout, list[_Slot]] = {}
-        if (structures := self._number(_FRAME_KEYS)) > _MAX_FRAMES:
+        structures = self._combination_count(_STRUCTURE_KEYS)
+        if structures > _MAX_STRUCTURES:
             raise InputError(
                 f"the choices of architecture, merge and gates make {structures:,} combinations beside the sizes, "
-                f"over the limit of {_MAX_FRAMES:,}. Search fewer of them at once."
+                f"over the limit of {_MAX_STRUCTURES:,}. Search fewer of them at once."
             )
         typical = space.written({})
-        for point in combinations(self._values(_FRAME_KEYS)):
+        for point in combinations(self._values(_STRUCTURE_KEYS)):
             config = with_checked_values(typical, point)
             layout = layout_of(config)
             if layout not in slots:
                 slots[layout] = list(self._slots(layout))
             if self._can_train(config) and all(slot.fillings for slot in slots[layout]):
-                for structure, key, its_slots in _split_by_structure(config, layout, slots[layout]):
-                    if all(slot.fillings for slot in its_slots):
-                        self._families[structure].setdefault(key, _Family(point, its_slots))
+                for structure, key, family_slots in _split_by_structure(config, layout, slots[layout]):
+                    if all(slot.fillings for slot in family_slots):
+                        self._families[structure].setdefault(key, _Family(point, family_slots))
 
     def on_data(self, space: "Space") -> Self:
-        """For the same space with its data's sizes, which change the count only under `max_parameters`."""
+        """Return a copy for the space with its data's sizes, which change the count only under `max_parameters`."""
         other = copy(self)
         other.space, other._left_out = space, {reason: None for reason in self._left_out if reason != TOO_LARGE}
         if space.search.constraints.max_parameters:
@@ -151,13 +151,13 @@ class Distinct:
         return other
 
     def count(self) -> Count:
-        """Raises `InputError` if no model is left."""
-        self._count = self._count or self._counted()
+        """Count the models. Raise `InputError` if there is none."""
+        self._count = self._count or self._count_models()
         return self._count
 
-    def _counted(self) -> Count:
+    def _count_models(self) -> Count:
         structures = [
-            (structure, [family.slots for family in families.values()], self._sizes_within_limit(structure))
+            (structure, [family.slots for family in families.values()], self._count_sizes(structure))
             for structure, families in self._families.items()
         ]
         work = sum(
@@ -172,51 +172,49 @@ class Distinct:
             for size in range(1, len(families) + 1):  # families may overlap: inclusion and exclusion
                 for group in itertools.combinations(families, size):
                     shared = [reduce(_Slot.shared_with, slots) for slots in zip(*group, strict=True)]
-                    models += (-1) ** (size + 1) * self._wirings(structure, shared, growth) * sizes
-        models *= self._number(["routing.cell_clamp", "architecture.readout"])
+                    models += (-1) ** (size + 1) * self._count_wirings(structure, shared, growth) * sizes
+        models *= self._combination_count(["routing.cell_clamp", "architecture.readout"])
         if not models:
             raise InputError(f"no model can be built: {'; '.join(self._left_out)}.")
-        endless = any(choice.values is None for choice in self.space.choices.values())
-        exact = growth == limits.max_cell_growth and (not limits.max_parameters or self._can_weigh)
+        is_continuous = any(choice.values is None for choice in self.space.choices.values())
+        exact = growth == limits.max_cell_growth and (not limits.max_parameters or self._can_count_parameters)
         written = [key for key in self.space.choices if key not in self.space.search.tune]
-        return Count(None if endless else self._number(written), models, exact, tuple(self._left_out))
+        return Count(None if is_continuous else self._combination_count(written), models, exact, tuple(self._left_out))
 
     def most_candidates(self) -> float:
-        """An upper bound, which is infinite with a real-valued range."""
+        """Return an upper bound on the candidates, which is infinite with a real-valued range."""
         count = self.count()
         training = [key for key in self.space.choices if key.startswith("training.") or is_recipe(key)]
-        return math.inf if count.combinations is None else count.models * self._number(training)
+        return math.inf if count.combinations is None else count.models * self._combination_count(training)
 
     def parameter_range(self) -> tuple[int, int]:
-        """The sizes of the smallest and the largest model, constraints aside."""
-        assert self.space.data_sizes
-        counts = [
-            layer_parameters(self.space.matched(self.space.written(family.first | extreme)), self.space.data_sizes)
-            for extreme in (
-                {key: pick(values) for key, values in self._values(_SIZE_KEYS).items()} for pick in (min, max)
-            )
-            for families in self._families.values()
-            for family in families.values()
-        ]
+        """Return the parameters of the smallest and the largest model, constraints aside."""
+        space, sizes, counts = self.space, self._values(_SIZE_KEYS), []
+        assert space.data_sizes
+        for pick in (min, max):
+            extreme = {key: pick(values) for key, values in sizes.items()}
+            for family in self._all_families():
+                config = space.matched(space.written(family.first | extreme))
+                counts.append(layer_parameters(config, space.data_sizes))
         return min(counts), max(counts)
 
     def points(self) -> Iterator[Point]:
-        """A point for every candidate; a real-valued range stays at its middle.
+        """Yield a point for every candidate; a real-valued range stays at its middle.
 
         Some points may be impossible or give the same candidate, which `candidate_key` tells.
         """
         rules = [key for key in self.space.choices if key.split(".")[1] in LAYERS]
-        others = self._values([key for key in self.space.choices if key not in (*_FRAME_KEYS, *rules)])
+        others = self._values([key for key in self.space.choices if key not in (*_STRUCTURE_KEYS, *rules)])
         for rest in combinations(others):
-            for families in self._families.values():
-                for family in families.values():
-                    for parts in itertools.product(*(slot.fillings.values() for slot in family.slots)):
-                        yield self._whole(family.point, rest, *parts)
+            for family in self._all_families():
+                for parts in itertools.product(*(slot.fillings.values() for slot in family.slots)):
+                    yield self._full_point(family.point, rest, *parts)
 
     def locate(self, config: Config) -> Point | None:
-        """A point that gives `config`, however that is spelt. None if it lies outside the space."""
+        """Return a point that gives `config`, however that is spelt, or None if it lies outside the space."""
         wiring, key = wiring_of(config), candidate_key(config)
-        own = {name: value for name, value in self.space.values_of(config).items() if value in self.space.choices[name]}
+        values = self.space.values_of(config)
+        allowed = {name: value for name, value in values.items() if value in self.space.choices[name]}
         structure = wiring.structure._replace(cell_clamp=self.space.settings.routing.cell_clamp)
         for family in self._families.get(structure, {}).values():
             parts = [
@@ -225,40 +223,44 @@ class Distinct:
             if None in parts:
                 continue
             for rest in combinations(self._values(["routing.cell_clamp", "training.output_dropout"])):
-                point = self._whole(own, family.point, rest, *filter(None, parts))
+                point = self._full_point(allowed, family.point, rest, *filter(None, parts))
                 with suppress(Impossible):
                     if candidate_key(self.space.config(point)) == key:
                         return point
         return None
 
-    def _wirings(self, structure: Structure, slots: list[_Slot], max_growth: float | None) -> int:
+    def _all_families(self) -> list[_Family]:
+        return [family for families in self._families.values() for family in families.values()]
+
+    def _count_wirings(self, structure: Structure, slots: list[_Slot], max_growth: float | None) -> int:
         if max_growth is None:
             return math.prod(len(slot.fillings) for slot in slots)
         memory = structure.kinds[-1]
         # The slots stand in the order of the matrix's rows.
-        cells = [[rows[s.kinds.index(memory)] for rows in s.fillings] for s in slots if memory in s.kinds]
+        memory_slots = [slot for slot in slots if memory in slot.kinds]
+        cells = [[rows[slot.kinds.index(memory)] for rows in slot.fillings] for slot in memory_slots]
         allowed = [structure.cell_bound(sum(rows, ())).factor() <= max_growth for rows in itertools.product(*cells)]
         if not all(allowed):
             self._left_out[TOO_FAST] = None
         return sum(allowed) * math.prod(len(slot.fillings) for slot in slots if memory not in slot.kinds)
 
     @property
-    def _can_weigh(self) -> bool:
-        return bool(self.space.data_sizes) and self._few_sizes
+    def _can_count_parameters(self) -> bool:
+        return bool(self.space.data_sizes) and self._has_few_sizes
 
     @cached_property
-    def _few_sizes(self) -> bool:
+    def _has_few_sizes(self) -> bool:
         modules = {
             (structure.cell, structure.merge, structure.channels)
             for structure in self._families
             if structure.has_modules
         }
         return (
-            self._number(_SIZE_KEYS) * len(self._families) <= _MAX_SIZES
-            and self._number(_SIZE_KEYS[:2]) * len(modules) <= _MAX_MODULE_SIZES
+            self._combination_count(_SIZE_KEYS) * len(self._families) <= _MAX_SIZES
+            and self._combination_count(_SIZE_KEYS[:2]) * len(modules) <= _MAX_MODULE_SIZES
         )
 
-    def _sizes_within_limit(self, structure: Structure) -> int:
+    def _count_sizes(self, structure: Structure) -> int:
         fixed, chosen = self.space.settings.architecture, self._values(_SIZE_KEYS)
         d, e, a = (np.asarray(chosen.get(f"architecture.{size}", [getattr(fixed, size)])) for size in SIZES)
         heads = structure.parts.size_step
@@ -268,7 +270,7 @@ class Distinct:
         if not structure.parts.reads_attention_size:
             a = a[:1]
         limit = self.space.search.constraints.max_parameters
-        if not (limit and self._can_weigh and self.space.data_sizes):
+        if not (limit and self._can_count_parameters and self.space.data_sizes):
             return len(d) * len(e) * len(a)
         d, e, a = np.ix_(d, e, a)
         allowed = structure.parameters(d, e, a, self.space.data_sizes) <= limit
@@ -276,12 +278,12 @@ class Distinct:
             self._left_out[TOO_LARGE] = None
         return int(allowed.sum())
 
-    def _number(self, keys: Sequence[str]) -> int:
+    def _combination_count(self, keys: Sequence[str]) -> int:
         return math.prod(map(len, self._values(keys).values()))
 
-    def _whole(self, *parts: Point) -> Point:
+    def _full_point(self, *parts: Point) -> Point:
         chosen = {key: value for part in parts for key, value in part.items()}
-        return {key: chosen.get(key, c.typical) for key, c in self.space.choices.items()}
+        return {key: chosen.get(key, choice.typical) for key, choice in self.space.choices.items()}
 
     def _values(self, keys: Sequence[str]) -> dict[str, Sequence[Any]]:
         choices = self.space.choices
@@ -337,15 +339,12 @@ def _split_by_structure(
     unmerged = [slot.where(merging=False) for slot in slots]
     yield structure._replace(merge="sum"), None, unmerged
     for first, slot in enumerate(slots):  # the first slot that reads the merge
-        yield (
-            structure._replace(merge=layout.merge),
-            first,
-            [*unmerged[:first], slot.where(merging=True), *slots[first + 1 :]],
-        )
+        family_slots = [*unmerged[:first], slot.where(merging=True), *slots[first + 1 :]]
+        yield structure._replace(merge=layout.merge), first, family_slots
 
 
 def with_checked_values(config: Config, point: Point) -> Config:
-    """For plain values that have been checked. Checking them again is most of what a structure would cost."""
+    """Set plain values without validating them again, which would be most of the cost of counting."""
     sections: dict[str, dict[str, Any]] = defaultdict(dict)
     for key, value in point.items():
         section, name = key.split(".")

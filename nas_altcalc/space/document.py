@@ -18,7 +18,7 @@ from ruamel.yaml.scanner import Scanner
 
 from nas_altcalc.files.text import UTF8_ONLY, decode_text
 from nas_altcalc.messages import InputError
-from nas_altcalc.routing.fields import plain_word
+from nas_altcalc.routing.config import plain_word
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
@@ -38,19 +38,19 @@ def dotted(key: Key) -> str:
 
 @dataclass
 class Document:
-    """A tree of settings, with the place (such as `space.yaml:12`) that each key came from."""
+    """A tree of settings, with the location (such as `space.yaml:12`) that each key came from."""
 
     name: str
     tree: dict[str, Any] = field(default_factory=dict)
-    places: dict[Key, str] = field(default_factory=dict)
+    locations: dict[Key, str] = field(default_factory=dict)
     mistakes: list[str] = field(default_factory=list)
-    folder: Path = Path()  # that the files which it names as baselines lie in
+    folder: Path = Path()  # in which the files that it names as baselines are looked for
 
     def complain(self, key: Key, message: str) -> None:
         """Note a mistake and go on, so that all of a file's mistakes are reported together."""
-        written = next((key[:n] for n in range(len(key), 0, -1) if key[:n] in self.places), None)
-        place = self.places[written] if written else self.name
-        mistake = f"{place}: {dotted(key)}: {message}" if key else f"{place}: {message}"
+        written = next((key[:n] for n in range(len(key), 0, -1) if key[:n] in self.locations), None)
+        location = self.locations[written] if written else self.name
+        mistake = f"{location}: {dotted(key)}: {message}" if key else f"{location}: {message}"
         mistake = _URL_BODY.sub("…", mistake)  # a misplaced database URL may hold a password
         if mistake not in self.mistakes:
             self.mistakes.append(mistake)
@@ -81,15 +81,16 @@ def read_document(path: Path) -> Document:
 
 
 def mapping_document(settings: Mapping[str, Any], name: str) -> Document:
-    """Settings given from Python, where `{"training.epochs": 3}` is short for the nested form."""
+    """Read settings given from Python, where `{"training.epochs": 3}` is short for the nested form."""
     document = Document(name)
 
     def plain(value: Any, key: Key) -> Any:
         if len(key) > MAX_DEPTH:
             raise InputError(f"{name}: settings are nested deeper than the limit of {MAX_DEPTH} levels.")
-        document.places[key] = name
+        document.locations[key] = name
         if isinstance(value, Mapping):
-            return {plain_word(str(k)): plain(v, (*key, plain_word(str(k)))) for k, v in value.items()}
+            items = {plain_word(str(word)): item for word, item in value.items()}
+            return {name: plain(item, (*key, name)) for name, item in items.items()}
         if isinstance(value, list | tuple):
             return [plain(item, (*key, index)) for index, item in enumerate(value)]
         return str(value) if isinstance(value, PathLike) else value
@@ -106,7 +107,7 @@ def mapping_document(settings: Mapping[str, Any], name: str) -> Document:
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
-    """`training.epochs=30` as a key and a YAML value."""
+    """Read `training.epochs=30` as a key and a YAML value."""
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
         raise InputError(f"--set {text}: write KEY=VALUE, such as --set training.epochs=30.")
@@ -119,13 +120,14 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 def to_yaml(tree: Mapping[str, Any]) -> str:
     yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style = yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump(dict(tree), text := io.StringIO())
+    text = io.StringIO()
+    yaml.dump(dict(tree), text)
     # Other programs' YAML 1.1 takes 1e-05 for text, and 1.0e-05 for a number.
     return re.sub(r"(?m)^( *(?:\w+:|-) \d)(e[-+]\d+)$", r"\1.0\2", text.getvalue())
 
 
 class _Characters(Reader):
-    """Text copied from a web page has no-break spaces. They count as spaces, and inside a value stay what they are."""
+    """Takes no-break spaces, as in text copied from a web page, for spaces. Inside a value they stay as they are."""
 
     def peek(self, index: int = 0) -> str:
         character: str = super().peek(index)
@@ -134,13 +136,13 @@ class _Characters(Reader):
 
 class _Scanner(Scanner):
     def scan_yaml_directive_value(self, start_mark: Any) -> tuple[int, int]:
-        """Every file is read by the rules of 1.2, whatever its `%YAML` line says."""
+        """Read every file by the rules of 1.2, whatever its `%YAML` line says."""
         super().scan_yaml_directive_value(start_mark)
         self.yaml_version = (1, 2)
         return self.yaml_version
 
     def scan_plain(self) -> Any:
-        """In `{rates:[0.3]}` the colon ends the key, and so is handed back."""
+        """Let the colon in `{rates:[0.3]}` end the key, although no space follows it."""
         token, reader = super().scan_plain(), self.reader
         is_tight = token.end_mark.index == reader.index and reader.peek() in "[{"
         if is_tight and self.flow_context[-1:] == ["{"] and re.fullmatch(r"\w+:", token.value):
@@ -150,6 +152,8 @@ class _Scanner(Scanner):
 
 
 class _Reader:
+    """Builds the tree from YAML's nodes, within the limits. It notes each key's line if the text is `numbered`."""
+
     def __init__(self, document: Document, numbered: bool) -> None:
         self.document = document
         self.numbered = numbered
@@ -168,16 +172,16 @@ class _Reader:
                 (advice for sign, advice in _ADVICE.items() if sign in str(error.problem)), "Check the YAML there."
             )
             cause = ", ".join(filter(None, [error.context, error.problem]))
-            raise InputError(f"{self._place(error.problem_mark)}: {cause}. {advice}") from error
+            raise InputError(f"{self._location(error.problem_mark)}: {cause}. {advice}") from error
         except YAMLError as error:
             raise InputError(f"{self.document.name} is not a text file. Give a YAML file.") from error
         return None if root is None else self._convert(root, (), depth=0)
 
-    def _place(self, mark: Any) -> str:
+    def _location(self, mark: Any) -> str:
         return f"{self.document.name}:{mark.line + 1}" if self.numbered and mark else self.document.name
 
     def _too_deep(self, mark: Any) -> InputError:
-        return InputError(f"{self._place(mark)}: nested deeper than the limit of {MAX_DEPTH} levels.")
+        return InputError(f"{self._location(mark)}: nested deeper than the limit of {MAX_DEPTH} levels.")
 
     def _convert(self, node: Node, key: Key, depth: int) -> Any:
         if depth > MAX_DEPTH:  # through aliases
@@ -185,14 +189,14 @@ class _Reader:
         self.values_left -= 1
         if self.values_left < 0:
             raise InputError(
-                f"{self._place(node.start_mark)}: with its aliases expanded, "
+                f"{self._location(node.start_mark)}: with its aliases expanded, "
                 f"the file is over the limit of {MAX_VALUES:,} values."
             )
         if isinstance(node, MappingNode):
             return self._mapping(node, key, depth)
         if isinstance(node, SequenceNode):
             for index, item in enumerate(node.value):
-                self.document.places[(*key, index)] = self._place(item.start_mark)
+                self.document.locations[(*key, index)] = self._location(item.start_mark)
             return [self._convert(item, (*key, index), depth + 1) for index, item in enumerate(node.value)]
         if node.tag in _TYPED and not _NAME_LIKE.search(node.value):
             with suppress(KeyError, IndexError, ValueError):  # a tag that its value does not fit, as in `!!int many`
@@ -205,16 +209,16 @@ class _Reader:
         # What `<<` brings in is read first, and its first source last, because later values win here.
         for name_node, value_node in sorted(node.value, key=lambda pair: pair[0].value != "<<"):
             if not isinstance(name_node, ScalarNode):
-                raise InputError(f"{self._place(name_node.start_mark)}: a key must be a word.")
+                raise InputError(f"{self._location(name_node.start_mark)}: a key must be a word.")
             if name_node.value == "<<":
                 sources = value_node.value if isinstance(value_node, SequenceNode) else [value_node]
                 for source in reversed(sources):
                     if not isinstance(source, MappingNode):
-                        raise InputError(f"{self._place(name_node.start_mark)}: `<<` takes a mapping.")
+                        raise InputError(f"{self._location(name_node.start_mark)}: `<<` takes a mapping.")
                     result |= self._convert(source, key, depth + 1)
                 continue
             name = plain_word(name_node.value)
-            self.document.places[(*key, name)] = self._place(name_node.start_mark)
+            self.document.locations[(*key, name)] = self._location(name_node.start_mark)
             if name in first_lines:
                 self.document.complain(
                     (*key, name), f"this key is repeated; it is also on line {first_lines[name]}. Keep one."

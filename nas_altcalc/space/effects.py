@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 from nas_altcalc.routing.config import Config
 from nas_altcalc.routing.parts import parts_of
-from nas_altcalc.routing.rules import Impossible, reads_merge
-from nas_altcalc.routing.sources import LAYERS
+from nas_altcalc.routing.rules import LAYERS, Impossible, reads_merge
 from nas_altcalc.routing.wiring import STATE_KINDS, layer_rows, layout_of
 from nas_altcalc.space.distinct import combinations, with_checked_values
 from nas_altcalc.space.overlay import value_at
@@ -27,23 +26,21 @@ class Need(NamedTuple):
 
 
 def _merges(space: Space, config: Config) -> bool:
-    """Whether the architecture merges channels, or any of the space's rules would."""
+    """Return whether the architecture merges channels, or any of the space's rules would."""
     if config.architecture.merges:
         return True
     layout = layout_of(config)._replace(merge="max")  # which shows in a row, where a sum is spelt out
     rules = [key for key in space.choices if key.split(".")[1] in LAYERS]
-    for point in [{}, *({key: value} for key in rules for value in space.choices[key].values or ())]:
-        routing = space.written(point).routing
-        for layer in LAYERS:
-            for kind in STATE_KINDS:
-                with suppress(Impossible):
-                    if reads_merge(layer_rows(routing, layer, kind, layout)):
-                        return True
+    for config in space.each_value(rules):
+        for layer, kind in product(LAYERS, STATE_KINDS):
+            with suppress(Impossible):
+                if reads_merge(layer_rows(config.routing, layer, kind, layout)):
+                    return True
     return False
 
 
 _ROUTED = Need(lambda _, config: config.architecture.routed, "only the routed LSTMs read it, and this decoder has none")
-_WHOLE = Need(
+_NOT_ROUTED = Need(
     lambda _, config: not config.architecture.routed,
     "it is the depth of `decoder: transformer` or of a decoder of your own. The routed LSTMs have two layers, "
     "or one with `decoder: single`, or three with `joint_lstm: true`",
@@ -78,7 +75,7 @@ _PRUNES = Need(
     lambda space, _: space.search.pruner != "none" and len(space.search.objectives) == 1,
     "no trial is stopped early with `pruner: none`, or with several objectives",
 )
-_HALVES = Need(
+_NOT_POOLED = Need(
     lambda space, _: space.search.sampler != "pooled",
     "`sampler: pooled` stops trials by its own estimates. It steers the pruner of the others, such as `sampler: tpe`",
 )
@@ -90,7 +87,7 @@ NEEDS: dict[str, list[Need]] = {
     "architecture.joint_lstm": [_TWO_LAYERS],
     "architecture.aoa_gate": [_TWO_LAYERS],
     "architecture.context": [_SINGLE],
-    "architecture.layers": [_WHOLE],
+    "architecture.layers": [_NOT_ROUTED],
     "architecture.attention_size": [_ADDITIVE],
     "architecture.attention_heads": [_HEADS],
     "architecture.norm": [_NORMS],
@@ -103,8 +100,8 @@ NEEDS: dict[str, list[Need]] = {
     "routing.cell_clamp": [_ROUTED],
     "training.optimizer": [_DECAYS],
     "search.prune_after": [_PRUNES],
-    "search.prune_on": [_PRUNES, _HALVES],
-    "search.prune_factor": [_PRUNES, _HALVES],
+    "search.prune_on": [_PRUNES, _NOT_POOLED],
+    "search.prune_factor": [_PRUNES, _NOT_POOLED],
 }
 # All that the needs depend on, beside the rules.
 _DECIDING = (
@@ -116,10 +113,11 @@ _DEFAULTS = SpaceSettings().model_dump(mode="json")
 
 
 def why_unread(space: Space, key: str) -> str | None:
-    """Why none of the space's models reads `key`. None if one does."""
+    """Return why none of the space's models reads `key`, or None if one does."""
     needs = NEEDS.get(key, [])
     section, name = key.split(".")[:2]
-    if section == "routing" and name in LAYERS[:2] and all(v in _ALIKE_ON_ONE_CHANNEL for v in _values(space, key)):
+    is_rule = section == "routing" and name in LAYERS[:2]
+    if is_rule and all(rule in _ALIKE_ON_ONE_CHANNEL for rule in _values(space, key)):
         needs = [*needs, _CHANNELS]
     most_met = 0
     for config in _models(space, key):
@@ -131,7 +129,7 @@ def why_unread(space: Space, key: str) -> str | None:
 
 
 def idle_keys(space: Space, keys: Iterable[str], captions: bool = True) -> dict[str, str]:
-    """Those of `keys` that ask for something and change nothing, each with the reason. A default asks for nothing."""
+    """Return those of `keys` that have no effect, each with the reason. A key at its default is never among them."""
     reasons = {}
     for key in keys:
         if key not in (*NEEDS, *CAPTION_KEYS) or _values(space, key) == [value_at(_DEFAULTS, key)]:
@@ -143,15 +141,17 @@ def idle_keys(space: Space, keys: Iterable[str], captions: bool = True) -> dict[
 
 
 def _values(space: Space, key: str) -> list[Any]:
-    if choice := space.choices.get(key):
+    choice = space.choices.get(key)
+    if choice:
         return list(choice.values or [choice.written()])
     return [value_at(space.settings.model_dump(mode="json", include={key.partition(".")[0]}), key)]
 
 
 def _models(space: Space, key: str) -> Iterator[Config]:
-    """One of each kind that the needs can tell apart. A baseline takes a few keys from the space, but no choice."""
+    """Yield a model of each kind that the needs tell apart, and the baselines if they take `key` from the space."""
     values = {name: space.choices[name].values or () for name in _DECIDING if name in space.choices}
-    if decay := space.choices.get("training.weight_decay"):
+    decay = space.choices.get("training.weight_decay")
+    if decay:
         values["training.weight_decay"] = decay.values or [decay.typical]
     typical = space.written({})
     candidates = (with_checked_values(typical, point) for point in combinations(values))

@@ -1,7 +1,9 @@
-"""From a file or a mapping to a checked space or training config, and back to a file."""
+"""From a file or a mapping to a checked space or training config, and back to a file.
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
+What a file writes is obeyed, and what it leaves out is made fair.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -11,16 +13,15 @@ from typing import Any
 from pydantic import ValidationError
 
 from nas_altcalc.files import PathLike
-from nas_altcalc.messages import InputError, note, require_format, suggest
-from nas_altcalc.routing.config import FORMAT_VERSION, FULL_FORMAT, Config
-from nas_altcalc.routing.fields import plain_word
+from nas_altcalc.messages import InputError, did_you_mean, note, require_format
+from nas_altcalc.routing.config import FORMAT_VERSION, FULL_FORMAT, SIZES, Config, plain_word
 from nas_altcalc.routing.registry import TASK_PREFIX
 from nas_altcalc.routing.wiring import UNEVEN_HEADS, fingerprint
 from nas_altcalc.space.document import Document, dotted, mapping_document, read_document, to_yaml
 from nas_altcalc.space.effects import CAPTION_KEYS, NEEDS, idle_keys, why_unread
-from nas_altcalc.space.fairness import as_written, made_fair, open_to_tuning
 from nas_altcalc.space.overlay import overlay, without, writes
 from nas_altcalc.space.presets import PRESETS
+from nas_altcalc.space.recipes import DECAY, OPTIMIZER, SCALE, TUNABLE
 from nas_altcalc.space.settings import Search, SpaceSettings, is_file_name, listed
 from nas_altcalc.space.space import WIRING_SECTIONS, Space, own_code_hashes
 from nas_altcalc.space.validation import split_choices
@@ -29,7 +30,14 @@ Overrides = Mapping[str, Any] | None  # by dotted key
 ConfigSource = PathLike | Mapping[str, Any] | Config
 SpaceSource = ConfigSource | Space
 
-_OVERRIDES = "--set"  # their place, in a message
+_OVERRIDES = "--set"  # their location in a message
+_FAIR_KEYS = (
+    *TUNABLE,
+    OPTIMIZER,
+    "training.output_dropout",
+    *("search.tune", "search.ranges_version", "search.match_parameters"),
+)
+_OUTPUT_KEYS = ("architecture.channels", "architecture.joint_lstm", "architecture.decoder")
 
 
 def load_space(source: SpaceSource, overrides: Overrides = None) -> Space:
@@ -45,29 +53,29 @@ def load_config(source: ConfigSource, overrides: Overrides = None, need_data: bo
 
 
 def load_configs(sources: Sequence[ConfigSource], overrides: Overrides, need_data: bool = False) -> list[Config]:
-    """Several models under the same overrides, each of which need have an effect on only one of them."""
+    """Read several models under the same overrides. Each override must have an effect on at least one."""
     spaces = [read_config(source, overrides, need_data) for source in sources]
     overridden = _written_keys(mapping_document(overrides or {}, _OVERRIDES)).keys()
-    read = {key for space in spaces for key in overridden - idle_keys(space, overridden).keys()}
+    effective = {key for space in spaces for key in overridden - idle_keys(space, overridden).keys()}
     for space in spaces:
-        refuse_idle_keys(replace(space, written_at={k: at for k, at in space.written_at.items() if k not in read}))
+        refuse_idle_keys(_excusing(space, effective))
     return [space.written({}) for space in spaces]
 
 
 def read_space(source: SpaceSource, overrides: Overrides = None, need_data: bool = True) -> Space:
-    """`load_space`, short of `refuse_idle_keys`."""
+    """Do all that `load_space` does but `refuse_idle_keys`, which a caller can do once it knows the data."""
     if isinstance(source, Space) and not overrides:
         return source
     return _read(source, overrides, need_data, is_space=True)
 
 
 def read_config(source: ConfigSource, overrides: Overrides = None, need_data: bool = False) -> Space:
-    """One model's settings as a space without choices, short of `refuse_idle_keys`."""
+    """Read one model's settings as a space without choices. The caller does `refuse_idle_keys`."""
     return _read(_or_preset(source), overrides, need_data, is_space=False)
 
 
 def refuse_idle_keys(space: Space, *, captions: bool = True, resuming: bool = False) -> None:
-    """`captions` is False once the data is known to hold sequences. What has begun with such a key may go on."""
+    """Refuse keys that have no effect, or only warn when `resuming`. `captions` is False for sequence data."""
     reasons = idle_keys(space, space.written_at, captions)
     messages = [f"{space.written_at[key]}: {key}: this has no effect: {reason}." for key, reason in reasons.items()]
     if messages and not resuming:
@@ -78,23 +86,15 @@ def refuse_idle_keys(space: Space, *, captions: bool = True, resuming: bool = Fa
 
 def _read(source: SpaceSource, overrides: Overrides, need_data: bool, is_space: bool) -> Space:
     document, written_at = _document(source, overrides)
-    space = _space(document, need_data, is_space)
+    space = replace(_space(document, need_data, is_space), written_at=written_at)
     if not is_space:
+        message = "a training config takes one value here, not a choice. `export` makes a config from a search."
         for key in space.choices:
-            document.complain(
-                tuple(key.split(".")),
-                "a training config takes one value here, not a choice. `export` makes a config from a search.",
-            )
+            document.complain(tuple(key.split(".")), message)
         document.raise_mistakes()
         space.require_same_code(document.name)
-    # A key of the file is no mistake where it is the overrides that take its effect away.
-    suspects = idle_keys(space, [key for key, place in written_at.items() if place != _OVERRIDES], captions=False)
-    if suspects and overrides:
-        with suppress(InputError):  # the file may be complete only with them
-            alone = _space(_document(source, None)[0], False, is_space)
-            still_idle = idle_keys(alone, suspects, captions=alone.settings.data != space.settings.data)
-            written_at = {key: at for key, at in written_at.items() if key not in suspects or key in still_idle}
-    space = replace(space, written_at=written_at)
+    if overrides:
+        space = _excusing(space, _made_idle_by_overrides(space, source, is_space))
     try:
         space.distinct.count()
     except InputError as error:
@@ -102,10 +102,31 @@ def _read(source: SpaceSource, overrides: Overrides, need_data: bool, is_space: 
     return space
 
 
+def _made_idle_by_overrides(space: Space, source: SpaceSource, is_space: bool) -> Set[str]:
+    """Return the file's keys that would have an effect without the overrides. They are no mistake."""
+    in_file = [key for key, location in space.written_at.items() if location != _OVERRIDES]
+    idle = idle_keys(space, in_file, captions=False)
+    if not idle:
+        return set()
+    try:
+        alone = _space(_document(source, None)[0], need_data=False, is_space=is_space)
+    except InputError:  # the file may be complete only with the overrides
+        return set()
+    return idle.keys() - idle_keys(alone, idle, captions=alone.settings.data != space.settings.data).keys()
+
+
+def _excusing(space: Space, keys: Set[str]) -> Space:
+    """Return the space with these keys exempt from `refuse_idle_keys`."""
+    return replace(space, written_at={key: line for key, line in space.written_at.items() if key not in keys})
+
+
 def keys_left_out(source: ConfigSource, overrides: Overrides) -> set[str]:
-    """Those of the recipe and the hidden size that neither a training config nor its preset writes."""
-    tree, size = _document(_or_preset(source), overrides)[0].tree, "architecture.hidden_size"
-    return {*open_to_tuning(tree), *([] if writes(tree, size) else [size])}
+    """Return those of the recipe's keys and the hidden size that neither a training config nor its preset writes."""
+    document, _ = _document(_or_preset(source), overrides)
+    keys = set(open_to_tuning(document.tree))
+    if not writes(document.tree, "architecture.hidden_size"):
+        keys.add("architecture.hidden_size")
+    return keys
 
 
 def _or_preset(source: ConfigSource) -> ConfigSource:
@@ -115,7 +136,7 @@ def _or_preset(source: ConfigSource) -> ConfigSource:
 
 
 def with_baseline(space: Space, path: PathLike) -> Space:
-    """`space`, whose `baseline(str(path))` is then the wiring of that training config."""
+    """Return a space whose `baseline(str(path))` is the wiring of that training config."""
     return replace(space, own_baselines={**space.own_baselines, str(path): _wiring_in(Path(path))})
 
 
@@ -124,13 +145,16 @@ def _wiring_in(path: Path) -> dict[str, Any]:
 
 
 def config_yaml(config: Config, *, in_full: bool = False) -> str:
-    """Without the keys that have no effect on this model, unless `in_full`."""
+    """Write a config. Unless `in_full`, leave out the keys that have no effect on this model."""
     tree, hashes = config.model_dump(mode="json"), own_code_hashes(config, {})
     if not in_full:
         short = _without_unread_keys(tree) | {"format_version": FORMAT_VERSION}
         # The clamp counts in every fingerprint, even where there is no cell to clamp.
-        tree = short if fingerprint(Config.model_validate(short)) == fingerprint(config) else tree
-    return to_yaml(tree | ({"source_hashes": hashes} if hashes else {}))
+        if fingerprint(Config.model_validate(short)) == fingerprint(config):
+            tree = short
+    if hashes:
+        tree["source_hashes"] = hashes
+    return to_yaml(tree)
 
 
 def _without_unread_keys(tree: dict[str, Any]) -> dict[str, Any]:
@@ -142,14 +166,18 @@ def _without_unread_keys(tree: dict[str, Any]) -> dict[str, Any]:
 
 
 def _written_keys(document: Document) -> dict[str, str]:
-    """Those that may be without effect, each with its place. Of `language: {hidden: ring}`, it is the inner key."""
-    places = {dotted(key): place for key, place in document.places.items() if all(isinstance(k, str) for k in key)}
-    known = [key for key in places if key in (*NEEDS, *CAPTION_KEYS)]
-    return {key: places[key] for key in known if not any(other.startswith(f"{key}.") for other in known)}
+    """Return the location of each key that might have no effect. Of `language: {hidden: ring}`, take the inner key."""
+    locations = {
+        dotted(key): location
+        for key, location in document.locations.items()
+        if all(isinstance(part, str) for part in key)
+    }
+    known = [key for key in locations if key in (*NEEDS, *CAPTION_KEYS)]
+    return {key: locations[key] for key in known if not any(other.startswith(f"{key}.") for other in known)}
 
 
 def _document(source: SpaceSource, overrides: Overrides) -> tuple[Document, dict[str, str]]:
-    """The settings with their preset and overrides, and the place of each key that the user has written."""
+    """Return the settings with their preset and overrides, and the location of each key that the user wrote."""
     is_program_made = isinstance(source, Config)  # and so are its overrides, such as a space's `final`
     if isinstance(source, Space):
         tree = source.resolved() | {"search": source.search.model_dump(mode="json", exclude_unset=True)}
@@ -167,24 +195,25 @@ def _document(source: SpaceSource, overrides: Overrides) -> tuple[Document, dict
     version = document.tree.pop("format_version", None)
     written_at = {} if version == FULL_FORMAT else _written_keys(document)
     if version:  # `config_yaml` does not know the kind of data
-        written_at = {key: place for key, place in written_at.items() if key not in CAPTION_KEYS}
-    written_at |= {} if is_program_made else _written_keys(changes)
+        written_at = {key: location for key, location in written_at.items() if key not in CAPTION_KEYS}
+    if not is_program_made:
+        written_at |= _written_keys(changes)
     _anchor_paths(document.tree, folder)
     _anchor_paths(changes.tree, Path())
     document.folder = Path() if "baselines" in _search_keys(changes.tree) else folder
-    document.places |= {key: place for key, place in changes.places.items() if len(key) > 1}
-    document.places |= {(key,): changes.name for key in changes.tree if key not in document.tree}
+    document.locations |= {key: location for key, location in changes.locations.items() if len(key) > 1}
+    document.locations |= {(key,): changes.name for key in changes.tree if key not in document.tree}
 
     preset = changes.tree.pop("preset", document.tree.pop("preset", None))
     base = PRESETS.get(plain_word(str(preset)), {})
     if preset is not None and not base:
-        document.complain(("preset",), f"`{preset}` is not a preset. {suggest(str(preset), PRESETS)}")
+        document.complain(("preset",), f"`{preset}` is not a preset. {did_you_mean(str(preset), PRESETS)}")
     document.tree = overlay(overlay(_untuned(base, document.tree, changes.tree), document.tree), changes.tree)
     return document, written_at
 
 
 def _untuned(preset: dict[str, Any], *trees: dict[str, Any]) -> dict[str, Any]:
-    """A preset's value gives way to `search.tune`, as it does to any other key of the file."""
+    """Drop the preset's values that `search.tune` names, since any key of the file wins over its preset."""
     with suppress(ValidationError):  # which is reported at its line
         tune = _search_keys(reduce(overlay, trees)).get("tune")
         return reduce(without, Search(tune=tune).tune, preset)
@@ -192,14 +221,16 @@ def _untuned(preset: dict[str, Any], *trees: dict[str, Any]) -> dict[str, Any]:
 
 
 def _anchor_paths(tree: dict[str, Any], folder: Path) -> None:
-    """Makes them absolute: trials run in other working directories, and so may a resumed search."""
+    """Make the paths absolute: trials run in other working directories, and so may a resumed search."""
 
     def anchored(path: Any) -> Any:
         return str((folder / Path(path).expanduser()).resolve()) if isinstance(path, str) and path.strip() else path
 
-    if isinstance(data := tree.get("data"), str) and not data.startswith(TASK_PREFIX):
+    data = tree.get("data")
+    if isinstance(data, str) and not data.startswith(TASK_PREFIX):
         tree["data"] = "demo" if plain_word(data) == "demo" else anchored(data)
-    if sources := listed(_search_keys(tree).get("start_from")):
+    sources = listed(_search_keys(tree).get("start_from"))
+    if sources:
         tree["search"] = tree["search"] | {"start_from": list(map(anchored, sources))}
 
 
@@ -207,9 +238,10 @@ def _search_keys(tree: dict[str, Any]) -> dict[str, Any]:
     return tree["search"] if isinstance(tree.get("search"), dict) else {}
 
 
-def _own_baselines(document: Document, names: Iterable[str], copies: Any) -> dict[str, Any]:
-    """A run keeps `copies` of their wirings, so that it needs the files no more."""
-    wirings, stored = {}, {copy.pop("name", None): copy for copy in listed(copies) if isinstance(copy, dict)}
+def _baseline_wirings(document: Document, names: Iterable[str], copies: Any) -> dict[str, Any]:
+    """Return the wirings of the baselines that are files. A run keeps `copies`, and so needs the files no more."""
+    stored = {copy.pop("name", None): copy for copy in listed(copies) if isinstance(copy, dict)}
+    wirings = {}
     for name in filter(is_file_name, names):
         try:
             wirings[name] = stored.get(name) or _wiring_in(document.folder / Path(name).expanduser())
@@ -220,6 +252,7 @@ def _own_baselines(document: Document, names: Iterable[str], copies: Any) -> dic
 
 
 def _space(document: Document, need_data: bool, is_space: bool) -> Space:
+    """Validate a document as a space, or as a training config."""
     if need_data and not document.tree.get("data"):
         advice = "Name a file made by `prepare`, or `demo`: as `data:` in the file, or with --set data=FILE."
         document.complain(("data",), f"this key is missing. {advice}")
@@ -228,10 +261,12 @@ def _space(document: Document, need_data: bool, is_space: bool) -> Space:
         document.complain(("source_hashes",), "this key holds a hash for each class of your own. Remove it.")
     copies = document.tree.pop("own_baselines", None)
     settings, choices = split_choices(document)
-    # A training config's own baselines are never trained, and may name that very file.
-    wirings = _own_baselines(document, settings.search.baselines, copies) if is_space else {}
-    space = Space(settings, choices, None, {name: str(value) for name, value in hashes.items()}, wirings)
-    space = made_fair(space, document) if is_space else as_written(space)
+    space = Space(settings, choices, recorded_hashes={name: str(value) for name, value in hashes.items()})
+    if not is_space:  # a training config's baselines are never trained, and may name that very file
+        return as_written(space)
+
+    wirings = _baseline_wirings(document, settings.search.baselines, copies)
+    space = made_fair(replace(space, own_baselines=wirings), document)
     if space.search.match_parameters:
         key = ("search", "match_parameters")
         if "architecture.hidden_size" in space.choices:
@@ -248,9 +283,66 @@ def _space(document: Document, need_data: bool, is_space: bool) -> Space:
     return space
 
 
-def changed_settings(old: Any, new: Any, key: str = "") -> dict[str, str]:
-    """For each dotted key at which two trees of settings differ, a phrase that says how."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        below = (changed_settings(old.get(name), new.get(name), f"{key}.{name}".lstrip(".")) for name in old | new)
-        return {key: phrase for changes in below for key, phrase in changes.items()}
-    return {} if old == new else {key: f"{key} was {json.dumps(old)} and is now {json.dumps(new)}"}
+def made_fair(space: Space, document: Document) -> Space:
+    """Give each tuned key a range, and settle `search.tune` and `search.match_parameters` for this space."""
+    search = space.search
+    left_out = frozenset(key for key in _FAIR_KEYS if not writes(document.tree, key))
+    tuned = _tuned_by_default(space, document) if "search.tune" in left_out else search.tune
+    has_built_in_decay = DECAY in tuned and DECAY in left_out
+    is_adamw = OPTIMIZER not in space.choices and space.settings.training.optimizer == "adamw"
+    if has_built_in_decay and OPTIMIZER not in left_out and not is_adamw:
+        document.complain(("training", "optimizer"), "`search.tune` tunes the weight decay of AdamW. Remove one.")
+    for key in tuned:
+        if key not in left_out and key not in space.choices:
+            document.complain(tuple(key.split(".")), "this value is fixed, and `search.tune` names it too. Remove one.")
+    document.raise_mistakes()
+
+    optimizer = {OPTIMIZER: "adamw"} if has_built_in_decay else {}
+    untuned = space.written(optimizer)  # the best guess of the rate depends on the optimiser
+    ranges = {key: search.ranges.of(key, untuned) for key in tuned if key in left_out}
+    typical = space.written({key: choice.typical for key, choice in ranges.items()} | optimizer)
+    settings = space.settings.model_copy(update={"architecture": typical.architecture, "training": typical.training})
+    fair = replace(space, settings=settings, choices={**space.choices, **ranges}, left_out=left_out)
+    studies_size = (
+        any(f"architecture.{size}" in space.choices for size in SIZES)
+        or "parameters" in search.objectives
+        or search.constraints.max_parameters
+    )
+    if studies_size and "search.match_parameters" in left_out:
+        return _with_search(fair, tune=tuned, match_parameters=None)
+    return _with_search(fair, tune=tuned)
+
+
+def open_to_tuning(tree: dict[str, Any]) -> list[str]:
+    """Return the recipe's keys that `tree` leaves out. A decay is tuned only if the optimiser is left out too."""
+    return [key for key in TUNABLE if not writes(tree, key) and not (key == DECAY and writes(tree, OPTIMIZER))]
+
+
+def _tuned_by_default(space: Space, document: Document) -> tuple[str, ...]:
+    keys = set(open_to_tuning(document.tree)).intersection(space.search.ranges.keys)
+    if space.settings.architecture.readout == "normalised" and "architecture.readout" not in space.choices:
+        keys.discard(SCALE)  # which then makes next to no difference
+    if DECAY not in open_to_tuning(space.final):
+        keys.discard(DECAY)
+    return tuple(key for key in TUNABLE if key in keys)
+
+
+def as_written(space: Space) -> Space:
+    """Switch fairness off, since a training config is one model."""
+    return _with_search(space, tune=(), match_parameters=None, baselines=())
+
+
+def _with_search(space: Space, **keys: Any) -> Space:
+    return replace(space, settings=space.settings.model_copy(update={"search": space.search.model_copy(update=keys)}))
+
+
+def warn_of_tilted_space(space: Space) -> None:
+    if space.settings.training.output_dropout != "paper" or "training.output_dropout" in space.choices:
+        return
+    configs = [*space.each_value(_OUTPUT_KEYS), *map(space.baseline, space.search.baselines)]
+    if len({config.architecture.outputs for config in configs}) > 1:
+        note(
+            "`training.output_dropout: paper`, from the file or its preset, drops more of a model's outputs the more "
+            "it has, and none of a single one. In brief trainings that favours models with one output, such as "
+            "up_down. To compare wirings alone, set it to `none` or to one rate for all."
+        )

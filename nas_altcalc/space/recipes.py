@@ -16,7 +16,7 @@ DECAYS = (0.1, 0.03, 0.3, 0.0, 1.0)  # AdamW's. Adam would need values a thousan
 _LONG_TRAINING = 1500  # steps; between the 600 and the 2,400 at which recipes were compared
 _STEPS_IN_A_PASS = 300  # as on Flickr8k, since a space is read without its data
 
-# Of `training`. The members of a stack must agree in all others.
+# The `training` keys in which the members of a stack may differ.
 MEMBER_SETTINGS = {
     *("seed", "epochs", "learning_rate", "schedule", "patience", "dropout", "output_dropout"),
     *("optimizer", "weight_decay", "clip_norm", "clip_value", "scale_features", "backend"),
@@ -28,9 +28,9 @@ def is_recipe(key: str) -> bool:
 
 
 def shape_of(point: Point) -> str:
-    """Candidates that agree in it can, as a rule, share a stack. It needs no config, and so is quick."""
-    own = {SCALE, *(f"training.{name}" for name in MEMBER_SETTINGS)}
-    sizes = sorted(item for item in point.items() if item[0] not in own and not item[0].startswith("routing."))
+    """Return a key that candidates which can share a stack usually agree in. It needs no config, and so is quick."""
+    may_differ = {SCALE, *(f"training.{name}" for name in MEMBER_SETTINGS)}
+    sizes = sorted((key, point[key]) for key in point.keys() - may_differ if not key.startswith("routing."))
     return repr((sizes, point.get("routing.gates") == "none"))
 
 
@@ -45,7 +45,7 @@ class BuiltInRanges:
         return TUNABLE if self.version > 1 else (RATE, DROPOUT, SCALE)
 
     def of(self, key: str, config: Config) -> Options:
-        """The best guess comes first, since a baseline and a grid begin with it."""
+        """Return the values to try. The best guess comes first, since a baseline and a grid begin with it."""
         architecture = config.architecture
         if key == DROPOUT:
             return Options((0.1, 0.0, 0.2, 0.3, 0.4, 0.5))
@@ -59,7 +59,7 @@ class BuiltInRanges:
         return Options(tuple(guess * factor for factor in (1, 1 / 2, 2, 1 / 4, 4)))
 
     def rate_factor(self, config: Config, larger: Config) -> float:
-        """How the best learning rate falls with width and length. A power of two keeps it among the range's steps."""
+        """Return how the best rate changes with width and length, as a power of two so that it stays in the range."""
         for_width = 2.0 ** -round(math.log2(larger.architecture.hidden_size / config.architecture.hidden_size))
         return for_width * self._for_length(larger) / self._for_length(config)
 
@@ -74,12 +74,12 @@ def _is_long(config: Config) -> bool:
 
 
 def least_decay(config: Config) -> float:
-    """A brief training does not overfit, so the decay that it chose is raised to this when it is lengthened."""
+    """Return the least decay for a lengthened training, since the brief one that chose it could not overfit."""
     return DECAYS[0] if _is_long(config) else 0.0
 
 
 def at_the_edge(recipe: Point, choices: Mapping[str, Choice]) -> list[str]:
-    """The keys whose best value may lie beyond their range. Two values are no range, and no rate is below 0."""
+    """Return the keys whose best value may lie beyond their range. Two values are no range, and none is below 0."""
     edges = []
     for key, value in recipe.items():
         choice = choices.get(key)

@@ -7,17 +7,11 @@ import re
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BeforeValidator,
-    Discriminator,
-    Field,
-    Tag,
-    field_validator,
-)
+from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator
 
-from nas_altcalc.messages import InputError, suggest
-from nas_altcalc.routing.config import Config, Training
-from nas_altcalc.routing.fields import (
+from nas_altcalc.messages import InputError, did_you_mean
+from nas_altcalc.routing.config import (
+    Config,
     Count,
     OrOff,
     Parameters,
@@ -25,6 +19,7 @@ from nas_altcalc.routing.fields import (
     Section,
     Seed,
     Size,
+    Training,
     Word,
     WordOrNone,
     as_number,
@@ -35,19 +30,22 @@ from nas_altcalc.routing.fields import (
 from nas_altcalc.space.presets import PRESETS, PresetName
 from nas_altcalc.space.recipes import TUNABLE, BuiltInRanges
 
-MOST_STACKED = 1024
+MAX_STACK_SIZE = 1024
 NO_LIMIT = 10**9  # on the trials of a search that has a time instead
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _PERIOD = r"(\d+(?:\.\d+)?) *(seconds?|secs?|s|minutes?|mins?|m|hours?|hrs?|h|days?|d)"
 
 
-def _distinct_words(value: Any) -> Any:
-    names = listed(value)
-    return [name for index, name in enumerate(map(as_word, names)) if name not in map(as_word, names[:index])]
-
-
 def listed(value: Any) -> list[Any]:
-    return [] if is_off(value) else list(value) if isinstance(value, list | tuple) else [value]
+    """Read one value as a list of one, and `off` as an empty list."""
+    if is_off(value):
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def without_repeats(values: list[Any]) -> list[Any]:
+    """Keep the first of equal values, which need not be hashable."""
+    return [value for index, value in enumerate(values) if value not in values[:index]]
 
 
 def is_file_name(baseline: Any) -> bool:
@@ -58,23 +56,29 @@ def _distinct_baselines(value: Any) -> Any:
     names = [name if is_file_name(name) else as_word(name) for name in listed(value)]
     for name in names:
         if isinstance(name, str) and not is_file_name(name) and name not in PRESETS:
-            raise ValueError(f"`{name}` is neither a preset nor a file such as mine.yaml. {suggest(name, PRESETS)}")
-    return [name for index, name in enumerate(names) if name not in names[:index]]
+            raise ValueError(
+                f"`{name}` is neither a preset nor a file such as mine.yaml. {did_you_mean(name, PRESETS)}"
+            )
+    return without_repeats(names)
 
 
 def seconds_in(duration: str) -> float:
-    """Of `2h`, `1h 30min` or `1:30:00`. A bare number is refused, as Slurm reads minutes where Optuna reads seconds."""
+    """Read `2h`, `1h 30min` or `1:30:00`. A bare number is refused: Slurm reads it as minutes, Optuna as seconds."""
     text = re.sub(r"^(\d+):(\d\d):(\d\d)$", r"\1h\2m\3s", duration.strip().lower())
     if not re.fullmatch(f"({_PERIOD} *)+", text):
         raise ValueError(f"write a time with its unit, such as 45s, 90m, 1h30m or 2d, not `{duration}`.")
-    if not (seconds := sum(float(count) * _SECONDS[unit[0]] for count, unit in re.findall(_PERIOD, text))):
+    seconds = sum(float(count) * _SECONDS[unit[0]] for count, unit in re.findall(_PERIOD, text))
+    if not seconds:
         raise ValueError("the time must be above 0.")
     return seconds
 
 
 def _duration(value: Any) -> Any:
+    if is_off(value):
+        return None
     text = f"{value.total_seconds():f}s" if isinstance(value, timedelta) else str(value)
-    return None if is_off(value) else seconds_in(text) and text
+    seconds_in(text)  # which refuses what is no time
+    return text
 
 
 class Constraints(Section):
@@ -91,11 +95,12 @@ def _size_to_match(value: Any) -> Any:
 
 
 def _tuned_keys(value: Any) -> Any:
-    """A key may go by its last word."""
+    """Read keys of the recipe, each of which may go by its last word."""
     names = {name: key for key in TUNABLE for name in (key, key.partition(".")[2])}
     keys = [as_word(str(name)) for name in listed(value)]
-    if unknown := next((key for key in keys if key not in names), None):
-        raise ValueError(f"`{unknown}` has no built-in range. Write it as a choice. {suggest(unknown, TUNABLE)}")
+    for key in keys:
+        if key not in names:
+            raise ValueError(f"`{key}` has no built-in range. Write it as a choice. {did_you_mean(key, TUNABLE)}")
     return [key for key in TUNABLE if key in map(names.get, keys)]
 
 
@@ -109,13 +114,13 @@ SizeToMatch = Annotated[
 Objective = Literal["score", "parameters", "decoding_time"]
 
 
-def _score_for_its_name(word: Any) -> Any:
-    """A task has one score, which may also go by the key of its metric."""
+def _metric_as_score(word: Any) -> Any:
+    """Read the key of a task's metric as `score`."""
     return "score" if as_word(word) in ("cider", "word_error_rate") else as_word(word)
 
 
 def _objectives(words: Any) -> Any:
-    return _distinct_words(["score", *map(_score_for_its_name, listed(words))])
+    return without_repeats(["score", *map(_metric_as_score, listed(words))])
 
 
 class Search(Section):
@@ -128,7 +133,7 @@ class Search(Section):
     `custom` stands for an Optuna sampler that is [given in Python](python.md#your-own-sampler-and-callbacks)."""
     pruner: Annotated[Literal["asha", "none"], WordOrNone] = "asha"
     """`asha` [stops weak trials early](search.md#trials), and `none` trains all to the end."""
-    prune_on: Annotated[Literal["score", "val_loss"], BeforeValidator(_score_for_its_name)] = "score"
+    prune_on: Annotated[Literal["score", "val_loss"], BeforeValidator(_metric_as_score)] = "score"
     """What `asha` compares. The `pooled` sampler ignores it."""
     prune_after: Count = 1
     """The epochs that a trial trains before it can be stopped."""
@@ -165,8 +170,12 @@ class Search(Section):
 
     @property
     def most_trials(self) -> int:
-        """The default of `trials` gives way to a time."""
+        """The budget, which has no limit where only a time is written."""
         return NO_LIMIT if self.time and "trials" not in self.model_fields_set else self.trials
+
+
+def _auto_or_number(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
 
 
 class Resources(Section):
@@ -178,23 +187,23 @@ class Resources(Section):
     executor: Annotated[Literal["ray", "in_process"], Word] = "ray"
     """`in_process` trains in the command's own process, one training after another. It starts at once, and a debugger
     can follow it."""
-    stack: Annotated[Count, Field(le=MOST_STACKED)] | Literal["auto"] = "auto"
+    stack: Annotated[Count, Field(le=MAX_STACK_SIZE)] | Literal["auto"] = "auto"
     """How many trainings a worker trains as [one batched model](cluster.md#stacks)."""
 
     @field_validator("stack", mode="wrap")
     @classmethod
     def _auto_or_count(cls, value: Any, validate: Any) -> Any:
         try:
-            return validate(1 if is_off(value) else as_word(value) if str(value).isalpha() else value)
+            return validate(1 if is_off(value) else _auto_or_number(value))
         except ValueError:
-            raise ValueError(f"write `auto`, or a number of trainings from 1 to {MOST_STACKED}.") from None
+            raise ValueError(f"write `auto`, or a number of trainings from 1 to {MAX_STACK_SIZE}.") from None
 
     @field_validator("gpus_per_trial", mode="wrap")
     @classmethod
     def _whole_or_share(cls, value: Any, validate: Any) -> Any:
         advice = "write `auto`, a whole number, or a fraction of one GPU such as 0.25."
         try:
-            gpus = validate(as_word(value) if isinstance(value, str) and value.isalpha() else value)
+            gpus = validate(_auto_or_number(value))
         except ValueError:
             raise ValueError(advice) from None
         if gpus != "auto" and gpus > 1 and gpus % 1:
@@ -202,7 +211,7 @@ class Resources(Section):
         return gpus
 
     def refuse_idle_gpus(self) -> None:
-        """Not a validator: a run that was made with more must still open. Its trainings then take one."""
+        """Refuse several GPUs for a trial. This is no validator, since a run that was made with more must open."""
         if self.gpus_per_trial != "auto" and self.gpus_per_trial > 1:
             raise InputError(
                 f"`resources.gpus_per_trial` is {self.gpus_per_trial:g}. A trial trains on one GPU, so the others "

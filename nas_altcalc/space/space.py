@@ -1,21 +1,20 @@
 """A search space: fixed settings, and the choices that a search makes."""
 
 import json
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
-from nas_altcalc.display.notebook import Block, Displayed, Heading
+from nas_altcalc.display import Block, Displayed, Heading
 from nas_altcalc.messages import InputError
 from nas_altcalc.routing.config import SIZES, Config, OutputRates
 from nas_altcalc.routing.parts import DataSizes
 from nas_altcalc.routing.registry import source_hashes
 from nas_altcalc.routing.rules import Impossible
-from nas_altcalc.routing.sizing import resized
-from nas_altcalc.routing.wiring import layer_parameters, structure_of, wiring_of
+from nas_altcalc.routing.wiring import layer_parameters, resized, structure_of, wiring_of
 from nas_altcalc.space.choices import Choice, Point
 from nas_altcalc.space.distinct import TOO_FAST, TOO_LARGE, Distinct
 from nas_altcalc.space.overlay import overlay, value_at, with_value
@@ -53,7 +52,9 @@ class Space(Displayed):
         if DECAY in self.built_in_recipe and final.get("training", {}).get("optimizer") == "adam":
             final["training"].setdefault("weight_decay", 0.0)  # the tuned one is AdamW's, and would ruin the training
         sizes = {size: value for size, value in final.pop("architecture", {}).items() if value is not None}
-        return final | ({"architecture": sizes} if sizes else {})
+        if sizes:
+            final["architecture"] = sizes
+        return final
 
     @property
     def built_in_recipe(self) -> dict[str, Choice]:
@@ -75,7 +76,7 @@ class Space(Displayed):
         return self.settings.model_dump(mode="json", include=set(Config.model_fields))
 
     def on_data(self, sizes: DataSizes) -> "Space":
-        """The space once its data is known, on which parameter counts depend."""
+        """Return the space with its data's sizes, on which parameter counts depend."""
         sized = replace(self, data_sizes=sizes)
         vars(sized)["distinct"] = self.distinct.on_data(sized)
         return sized
@@ -85,31 +86,35 @@ class Space(Displayed):
         return [Heading(self.settings.name or "A search space"), choices or "It leaves no choice."]
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without what is cached: `distinct` is large, and holds hashes that are valid in this process only."""
+        """Leave out what is cached: `distinct` is large, and holds hashes that are valid in this process only."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def written(self, point: Point) -> Config:
-        """The settings at `point`, unchecked. A choice that it leaves out takes its typical value."""
+        """Return the settings at `point`, constraints aside. A choice that it leaves out takes its typical value."""
         tree = self._typical
         for key, value in point.items():
             tree = with_value(tree, key, value)
         return Config.model_validate(tree)
 
+    def each_value(self, keys: Iterable[str]) -> Iterator[Config]:
+        """Yield the typical settings, and then those with each listed value of each of these choices in turn."""
+        yield self.written({})
+        for key in keys:
+            if key in self.choices:
+                yield from (self.written({key: value}) for value in self.choices[key].values or ())
+
     def config(self, point: Point) -> Config:
-        """The training config at `point`. Raises `Impossible` if it breaks a constraint."""
+        """Return the training config at `point`. Raise `Impossible` if it breaks a constraint."""
         config, limits = self.matched(self.written(point)), self.search.constraints
         if limits.max_cell_growth and wiring_of(config).cell_growth() > limits.max_cell_growth:
             raise Impossible(TOO_FAST)
-        if (
-            limits.max_parameters
-            and self.data_sizes
-            and layer_parameters(config, self.data_sizes) > limits.max_parameters
-        ):
+        limit, data = limits.max_parameters, self.data_sizes
+        if limit and data and layer_parameters(config, data) > limit:
             raise Impossible(TOO_LARGE)
         return config
 
     def values_of(self, config: Config) -> Point:
-        """What `config` has where this space has choices. These values need not be among the choices."""
+        """Return what `config` has where this space has choices. These values need not be among the choices."""
         return self.values_in(config.model_dump(mode="json"))
 
     def values_in(self, tree: dict[str, Any]) -> Point:
@@ -120,7 +125,7 @@ class Space(Displayed):
         return values
 
     def baseline(self, name: str) -> Config:
-        """A preset's or a file's wiring at this space's typical sizes, scale and training. No constraint binds it."""
+        """Return a preset's or a file's wiring at the space's typical sizes and training, whatever the constraints."""
         return self.matched(self._preset(name))
 
     def _preset(self, name: str) -> Config:
@@ -128,7 +133,8 @@ class Space(Displayed):
         wiring = {section: (PRESETS.get(name) or self.own_baselines[name])[section] for section in WIRING_SECTIONS}
         config = Config.model_validate(self._typical | overlay(wiring, {"architecture": sizes}))
         for key, choice in self.built_in_recipe.items():  # another kind of decoder has another best guess
-            if (guess := self.search.ranges.of(key, config).typical) in choice:
+            guess = self.search.ranges.of(key, config).typical
+            if guess in choice:
                 config = Config.model_validate(with_value(config.model_dump(mode="json"), key, guess))
         rates = config.training.output_dropout
         if isinstance(rates, OutputRates) and len(rates.rates) != config.architecture.outputs:
@@ -136,11 +142,12 @@ class Space(Displayed):
         return config
 
     def matched(self, config: Config) -> Config:
-        """`config` at the hidden size that `search.match_parameters` asks for."""
+        """Return `config` at the hidden size that `search.match_parameters` asks for."""
         if self._parameters_to_match is None or self.data_sizes is None:
             return config
         sizes = config.architecture
-        if (key := (structure_of(config), sizes.embedding_size, sizes.attention_size)) not in self._hidden_sizes:
+        key = structure_of(config), sizes.embedding_size, sizes.attention_size
+        if key not in self._hidden_sizes:
             found = resized(config, self._parameters_to_match, self.data_sizes, embedding=False)
             self._hidden_sizes[key] = found.architecture.hidden_size
         update = {"architecture": sizes.model_copy(update={"hidden_size": self._hidden_sizes[key]})}
@@ -163,29 +170,33 @@ class Space(Displayed):
         return size
 
     def resolved(self) -> dict[str, Any]:
-        """The space with every default written out; `load_space` reads it back."""
+        """Return the space with every default written out, which `load_space` reads back."""
         tree = self.settings.model_dump(mode="json") | {"final": self.final}
         for key, choice in self.choices.items():
             tree = with_value(tree, key, choice.written())
         current = own_code_hashes(self.settings, self.choices)
         hashes = {name: self.recorded_hashes.get(name, now) for name, now in current.items()}
-        wirings = [{"name": name} | wiring for name, wiring in self.own_baselines.items()]
-        copies = {"source_hashes": hashes, "own_baselines": wirings}
-        return tree | {key: copy for key, copy in copies.items() if copy}
+        if hashes:
+            tree["source_hashes"] = hashes
+        if self.own_baselines:
+            tree["own_baselines"] = [{"name": name} | wiring for name, wiring in self.own_baselines.items()]
+        return tree
 
     def require_same_code(self, name: object) -> None:
-        """Refuses to go on from the file or run `name` with a class of the user's that has been edited since."""
+        """Refuse to go on from the file or run `name` with a class of the user's that has been edited since."""
         for key, now in own_code_hashes(self.settings, self.choices).items():
-            if (then := self.recorded_hashes.get(key, now)) != now:
+            then = self.recorded_hashes.get(key, now)
+            if then != now:
+                kind, class_name = key.split("_", 1)
                 raise InputError(
-                    "{} was made with other code for the {} `{}`: ".format(name, *key.split("_", 1))
-                    + f"its source hash was {then} and is now {now}. Restore that code. To train the new code, "
+                    f"{name} was made with other code for the {kind} `{class_name}`: "
+                    f"its source hash was {then} and is now {now}. Restore that code. To train the new code, "
                     "start in a new folder, from settings without `source_hashes`."
                 )
 
 
 def own_code_hashes(config: Config, choices: Mapping[str, Choice]) -> dict[str, str]:
-    """Of the user's classes that `config` names, or that `choices` may put in their place."""
+    """Hash the user's classes that `config` or `choices` name."""
 
     def names(key: str) -> Sequence[str]:
         return (key in choices and choices[key].values) or [attrgetter(key)(config)]

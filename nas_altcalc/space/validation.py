@@ -6,13 +6,12 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from nas_altcalc.messages import suggest
-from nas_altcalc.routing.config import Routing
-from nas_altcalc.routing.fields import Positive, Section
+from nas_altcalc.messages import did_you_mean
+from nas_altcalc.routing.config import Positive, Routing, Section
 from nas_altcalc.space.choices import MAX_OPTIONS, MAX_STEPS, Choice, Options, Range
 from nas_altcalc.space.document import Document, Key, dotted
 from nas_altcalc.space.overlay import with_value
-from nas_altcalc.space.settings import Constraints, SpaceSettings
+from nas_altcalc.space.settings import Constraints, SpaceSettings, without_repeats
 
 SEARCHED_SECTIONS = ("architecture", "routing", "training")
 _LITERAL_LISTS = {"rates", "channels"}  # under these keys a list is one value
@@ -29,18 +28,19 @@ class _WrittenRange(Section):
 
 
 def split_choices(document: Document) -> tuple[SpaceSettings, dict[str, Choice]]:
-    """The settings with each choice at its typical value, and the choices. Raises on any mistake."""
+    """Return the settings with each choice at its typical value, and the choices. Raise on any mistake."""
     fixed = {name: value for name, value in document.tree.items() if value is not None}
     choices: dict[str, Choice] = {}
     for section in SEARCHED_SECTIONS:
         if not isinstance(fixed.get(section), dict):
             continue
         tree = dict(fixed.pop(section))
-        context = _own_rules(document, tree.pop("rules", None)) if section == "routing" else {}
+        context = _custom_rules(document, tree.pop("rules", None)) if section == "routing" else {}
         fixed |= context
         # Each value is checked alone, so that a mistake is reported at its own line.
         for key, written in _leaves(tree, (section,)):
-            if (choice := _choice(document, key, written, context)) is None:
+            choice = _choice(document, key, written, context)
+            if choice is None:
                 continue
             fixed = with_value(fixed, dotted(key), choice.typical)
             if isinstance(choice, Range) or len(choice.values) > 1:
@@ -51,8 +51,8 @@ def split_choices(document: Document) -> tuple[SpaceSettings, dict[str, Choice]]
     return settings, choices
 
 
-def _own_rules(document: Document, written: Any) -> dict[str, Any]:
-    """The settings that hold the user's rules, beside which each use of a rule is checked."""
+def _custom_rules(document: Document, written: Any) -> dict[str, Any]:
+    """Return the settings that hold the user's rules, beside which each use of a rule is checked."""
     if not isinstance(written or {}, dict):
         document.complain(("routing", "rules"), 'give each rule a name, as in `leaky: "0.5 * self + 0.5 * joint"`.')
         return {}
@@ -84,22 +84,21 @@ def _choice(document: Document, key: Key, written: Any, context: dict[str, Any])
     if not isinstance(written, list):
         value = _value(document, key, written, context)
         return None if value is _INVALID else Options((value,))
-    if not 1 <= len(written) <= MAX_OPTIONS:
-        document.complain(
-            key,
-            f"{len(written)} choices are over the limit of {MAX_OPTIONS}. Use a range."
-            if written
-            else "the list of choices is empty. Give at least one value, or remove the key.",
-        )
+    if not written:
+        document.complain(key, "the list of choices is empty. Give at least one value, or remove the key.")
+        return None
+    if len(written) > MAX_OPTIONS:
+        document.complain(key, f"{len(written)} choices are over the limit of {MAX_OPTIONS}. Use a range.")
         return None
     values = [_value(document, (*key, index), item, context) for index, item in enumerate(written)]
     if _INVALID in values:
         return None
-    return Options(tuple(value for index, value in enumerate(values) if value not in values[:index]))
+    return Options(tuple(without_repeats(values)))
 
 
 def _range(document: Document, key: Key, written: dict[str, Any]) -> Choice | None:
-    if (bounds := _validate(document, _WrittenRange, written, key)) is None:
+    bounds = _validate(document, _WrittenRange, written, key)
+    if bounds is None:
         return None
     low, high = (_value(document, (*key, end), written[end], {}, at=key) for end in ("low", "high"))
     if _INVALID in (low, high):
@@ -128,7 +127,7 @@ def _range(document: Document, key: Key, written: dict[str, Any]) -> Choice | No
 
 
 def _value(document: Document, key: Key, written: Any, context: dict[str, Any], at: Key | None = None) -> Any:
-    """`written` in its normal form, as the value of the setting `at`, or else of `key` itself."""
+    """Return `written` in its normal form, as the value of the setting `at`, or else of `key` itself."""
     setting = dotted(at or key)
     try:
         node = SpaceSettings.model_validate(with_value(context, setting, written)).model_dump(mode="json")
@@ -167,7 +166,8 @@ def _message(error: Any, model: type[BaseModel], location: Key) -> str:
         return str(error["ctx"]["error"])
     if found is None:
         return "the value is missing. Write one, or remove the key."
-    if isinstance(found, list | dict) and (lists := _LITERAL_LISTS.intersection(location[2:])) and kind != "too_short":
+    lists = _LITERAL_LISTS.intersection(location[2:])
+    if isinstance(found, list | dict) and lists and kind != "too_short":
         name = min(lists)
         return (
             f"`{name}` is one fixed list, so a choice or a range cannot stand inside it. "
@@ -181,7 +181,7 @@ def _message(error: Any, model: type[BaseModel], location: Key) -> str:
         return "write one value. Lists and ranges are choices only under architecture, routing and training."
     if kind == "literal_error":
         expected = re.findall(r"'([\w+]+)'", error["ctx"]["expected"])
-        return f"`{found}` is not known. {suggest(str(found), expected)}"
+        return f"`{found}` is not known. {did_you_mean(str(found), expected)}"
     if kind == "model_type" and location[:1] == ("routing",) and type(found) in (int, float):
         return f'the number {found} is no rule. Write a name such as "007" in quotation marks.'
     if kind == "model_type":
@@ -199,8 +199,9 @@ def _unknown_key(model: type[BaseModel], location: Key) -> str:
                 return f"unknown key here. Move it under `{section}`."
         if name in Constraints.model_fields and "constraints" not in location:
             return "unknown key here. Move it under `search.constraints`."
-        known += ["preset"] if len(location) == 1 else []
-    return f"unknown key. {suggest(name, known)}"
+        if len(location) == 1:
+            known.append("preset")
+    return f"unknown key. {did_you_mean(name, known)}"
 
 
 def models_in(annotation: Any) -> Iterator[type[BaseModel]]:

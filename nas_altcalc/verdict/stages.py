@@ -1,7 +1,7 @@
 """The policy that trains a design's stages, one after another."""
 
 import shutil
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -9,10 +9,8 @@ from nas_altcalc.files.writing import replacing
 from nas_altcalc.messages import InputError, pluralise
 from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.runs import Request, Run
-from nas_altcalc.runs.loop import MachineFailure
+from nas_altcalc.runs.loop import Failure
 from nas_altcalc.verdict.trainings import Branch, Stage, Trainings
-
-TRIES = 3  # of a training that the machine lets down
 
 
 def still_to_train(run: Run, request: Request, for_test: bool) -> Request | None:
@@ -33,7 +31,6 @@ class StagedPolicy:
         self._queue: deque[Request] = deque()
         self._ended = 0
         self._failed: set[tuple[str, int]] = set()  # a training, and the epoch that it was asked for
-        self._tries: Counter[Request] = Counter()
         self._given_up = ""  # why a training of this stage has no result
 
     def next_request(self, wanted: int) -> Request | None:
@@ -67,21 +64,16 @@ class StagedPolicy:
     def on_epoch(self, request: Request) -> bool:
         return True
 
-    def on_end(self, request: Request, failure: str | None) -> None:
+    def on_end(self, request: Request, failure: Failure | None) -> None:
         run, config = self._run, request.config
         name = self._stage.requests[request]
-        if isinstance(failure, MachineFailure):
-            self._tries[request] += 1
-            if self._tries[request] < TRIES:
-                self._queue.append(request)
-                self._say(f"A training of {name} will be tried again. {failure}")
-                return
-            self._given_up = f"A training of {name} failed {TRIES} times. {failure}"
-            outcome = f"no result. {failure}"
+        if failure and failure.machine_fault:
+            self._given_up = f"A training of {name} has no result. {failure.reason}"
+            outcome = f"no result. {failure.reason}"
         elif failure:
-            self._failures[request.training] = failure
+            self._failures[request.training] = failure.reason
             self._failed.add((request.training, request.until))
-            outcome = f"failed. {failure}"
+            outcome = f"failed. {failure.reason}"
         else:
             self._failures.pop(request.training, None)
             outcome = f"validation {run.metric.name} {run.ledger.epochs(request.training)[-1].score:.3f}"

@@ -8,7 +8,7 @@ from nas_altcalc import InputError, doctor
 from nas_altcalc.commands import doctor as command
 from nas_altcalc.executors.dispatch import Dispatcher
 from nas_altcalc.executors.ray.access import Access
-from nas_altcalc.files import claiming
+from nas_altcalc.files.writing import claiming
 from nas_altcalc.nn.tuned.backend import TunedBackend
 from nas_altcalc.runs import open_run
 from nas_altcalc.runs.checkpoint_store import CheckpointStore

@@ -113,7 +113,7 @@ def test_trials_share_nodes_and_gpus_and_outlive_a_worker_and_a_node(cluster, ad
         assert goes_on_elsewhere(on[small][0])
 
         search.send(signal.SIGTERM)
-        assert "lost its worker, and will be retried" in search.ends(143)
+        assert "will be retried. Its worker died." in search.ends(143)
     assert [trial.state for trial in trials_in(run).values()] == ["WAITING"] * 4
     search.until(lambda: not any(psutil.pid_exists(trial.details.process) for trial in trials_in(run).values()))
 
@@ -132,7 +132,8 @@ def test_a_trial_fails_only_once_its_worker_has_died_three_times(add_node, searc
 
     with searching(tiny(training={"steps_per_epoch": 10**6})) as search:
         search.until(kill_workers_until_the_end)
-        assert "No trial has finished. Its worker died 3 times" in search.ends(2)
+        output = search.ends(2)
+    assert "No trial has finished. Its worker died." in output and "was tried 3 times" in output
     assert len(killed) == 3
     assert [trial.state for trial in trials_in(tmp_path / "run").values()] == ["FAIL"]
 
@@ -152,7 +153,7 @@ def test_a_worker_that_dies_between_two_trials_fails_neither(add_node, searching
             search.until(lambda: "ray::Worker.train" not in worker.cmdline())
             time.sleep(1)  # lets its last report leave; the test holds without, but would only show a retry
             worker.kill()
-        assert "lost its worker" in search.ends()
+        assert "will be retried. Its worker died." in search.ends()
     assert [trial.state for trial in trials_in(run).values()] == ["COMPLETE"] * 2
 
 

@@ -17,8 +17,8 @@ from nas_altcalc.runs import Candidate, Ledger, Loop, Request
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.tasks import open_task
-from nas_altcalc.training.prediction import predict_from
-from nas_altcalc.training.task import Metric
+from nas_altcalc.training.checkpoints import predict_from
+from nas_altcalc.training.records import Metric
 from tests.support import tiny
 
 FINAL = Request(Candidate.of(load_config(tiny())), seed=3, until=2)

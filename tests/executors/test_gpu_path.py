@@ -19,8 +19,8 @@ from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training import graphs, parallel
-from nas_altcalc.training.stacked.update import StackedUpdater
 from nas_altcalc.training.trainer import Trainer
+from nas_altcalc.training.update import StackedUpdater
 from tests.executors.live import faulty
 from tests.manual.pages import shell_lines
 from tests.support import ROOT, run_command, tiny

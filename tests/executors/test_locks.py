@@ -10,7 +10,8 @@ import pytest
 
 from nas_altcalc import InputError, results, search
 from nas_altcalc.commands import search as command
-from nas_altcalc.files import claiming, locking
+from nas_altcalc.files import writing
+from nas_altcalc.files.writing import claiming
 from tests.pretend import PretendExecutor
 from tests.support import tiny
 
@@ -18,7 +19,7 @@ from tests.support import tiny
 @pytest.fixture(autouse=True, params=[errno.ENOSYS, errno.ENOLCK], ids=errno.errorcode.get)
 def _no_flock(request, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", Mock(side_effect=OSError(request.param, os.strerror(request.param))))
-    monkeypatch.setattr(locking, "LEASE_SECONDS", 1)
+    monkeypatch.setattr(writing, "LEASE_SECONDS", 1)
 
 
 def test_a_requeued_search_takes_over_from_a_dead_host(tmp_path, monkeypatch, caplog):

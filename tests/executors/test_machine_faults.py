@@ -9,11 +9,10 @@ import pytest
 import torch
 
 from nas_altcalc import InputError, check, results, search
-from nas_altcalc.executors import faults
-from nas_altcalc.executors.faults import Failure, Fault, diagnose
+from nas_altcalc.executors import job
 from nas_altcalc.executors.hardware import usable_cpus
 from nas_altcalc.executors.ray import access
-from nas_altcalc.executors.ray.quarantine import ASIDE_SECONDS, Quarantine
+from nas_altcalc.executors.ray.tune import ASIDE_SECONDS, Quarantine
 from nas_altcalc.executors.ray.worker import Allotment, Worker
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.tasks import open_task
@@ -41,12 +40,13 @@ def test_a_device_that_trains_nothing_uses_no_budget(error, tmp_path, monkeypatc
     assert states(search(SPACE, tmp_path, trials=2))[:2] == ["COMPLETE"] * 2
 
 
-@pytest.mark.parametrize(("free", "share", "verdict"), [(70, 1, Failure), (10, 1, Fault), (15, 0.25, Failure)])
-def test_a_gpu_is_full_when_others_hold_the_trials_share(free, share, verdict, monkeypatch):
+@pytest.mark.parametrize(("free", "share", "is_full"), [(70, 1, False), (10, 1, True), (15, 0.25, False)])
+def test_a_gpu_is_full_when_others_hold_the_trials_share(free, share, is_full, monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free * 2**30, 80 * 2**30))
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 0)
-    monkeypatch.setattr(faults, "control_training", lambda *_: None)
-    assert type(diagnose(Failure.of(OUT_OF_MEMORY), open_task("demo"), torch.device("cuda"), share)) is verdict
+    monkeypatch.setattr(job, "check_device", lambda *_: None)
+    fault = job.diagnose(job.failure_from(OUT_OF_MEMORY), open_task("demo"), torch.device("cuda"), share)
+    assert bool(fault) == is_full
 
 
 class TestQuarantine:
@@ -55,38 +55,36 @@ class TestQuarantine:
         self.now, self.notices = 0, []
         self.quarantine = Quarantine(self.notices.append, lambda: self.now)
 
-    def fails_on(self, gpu, error, gpus):
+    def fails_on(self, gpu, gpus):
         """Each GPU has one worker, of the same name."""
-        return self.quarantine.retries("training", gpu, gpu, Failure.of(error), gpus)
+        self.quarantine.suspect(gpu, gpu, "Out of memory.", "training", gpus)
 
     def test_a_training_that_runs_elsewhere_convicts_the_device_for_a_while(self):
-        assert self.fails_on("a", OUT_OF_MEMORY, gpus=2)
+        self.fails_on("a", gpus=2)
         self.quarantine.on_epoch("training", "b")
         assert self.quarantine.holds("a")
         assert self.notices[0].startswith("a is set aside")
         self.now = ASIDE_SECONDS
         assert not self.quarantine.holds("a")
 
-    def test_a_candidate_too_large_for_two_gpus_fails_and_frees_both(self):
-        assert [self.fails_on(gpu, OUT_OF_MEMORY, gpus=8) for gpu in "ab"] == [True, False]
+    def test_a_candidate_that_fails_everywhere_frees_its_gpus(self):
+        for gpu in "ab":
+            self.fails_on(gpu, gpus=8)
+            assert self.quarantine.holds(gpu)
         self.quarantine.acquit("training")
         assert not (self.quarantine.holds("a") or self.quarantine.holds("b") or self.notices)
 
-    def test_with_one_gpu_only_what_may_pass_is_retried(self):
-        assert [self.fails_on("a", CUDA_ERROR, gpus=1) for _ in range(3)] == [True, True, False]
-        self.quarantine.acquit("training")
-        assert not self.fails_on("a", OUT_OF_MEMORY, gpus=1)
-        assert not self.quarantine.holds("a")
-
-    def test_a_mistake_in_the_code_is_not_retried(self):
-        assert not self.fails_on("a", KeyError("x"), gpus=8)
+    def test_the_last_gpu_is_left_for_the_retry(self):
+        for gpu in "ab":
+            self.fails_on(gpu, gpus=2)
+        assert self.quarantine.holds("a") and not self.quarantine.holds("b")
 
     def test_only_proven_faults_block_a_search(self):
-        assert self.fails_on("a", OUT_OF_MEMORY, gpus=2)
-        self.quarantine.set_aside("b", "b", Fault("Full."))
+        self.fails_on("a", gpus=2)
+        self.quarantine.set_aside("b", "b", "Full.")
         assert self.quarantine.blockage(slots=2) is None
         assert not self.quarantine.holds("a")
-        self.quarantine.set_aside("a", "a", Fault("Gone."))
+        self.quarantine.set_aside("a", "a", "Gone.")
         assert self.quarantine.blockage(slots=2) == "b cannot train. Full.\na cannot train. Gone."
 
 

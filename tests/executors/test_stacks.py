@@ -17,7 +17,7 @@ from nas_altcalc.executors.in_process import InProcessExecutor
 from nas_altcalc.executors.ray import RayExecutor
 from nas_altcalc.runs import Candidate, Ledger, Loop, Request, open_run
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
-from nas_altcalc.runs.loop import MachineFailure
+from nas_altcalc.runs.loop import Failure
 from nas_altcalc.searching.pooled.model import PooledModel
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.tasks import open_task
@@ -92,7 +92,7 @@ def test_members_pause_diverge_and_are_extended_alone(kind, sizes, tmp_path):
     policy = Listed([paused, other_size, whole, request(2), exploding, *others], further=[extended])
     ledger = run(policy, tmp_path, kind)
     assert_as_alone(ledger, [paused, whole, extended, other_size])
-    assert list(policy.failures) == [3] and "NaN" in policy.failures[3]
+    assert list(policy.failures) == [3] and "NaN" in policy.failures[3].reason
     assert ledger.epochs(paused.training)[0].seconds == ledger.epochs(whole.training)[0].seconds  # shares of one epoch
     assert kind == "ray" or sizes == [3, 3]
 
@@ -113,17 +113,32 @@ def test_a_stack_that_runs_out_of_memory_shrinks_for_good(sizes, tmp_path, caplo
 
 
 @pytest.mark.parametrize(
-    ("error", "is_the_machines"), [(torch.OutOfMemoryError("out of memory"), True), (KeyError(), False)]
+    ("error", "failures", "tries", "machine_fault"),
+    [
+        (torch.OutOfMemoryError("out of memory"), 99, 3, True),
+        (OSError("Input/output error"), 99, 3, True),
+        (torch.OutOfMemoryError("out of memory"), 2, 3, None),
+        (KeyError(), 99, 1, False),
+    ],
 )
-def test_a_policy_is_told_whether_a_failure_may_be_the_machines(error, is_the_machines, tmp_path, monkeypatch):
+def test_only_what_may_be_the_machines_is_retried(error, failures, tries, machine_fault, tmp_path, monkeypatch):
+    calls = []
+
     def run_epoch(trainer, real=Trainer.run_epoch):
         if trainer.config.training.seed == 7:
-            raise error
+            calls.append(1)
+            if len(calls) <= failures:
+                raise error
         return real(trainer)
 
     monkeypatch.setattr(Trainer, "run_epoch", run_epoch)
-    run(policy := Listed([request(7)]), tmp_path, stack=1)
-    assert isinstance(policy.failures[7], MachineFailure) == is_the_machines
+    ledger = run(policy := Listed([request(7)]), tmp_path, stack=1)
+    assert len(calls) == tries
+    if machine_fault is None:
+        assert not policy.failures
+        assert_as_alone(ledger, [request(7)])
+    else:
+        assert policy.failures[7].machine_fault == machine_fault
 
 
 def test_what_fails_in_every_stack_trains_alone(sizes, tmp_path, caplog):
@@ -190,6 +205,16 @@ def an_epoch(dispatcher, worker):
     dispatcher.report(worker, reports)
 
 
+def test_tries_are_counted_anew_after_a_new_epoch_and_not_after_a_repeated_one():
+    dispatcher = dispatcher_of(policy := Listed([asked := request(0, 9)]), 1)
+    death = Failure("Its worker died.", machine_fault=True)
+    first, second = ([(epochs_of(asked, made_up, count), None)] for count in (1, 2))
+    for outcome in (first, death, death, second, death, first, death, second, death):
+        assert not policy.failures and dispatcher.assign("worker", 0)
+        dispatcher.report("worker", [outcome])
+    assert policy.failures == {0: Failure("Its worker died. The training was tried 3 times.", machine_fault=True)}
+
+
 def test_a_worker_leaves_the_others_their_share():
     dispatcher = dispatcher_of(Listed(map(request, range(10))), 8)
     assert [sum(map(len, members(dispatcher.assign(worker, H100, 3)))) for worker in "abcd"] == [4, 4, 2, 0]
@@ -228,7 +253,7 @@ def test_a_training_that_needs_a_worker_to_itself_is_not_passed_over_for_ever():
 
 
 def test_kept_stacks_serve_again_and_give_way_when_memory_is_short():
-    kept, made = job.KeptStacks(), []
+    kept, made = job.StackCache(), []
 
     def get(**sizes):
         groups = {shape: job.Group([None] * size, capacity=40) for shape, size in sizes.items()}

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from nas_altcalc import InputError, check, describe, load_config, load_space
 from nas_altcalc.routing import DataSizes, Impossible, count_parameters, fingerprint, wiring_of
-from nas_altcalc.routing.expressions import parse_rule
-from nas_altcalc.routing.sizing import resized
+from nas_altcalc.routing.rules import parse_rule
+from nas_altcalc.routing.wiring import resized
 from tests.routing.test_wiring import EXAMPLE
 
 SIZES = {"vocab_size": 2000, "feature_size": 384}

@@ -176,8 +176,8 @@ def test_each_output_scale_is_a_recipe_and_baselines_take_the_first():
 
 @pytest.mark.parametrize(("limit", "models", "counts"), [(None, 120, 1), (500_000, 2, 2)])
 def test_a_space_is_counted_again_only_where_the_data_matters(limit, models, counts, monkeypatch):
-    calls, counted = [], Distinct._counted
-    monkeypatch.setattr(Distinct, "_counted", lambda self: calls.append(self) or counted(self))
+    calls, counted = [], Distinct._count_models
+    monkeypatch.setattr(Distinct, "_count_models", lambda self: calls.append(self) or counted(self))
     space = load_space(EXAMPLE, {"search.constraints.max_parameters": limit})
     assert check(space, vocab_size=10, feature_size=4).models == models
     assert check(space).models == 120

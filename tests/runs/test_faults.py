@@ -20,6 +20,7 @@ from nas_altcalc.runs import Candidate, Request, open_run
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.runs.journal import length_file
 from nas_altcalc.runs.ledger import Details
+from nas_altcalc.runs.loop import Failure
 from nas_altcalc.searching.retention import tidy
 from nas_altcalc.tasks import open_task
 from tests.pretend import PretendExecutor, Search, epochs_of, pretend_checkpoint, run_through, small_data
@@ -116,7 +117,9 @@ def fail_until_stopped(driver):
     with pytest.raises(InputError, match="failed alike"):
         while job := driver.next_request():
             jobs.append(job)
-            driver.on_failure(job.training, f"Tried to allocate {job.trial}.5 {'MiB' if job.trial else 'GiB'}.")
+            driver.on_failure(
+                job.training, Failure(f"Tried to allocate {job.trial}.5 {'MiB' if job.trial else 'GiB'}.")
+            )
     return jobs
 
 
@@ -132,7 +135,7 @@ def test_candidates_that_fail_a_second_time_do_not_bar_the_others(tmp_path):
     fail_until_stopped(Search(SPACE, tmp_path))
     driver = Search(SPACE, tmp_path)
     for _ in range(3):
-        driver.on_failure(driver.next_request().training, "NaN")
+        driver.on_failure(driver.next_request().training, Failure("NaN"))
     run_through(driver)
     assert states(tmp_path) == ["COMPLETE"] * 5 + ["FAIL"] * 3
     assert run_through(Search(SPACE, tmp_path)) == []
@@ -143,7 +146,7 @@ def test_quick_failures_do_not_stop_a_trial_that_is_doing_well(tmp_path):
     healthy = driver.next_request()
     driver.on_epochs(healthy.training, epochs_of(healthy, lambda *_: 0.5, 1))
     for _ in range(3):
-        driver.on_failure(driver.next_request().training, "NaN")
+        driver.on_failure(driver.next_request().training, Failure("NaN"))
     assert states(tmp_path) == ["RUNNING"] + ["FAIL"] * 3
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from nas_altcalc.runs import SpaceCandidates
+from nas_altcalc.runs.loop import Failure
 from nas_altcalc.runs.sources import results_of_trials
 from nas_altcalc.searching.policies.halving import HalvingPolicy
 from nas_altcalc.searching.pooled.assessment import RunModel
@@ -43,7 +44,7 @@ def work(loop, workers=1, most_epochs=np.inf, fails=lambda job: False, trained=N
             break
         busiest, job = max(busiest, len(running)), running.pop(0)
         if fails(job):
-            loop.on_failure(job.training, f"Trial {'x' * job.trial} diverged.")
+            loop.on_failure(job.training, Failure(f"Trial {'x' * job.trial} diverged."))
             continue
         trained[job.training] += 1
         if loop.on_epochs(job.training, epochs_of(job, noisy, trained[job.training])):

@@ -7,6 +7,7 @@ from optuna.samplers import TPESampler
 
 from nas_altcalc import InputError, export, load_config, results
 from nas_altcalc.routing import candidate_key, fingerprint
+from nas_altcalc.runs.loop import Failure
 from nas_altcalc.runs.trials import ranked
 from nas_altcalc.training.task import Metric
 from nas_altcalc.views.rows import to_csv
@@ -98,9 +99,9 @@ def test_an_interrupted_trial_runs_again_and_uses_no_budget(tmp_path):
 def test_failures_count_and_the_same_one_three_times_stops_the_search(tmp_path):
     driver = Search(SPACE, tmp_path)
     for _ in range(2):
-        driver.on_failure(driver.next_request().training, "=no memory")
+        driver.on_failure(driver.next_request().training, Failure("=no memory"))
     with pytest.raises(InputError, match=r"all failed alike.*no memory"):
-        driver.on_failure(driver.next_request().training, "=no memory")
+        driver.on_failure(driver.next_request().training, Failure("=no memory"))
     assert [(row["state"], row["cider"]) for row in results(tmp_path)] == [("FAIL", None)] * 3
     assert ",'=no memory" in to_csv(results(tmp_path))
     with pytest.raises(InputError, match="no finished trial"):

@@ -10,7 +10,7 @@ from nas_altcalc.routing import Impossible
 from nas_altcalc.space.distinct import combinations
 from nas_altcalc.space.recipes import DECAY, RATE
 from nas_altcalc.tasks import open_task
-from nas_altcalc.training.stacked.grouping import stack_key
+from nas_altcalc.training.stacks import stack_key
 
 ROOT = Path(__file__).parents[2]
 
@@ -29,7 +29,7 @@ def test_every_model_stacks_and_the_shapes_are_few(path):
 
 @pytest.mark.parametrize(("epochs", "steps", "guess"), [(3, None, 0.008), (8, None, 0.004), (8, 50, 0.008)])
 def test_a_long_training_has_a_lower_guess(epochs, steps, guess):
-    training = {"epochs": epochs, "steps_per_epoch": steps}
+    training = {"epochs": epochs, "steps_per_epoch": steps, "weight_decay": 0}
     space = load_space({"data": "demo", "architecture": {"hidden_size": 64}, "training": training})
     assert space.choices[RATE].typical == guess
 

@@ -15,7 +15,7 @@ from nas_altcalc.commands import judging
 from nas_altcalc.files.writing import claiming
 from nas_altcalc.routing import fingerprint
 from nas_altcalc.runs import open_run
-from nas_altcalc.runs.loop import MachineFailure
+from nas_altcalc.runs.loop import Failure
 from nas_altcalc.space import load_config
 from nas_altcalc.tasks.captioning.data import Dataset
 from nas_altcalc.tasks.captioning.task import Captioning
@@ -273,15 +273,10 @@ def test_a_failure_counts_against_its_model_and_too_many_give_no_verdict(tmp_pat
 def test_a_fault_of_the_machine_is_no_result(tmp_path, ray, quality):
     quality(lambda config: 0.6 if channels(config) == 1 else 0.4)
     sound = confirm(searched(tmp_path / "sound"), finalists=1)
-    before = len(ray.jobs)
-    ray.score = lambda job: MachineFailure("Out of memory.") if ray.jobs.count(job) < 4 else 0.5
-    assert confirm(searched(tmp_path / "now and then"), finalists=1).comparisons == sound.comparisons
-    assert len(ray.jobs) > 2 * before
-
     run = searched(tmp_path / "for good")
     unlucky = sound.comparisons[0].seeds[0]
-    ray.score = lambda job: MachineFailure("Its worker died.") if job.seed == unlucky else 0.5
-    with pytest.raises(InputError, match=r"(?s)up_down.* failed 3 times. Its worker died.*has not been read"):
+    ray.score = lambda job: Failure("Its worker died.", machine_fault=True) if job.seed == unlucky else 0.5
+    with pytest.raises(InputError, match=r"(?s)up_down.* has no result. Its worker died.*has not been read"):
         confirm(run, finalists=1)
     assert not looks(run) and not open_run(run).ledger.tests
     ray.score = lambda job: 0.5

@@ -10,6 +10,7 @@ import pytest
 from nas_altcalc import confirm
 from nas_altcalc.commands import judging
 from nas_altcalc.runs import open_run
+from nas_altcalc.runs.loop import Failure
 from nas_altcalc.verdict import scores
 from nas_altcalc.views.dashboard.server import Dashboard
 from tests.pretend import Search, epochs_of
@@ -57,7 +58,7 @@ def advance(search, requests=math.inf, fails=lambda job: False):
         requests -= 1
         search.on_start(job.training)
         if fails(job):
-            search.on_failure(job.training, OUT_OF_MEMORY)
+            search.on_failure(job.training, Failure(OUT_OF_MEMORY))
             continue
         epochs = epochs_of(job, score, job.candidate.epochs, val_loss=lambda job: 3 - merit(job.config))
         starts = (BEGAN + 100 * job.trial + 10 * epoch.epoch for epoch in epochs)  # with a pause after each

@@ -9,6 +9,7 @@ import pytest
 
 from nas_altcalc import results
 from nas_altcalc.runs import Details
+from nas_altcalc.runs.loop import Failure
 from nas_altcalc.views.dashboard.script import PATCHES
 from tests.browser import browser_page, serving, traces
 from tests.pretend import Search, epochs_of, run_through
@@ -142,7 +143,7 @@ def test_the_plots_show_what_results_does_and_the_pages_fit(tmp_path):
     choices = {"architecture": {"hidden_size": [4, 8, 12, 16]}, "training": {"dropout": [0.1, 0.2, 0.0]}}
     space = tiny(**choices, search={"sampler": "grid", "baselines": []})
     driver = Search(space, tmp_path)
-    driver.on_failure(driver.next_request().training, "NaN")
+    driver.on_failure(driver.next_request().training, Failure("NaN"))
     run_through(driver, lambda job, epoch, seed: (job.trial * 5 % 12 + epoch) / 7)
     Search(space, tmp_path, **{"architecture.hidden_size": [4, 12, 16]})
     rows = results(tmp_path)

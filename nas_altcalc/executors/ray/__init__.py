@@ -27,9 +27,10 @@ class RayExecutor:
 
     def run(self, loop: Loop) -> None:
         cluster = cluster_address(self.address)
+        data = Path(self.task.source)
         if not cluster:
             explain_unusable_gpus(self.resources)
-        elif (data := Path(self.task.source)).is_absolute() and in_job_copy(data):
+        elif data.is_absolute() and in_job_copy(data):
             note(f"{data.name} lies in Ray's temporary copy of the working directory, so `confirm` will need --data.")
         with started_ray(cluster) as logs:
             from nas_altcalc.executors.ray.tune import run_on_tune  # imports Ray, which must see the guards first
@@ -40,7 +41,7 @@ class RayExecutor:
 
 @contextmanager
 def started_ray(cluster: str | None) -> Iterator[Path]:
-    """The cluster at that address, or else a private Ray. Yields the folder of its logs."""
+    """Join the cluster at that address, or else start a private Ray. Yield the folder of its logs."""
     ray = joined_ray(cluster) if cluster else embedded_ray()
     # Twice, because Ray's start puts in a handler of its own and never takes it out.
     with outside_job_copy(), exiting_on_termination(), ray as logs, exiting_on_termination():

@@ -1,14 +1,16 @@
-"""What a node must have: the user's code, the data, and if it can, the run folder. This runs on the nodes."""
+"""What a node must have: the user's code, the data, and if possible the run folder."""
 
 import hashlib
+import pickle
+import sys
 import tempfile
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from nas_altcalc.executors.ray.own_code import pack_own_code, unpack_own_code
 from nas_altcalc.messages import InputError
+from nas_altcalc.routing.registry import Registered, adopt, own_entries, package_of
 from nas_altcalc.runs.checkpoint_store import CheckpointStore
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.task import Task
@@ -16,7 +18,7 @@ from nas_altcalc.training.task import Task
 
 @cache
 def release_of_code() -> str:
-    """The version, and a hash of the source, since two checkouts of one version may compute different things."""
+    """Return the version with a hash of the source, since two checkouts of one version may differ."""
     sources = sorted(Path(__file__).parents[2].rglob("*.py"))
     digest = hashlib.sha256(b"".join(source.read_bytes().replace(b"\r\n", b"\n") for source in sources))
     return f"{version('nas-altcalc')} (source {digest.hexdigest()[:8]})"
@@ -24,15 +26,18 @@ def release_of_code() -> str:
 
 @dataclass(frozen=True)
 class Access:
+    """Made by the driver and sent to the nodes, where its other methods run."""
+
     data: str  # "demo" or an absolute path
     digest: str
     release: str  # of this package
     checkpoints: CheckpointStore
-    own_code: dict[str, bytes]
+    user_classes: dict[str, bytes]  # pickled, by their names in a message. A worker has run no registration.
 
     @classmethod
     def to(cls, task: Task, checkpoints: CheckpointStore) -> "Access":
-        access = cls(task.source, task.digest, release_of_code(), checkpoints, pack_own_code())
+        classes = {f"{entry.kind} `{entry.name}`": _pickled(entry) for entry in own_entries()}
+        access = cls(task.source, task.digest, release_of_code(), checkpoints, classes)
         access.marker.touch()
         return access
 
@@ -42,9 +47,14 @@ class Access:
         return self.checkpoints.folder.with_name(".shared")
 
     def open_data(self) -> Task:
-        if (release := release_of_code()) != self.release:
+        release = release_of_code()
+        if release != self.release:
             raise InputError(f"It has nas-altcalc {release}, and the search has {self.release}.")
-        unpack_own_code(self.own_code)
+        for name, pickled in self.user_classes.items():
+            try:
+                adopt(pickle.loads(pickled))  # it comes from the search's driver, and never from a file
+            except ImportError as error:
+                raise InputError(f"It lacks `{error.name}`, which the {name} imports. Install that there.") from error
         task = open_task(self.data)
         if task.digest != self.digest:
             raise InputError(f"Its {self.data} holds other data than the search's.")
@@ -65,12 +75,33 @@ class Access:
         )
 
 
-def unfit(problems: dict[str, str]) -> InputError:
-    """Takes what is wrong, by node."""
+def _pickled(entry: Registered) -> bytes:
+    """Include the code that the class uses of its package, so that a node needs no copy and runs no older one."""
+    from ray import cloudpickle
+
+    assert entry.source_hash  # once computed it travels too, as a worker has no source to hash
+    package = sys.modules.get(package_of(entry.module))
+    by_value = package is not None and package.__name__ != "nas_altcalc"
+    if by_value:
+        cloudpickle.register_pickle_by_value(package)
+    try:
+        return cloudpickle.dumps(entry)
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(
+            f"The {entry.kind} `{entry.name}` cannot be sent to Ray's workers: {error}. "
+            "Keep that out of its class and of the globals it uses, or set `resources.executor: in_process`."
+        ) from error
+    finally:
+        if by_value:
+            cloudpickle.unregister_pickle_by_value(package)
+
+
+def unfit_nodes(problems: dict[str, str]) -> InputError:
+    """`problems` holds what is wrong with each node, by its name."""
     lines = [f"Node {node} cannot run trials. {problem}" for node, problem in problems.items()]
     return InputError("\n".join([*lines, "Every node needs the same nas-altcalc, and the same data at the same path."]))
 
 
 def node_name(host: str, node_id: str) -> str:
-    """One host may run several nodes."""
+    """The host's name is not enough, since one host may run several nodes."""
     return f"{host}/{node_id[:6]}"

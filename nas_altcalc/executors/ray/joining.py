@@ -21,7 +21,7 @@ _STUCK = (
 
 
 def cluster_address(address: str | None) -> str | None:
-    """The cluster to join, or None for the embedded Ray. `ray job submit` sets RAY_ADDRESS."""
+    """Return the cluster to join, or None for the embedded Ray. `ray job submit` sets RAY_ADDRESS."""
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     if address == "local":
         return None
@@ -68,8 +68,9 @@ def refuse_job_copy(folder: Path) -> None:
 
 @contextmanager
 def outside_job_copy() -> Iterator[None]:
-    """A node that shares the driver's disk unpacks the copy again, and so deletes the folder that the driver is in."""
-    if not in_job_copy(here := Path.cwd()):
+    """Leave the job's copy meanwhile: a node that shares the driver's disk deletes it, to unpack it again."""
+    here = Path.cwd()
+    if not in_job_copy(here):
         yield
         return
     os.chdir(here.anchor)

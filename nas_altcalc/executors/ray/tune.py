@@ -6,9 +6,9 @@ decides nothing and keeps no record: its searcher, scheduler and callback only r
 
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,23 +20,20 @@ from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from nas_altcalc.executors.dispatch import Dispatcher
-from nas_altcalc.executors.faults import NOTHING_IS_SPENT, Failure, Fault
-from nas_altcalc.executors.job import Outcome
+from nas_altcalc.executors.job import NOTHING_IS_SPENT, CudaError, DeviceFault, Outcome
 from nas_altcalc.executors.ray.access import Access
 from nas_altcalc.executors.ray.embedded import environment
-from nas_altcalc.executors.ray.nodes import Nodes, Notify, check_access
-from nas_altcalc.executors.ray.quarantine import Quarantine
-from nas_altcalc.executors.ray.startup import cause_of
-from nas_altcalc.executors.ray.watchdog import Watchdog
+from nas_altcalc.executors.ray.nodes import Nodes, Notify, RollCall, Watchdog, cause_of, check_access
 from nas_altcalc.executors.ray.worker import Allotment, StepResult, Worker
 from nas_altcalc.executors.signals import uninterrupted
 from nas_altcalc.messages import InputError, note
-from nas_altcalc.runs.loop import Loop
+from nas_altcalc.runs.loop import Failure, Loop
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.training.task import Task
 
-RETRIES = 2  # after a worker's death, counted anew from each epoch gained
-REST_SECONDS = 120  # that a worker without work is kept, since a new one takes long to start
+_FAILED_STARTS = 2  # of workers in a row that pass in silence, and that each slot may have before the search stops
+IDLE_SECONDS = 120  # that a worker without work is kept, since a new one takes long to start
+ASIDE_SECONDS = 600  # after which a device that was set aside gets another training
 _START_SECONDS = 60  # for which work is left for a worker that is starting
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -57,7 +54,7 @@ def run_on_tune(
     nodes = Nodes(resources, logs, may_grow=joined and wait)
     nodes.require_room(notify, joined=joined)
     if joined:
-        nodes.roll_call().wait(notify)
+        RollCall(nodes).wait(notify)
         check_access(access, nodes, notify)
     relay = _Relay(loop, Dispatcher(loop, task, resources.stack, notify), access, nodes, notify)
     try:
@@ -98,17 +95,15 @@ def _in_the_driver() -> Iterator[None]:
 
 
 class _Relay(tune.Callback):
-    """A worker is known by the id of its Tune trial."""
+    """Passes Tune's events on to the dispatcher. A worker is known by the id of its Tune trial."""
 
     def __init__(self, loop: Loop, dispatcher: Dispatcher, access: Access, nodes: Nodes, notify: Notify) -> None:
         self._loop, self._dispatcher, self._nodes, self._notify = loop, dispatcher, nodes, notify
         self._allotment = Allotment(access, nodes.bundle["CPU"], nodes.bundle.get("GPU", 0))
-        self._starting: dict[str, float] = {}  # since when
-        self._running: dict[str, float] = {}  # and when each last had work
-        self._spent: set[str] = set()  # those whose device only a new process can use again
-        self._furthest: Counter[str] = Counter()  # epochs, by training
-        self._deaths: Counter[str] = Counter()  # by training, since it last gained an epoch
-        self._false_starts = 0  # of workers, in a row
+        self._starting: dict[str, float] = {}  # when each of these workers was asked for
+        self._running: dict[str, float] = {}  # when each of these last had work
+        self._broken: set[str] = set()  # workers whose device only a new process can use again
+        self._failed_starts = 0  # in a row
         self._quarantine, self._watchdog = Quarantine(notify), Watchdog(nodes)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -116,7 +111,7 @@ class _Relay(tune.Callback):
 
     @_in_the_driver()
     def suggest(self, worker: str) -> dict[str, Any] | None:
-        """Starts one if there is room, and a request that no other will take. None makes Tune ask again later."""
+        """Start a worker if there is room, and a request that no other will take. On None, Tune asks again later."""
         if len(self._starting) >= self._nodes.room_for_workers(len(self._running)):
             return None
         free = len(self._starting) + sum(other not in self._dispatcher.groups for other in self._usable())
@@ -128,84 +123,76 @@ class _Relay(tune.Callback):
     @_in_the_driver()
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         del self._starting[trial.trial_id]
-        self._running[trial.trial_id], self._false_starts = time.monotonic(), 0
+        self._running[trial.trial_id], self._failed_starts = time.monotonic(), 0
 
     @_in_the_driver()
     def goes_on(self, worker: str, step: StepResult) -> bool:
-        """Takes in a worker's step, and assigns its next one."""
+        """Take in a worker's step and assign its next one. Return False to end the worker."""
         for notice in step.notices:
             self._notify(notice)
         if isinstance(step.outcomes, InputError):
             raise step.outcomes
-        if isinstance(step.outcomes, Fault):
-            self._quarantine.set_aside(worker, step.device, step.outcomes)
-            self._spent.add(worker)
+        if isinstance(step.outcomes, DeviceFault):
+            self._quarantine.set_aside(worker, step.device, step.outcomes.reason)
+            self._broken.add(worker)
         elif step.outcomes:
             self._on_outcomes(worker, step.device, step.outcomes)
-        if (blockage := self._quarantine.blockage(self._nodes.slots())) and not self._nodes.may_grow:
+        blockage = self._quarantine.blockage(self._nodes.slots())
+        if blockage and not self._nodes.may_grow:
             raise InputError(f"{blockage}\n{NOTHING_IS_SPENT}")
 
         if worker not in self._usable():
             self._dispatcher.hand_back(worker)
             stays = self._quarantine.holds(worker)
         else:
-            if groups := self._dispatcher.assign(worker, step.gpu_memory, self._expected_workers()):
+            groups = self._dispatcher.assign(worker, step.gpu_memory, self._expected_workers())
+            if groups:
                 step.worker.assign.remote(groups)
                 self._running[worker] = time.monotonic()
-            stays = time.monotonic() < self._running[worker] + REST_SECONDS
+            stays = time.monotonic() < self._running[worker] + IDLE_SECONDS
         if not stays:
             del self._running[worker]
         return stays
 
     def _on_outcomes(self, worker: str, device: str, outcomes: list[Outcome]) -> None:
-        for group, outcome in zip(self._dispatcher.groups[worker], outcomes, strict=True):
+        """Report an epoch to the dispatcher, and tell the quarantine what it shows of the device."""
+        groups = self._dispatcher.groups[worker]
+        self._dispatcher.report(worker, outcomes)
+        for group, outcome in zip(groups, outcomes, strict=True):
+            if isinstance(outcome, CudaError):
+                self._broken.add(worker)
             if not isinstance(outcome, Failure):
                 for request, report in zip(group.requests, outcome, strict=True):
                     if not isinstance(report, Failure):
-                        self._on_epoch(request.training, len(report[0]), device)
-            elif outcome.poisons:
-                self._spent.add(worker)
-        if failure := self._dispatcher.report(worker, outcomes):
-            (request,) = self._dispatcher.requests(worker)
-            if self._quarantine.retries(request.training, worker, device, failure, self._nodes.gpus()):
-                self._dispatcher.hand_back(worker)
-            else:
-                self._fail(worker, failure)
-
-    def _on_epoch(self, training: str, epochs: int, device: str) -> None:
-        if epochs > self._furthest[training]:  # a long training may be pre-empted any number of times
-            self._furthest[training], self._deaths[training] = epochs, 0
-        self._quarantine.on_epoch(training, device)
+                        self._quarantine.on_epoch(request.training, device)
+            elif group.capacity == 1:
+                training = group.requests[0].training
+                if self._dispatcher.is_retrying(training):
+                    self._quarantine.suspect(worker, device, outcome.reason, training, self._nodes.gpus())
+                else:
+                    self._quarantine.acquit(training)
 
     @_in_the_driver()
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        """The worker has died."""
+        """Take in the death of a worker."""
         worker, error = trial.trial_id, trial.get_pickled_error()
-        self._quarantine.release(worker)
         self._running.pop(worker, None)
         if self._starting.pop(worker, None):
-            self._on_false_start(error)
-        groups = [] if getattr(error, "preempted", False) else self._dispatcher.groups.get(worker)
-        if groups and self._dispatcher.report(worker, [Failure("Its worker died.")] * len(groups)):
-            self._on_lone_death(worker, error)
+            self._on_failed_start(error)
+        groups = self._dispatcher.groups.get(worker)
+        if groups and not getattr(error, "preempted", False):
+            cause = error.cause if isinstance(error, RayTaskError) else "The usual cause is too little memory."
+            death = Failure(f"Its worker died. {cause}", machine_fault=True)
+            self._on_outcomes(worker, device="", outcomes=[death] * len(groups))
+        self._quarantine.release(worker)  # only a live worker can hold a device
         self._dispatcher.hand_back(worker)
 
-    def _on_lone_death(self, worker: str, error: Exception | None) -> None:
-        (request,) = self._dispatcher.requests(worker)
-        self._deaths[request.training] += 1
-        if self._deaths[request.training] > RETRIES:
-            cause = error.cause if isinstance(error, RayTaskError) else "The usual cause is too little memory."
-            self._fail(worker, Failure(f"Its worker died {RETRIES + 1} times in a row. {cause}", may_pass=True))
-        else:
-            name = "A training" if request.trial is None else f"Trial {request.trial}"
-            note(f"{name} lost its worker, and will be retried.")
-
-    def _on_false_start(self, error: Exception | None) -> None:
-        self._false_starts += 1
-        if self._false_starts > RETRIES:
+    def _on_failed_start(self, error: Exception | None) -> None:
+        self._failed_starts += 1
+        if self._failed_starts > _FAILED_STARTS:
             message = f"Workers die as they start: {cause_of(error)}"
             # Sound nodes may only be slower to start theirs, so each slot has its tries.
-            if not self._running and self._false_starts > RETRIES * self._nodes.slots():
+            if not self._running and self._failed_starts > _FAILED_STARTS * self._nodes.slots():
                 raise InputError(f"{message}\n{NOTHING_IS_SPENT}")
             self._notify(message)
 
@@ -215,17 +202,11 @@ class _Relay(tune.Callback):
             raise _Leave  # and leaving Ray ends the workers, also those that still wait for a node
         self._watchdog(bool(self._running))
 
-    def _fail(self, worker: str, failure: Failure) -> None:
-        (request,) = self._dispatcher.requests(worker)
-        self._quarantine.acquit(request.training)
-        del self._deaths[request.training]
-        self._dispatcher.fail(worker, failure)
-
     def _usable(self) -> list[str]:
-        return [worker for worker in self._running if not (worker in self._spent or self._quarantine.holds(worker))]
+        return [worker for worker in self._running if not (worker in self._broken or self._quarantine.holds(worker))]
 
     def _expected_workers(self) -> int:
-        """With those that are about to start, unless they only stand for the demand that an autoscaler is shown."""
+        """Count the usable workers and those about to start, but not those that only show an autoscaler demand."""
         starting = sum(time.monotonic() < since + _START_SECONDS for since in self._starting.values())
         return len(self._usable()) + max(min(starting, self._nodes.slots() - len(self._running)), 0)
 
@@ -252,3 +233,65 @@ class _Scheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         return TrialScheduler.CONTINUE if self.relay.goes_on(trial.trial_id, result["step"]) else TrialScheduler.STOP
+
+
+@dataclass
+class _Hold:
+    device: str
+    reason: str
+    until: float
+    training: str | None  # that may be to blame instead, until its retry shows which is
+
+
+class Quarantine:
+    """The devices that are set aside after a failure.
+
+    Ray cannot be told to avoid a device. So the worker that met the fault stays on it, idle, and the retry goes
+    elsewhere.
+    """
+
+    def __init__(self, notify: Callable[[str], None], clock: Callable[[], float] = time.monotonic) -> None:
+        self._notify, self._clock = notify, clock
+        self._holds: dict[str, _Hold] = {}  # by worker
+
+    def set_aside(self, worker: str, device: str, reason: str) -> None:
+        """Hold a device that is known to be at fault."""
+        self._holds[worker] = _Hold(device, reason, self._clock() + ASIDE_SECONDS, training=None)
+        self._announce(self._holds[worker])
+
+    def suspect(self, worker: str, device: str, reason: str, training: str, gpus: int) -> None:
+        """Hold the device that a training failed on, if the cluster's `gpus` leave another for its retry."""
+        if gpus > len({hold.device for hold in self._holds.values()} | {device}):
+            self._holds[worker] = _Hold(device, reason, self._clock() + ASIDE_SECONDS, training)
+
+    def on_epoch(self, training: str, device: str) -> None:
+        """The training runs on this device, so the others that it failed on were at fault."""
+        for hold in self._holds.values():
+            if hold.training == training and hold.device != device:
+                hold.training, hold.reason = None, f"A training that runs elsewhere failed there. {hold.reason}"
+                self._announce(hold)
+        self.acquit(training)
+
+    def acquit(self, training: str) -> None:
+        """Free the devices that were held only for this training's sake."""
+        self._holds = {worker: hold for worker, hold in self._holds.items() if hold.training != training}
+
+    def holds(self, worker: str) -> bool:
+        if worker in self._holds and self._holds[worker].until <= self._clock():
+            self.release(worker)
+        return worker in self._holds
+
+    def release(self, worker: str) -> None:
+        self._holds.pop(worker, None)
+
+    def blockage(self, slots: int) -> str | None:
+        """Return why nothing can train, if faults fill all `slots`. Devices that are only suspected are freed."""
+        if 0 < slots <= len(self._holds):
+            self._holds = {worker: hold for worker, hold in self._holds.items() if not hold.training}
+        if 0 < slots <= len(self._holds):
+            lines = [f"{hold.device} cannot train. {hold.reason}" for hold in self._holds.values()]
+            return "\n".join(dict.fromkeys(lines))
+        return None
+
+    def _announce(self, hold: _Hold) -> None:
+        self._notify(f"{hold.device} is set aside for {ASIDE_SECONDS // 60} minutes. {hold.reason}")

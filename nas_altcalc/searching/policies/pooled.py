@@ -7,6 +7,7 @@ import numpy as np
 
 from nas_altcalc.routing import model_key
 from nas_altcalc.runs import Candidates, Proposal, Request, Study, Trial
+from nas_altcalc.runs.loop import Failure
 from nas_altcalc.searching.policies.search import SearchPolicy
 from nas_altcalc.searching.pooled.assessment import RunModel
 from nas_altcalc.searching.pooled.decisions import JointWorths, Rivalry
@@ -54,7 +55,7 @@ class PooledPolicy(SearchPolicy):
     def review(self, trial: Trial) -> None:
         self.pause(trial)
 
-    def on_end(self, request: Request, failure: str | None) -> None:
+    def on_end(self, request: Request, failure: Failure | None) -> None:
         if failure and request.trial is not None and self.trials[request.trial].state == "COMPLETE":
             self._failed_a_further_seed.add(request.trial)
         super().on_end(request, failure)

@@ -12,6 +12,7 @@ from time import monotonic
 from nas_altcalc.messages import InputError
 from nas_altcalc.runs import Candidates, Proposal, Request, Study, Trial
 from nas_altcalc.runs.candidates import recipe_in
+from nas_altcalc.runs.loop import Failure
 from nas_altcalc.runs.trials import mean_score, ranked
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.space.settings import Search, seconds_in
@@ -74,14 +75,14 @@ class SearchPolicy(ABC):
     def on_epoch(self, request: Request) -> bool:
         return self._catch_up(request).state != "FAIL" and not self._is_late()
 
-    def on_end(self, request: Request, failure: str | None) -> None:
+    def on_end(self, request: Request, failure: Failure | None) -> None:
         del self.open[request]
         trial = self._catch_up(request)
         if trial.finished:
             return
         if failure:
-            self.finish(trial, "FAIL", failure)
-            self._stop_if_hopeless(failure)
+            self.finish(trial, "FAIL", failure.reason)
+            self._stop_if_hopeless(failure.reason)
         elif all(other.trial != trial.number for other in self.open):
             if len(trial.epochs) >= trial.candidate.epochs:
                 self.finish(trial, "COMPLETE")
