@@ -15,7 +15,8 @@ RECIPE = Path(__file__).parents[2] / "recipes" / "pronunciation.yaml"
 
 
 def prepared(tables: Path, language: str, work: Path) -> Path:
-    if not (data := work / f"{language}.h5").exists():
+    data = work / f"{language}.h5"
+    if not data.exists():
         train, dev, test = (tables / f"{language}_{split}.tsv" for split in ("train", "dev", "test"))
         nas_altcalc.prepare_pairs(train, data, val_pairs=dev, test_pairs=test)
     return data
@@ -40,7 +41,10 @@ def main() -> None:
             )
             for seed in range(arguments.seeds)
         }
-        for seeds in [[seed] for seed in models] + [list(models)] * (len(models) > 1):
+        groups = [[seed] for seed in models]
+        if len(models) > 1:
+            groups.append(list(models))  # their ensemble
+        for seeds in groups:
             seconds = sum(epoch.cpu_seconds for seed in seeds for epoch in models[seed].epochs)
             for split in ("val", "test") if arguments.test else ("val",):
                 scores = nas_altcalc.evaluate([models[seed].folder for seed in seeds], split=split)

@@ -2,8 +2,12 @@
 
     python experiments/published_models/measure.py DATA WORK [STUDY ...]
 
-DATA holds coco/ and flickr8k/, as docs/findings.md describes. WORK takes the data files and the models.
+DATA/flickr8k holds Flickr8k's captions, split lists and features. DATA/coco holds Neural Baby Talk's
+coco_class_name.txt and split_robust_coco.json, and coco.jsonl, which has the captions and boxes of Karpathy's
+validation and test images and of 8,228 training images. WORK takes the data files and the models.
+
 Run it again to go on after an interruption; rows that results.csv already has are not measured again.
+At the end it prints each score's mean and standard deviation over the seeds.
 """
 
 import argparse
@@ -15,6 +19,7 @@ from shutil import copytree
 from typing import Any
 
 import clips
+import pandas as pd
 import torch
 
 import nas_altcalc
@@ -40,12 +45,6 @@ ON_COCO = {
     "training.max_words": 20,
     "training.validation_images": 500,
 }
-AOA = {
-    "base": {},
-    "decoder with AoA": {"context": "aoa"},
-    "refiner with AoA": {"refiner": "aoa"},
-    "aoanet": {"context": "aoa", "refiner": "aoa", "attention_kind": "multi_head"},
-}
 
 
 class Bench:
@@ -53,7 +52,8 @@ class Bench:
         self.data, self.work, self.study = data, work, study
 
     def prepared(self, name: str, *captions: Path, **options: Any) -> Path:
-        if not (out := self.work / f"{name}.h5").exists():
+        out = self.work / f"{name}.h5"
+        if not out.exists():
             nas_altcalc.prepare(captions, out, **options)
         return out
 
@@ -84,7 +84,8 @@ class Bench:
             rows = list(csv.reader(file))
         if key in {tuple(row[:3]) for row in rows}:
             return
-        scores = nas_altcalc.evaluate(folder := trained(), **options)
+        folder = trained()
+        scores = nas_altcalc.evaluate(folder, **options)
         if with_curve:
             epochs = csv.DictReader((folder / "epochs.csv").read_text().splitlines())
             scores |= {f"validation CIDEr, epoch {row['epoch']}": float(row["cider"]) for row in epochs}
@@ -117,15 +118,6 @@ def robust(bench: Bench) -> None:
             bench.record(model, seed, partial(bench.train, model, seed, config, data, ON_COCO), metrics="cider")
 
 
-def attention_on_attention(bench: Bench) -> None:
-    for seed in SEEDS:
-        for model, parts in AOA.items():
-            config = {"architecture": {"decoder": "single", "norm": "pre"} | parts}
-            bench.record(
-                model, seed, partial(bench.train, model, seed, config, bench.flickr8k(), {"training.epochs": 2})
-            )
-
-
 def self_critical(bench: Bench) -> None:
     def first_stage(seed: int) -> Path:
         return bench.train("up_down", seed, {}, bench.flickr8k(), {})
@@ -152,7 +144,7 @@ def video(bench: Bench) -> None:
             bench.record(f"refiner {refiner}", seed, partial(bench.train, refiner, seed, config, data, {}), beam=1)
 
 
-STUDIES = {part.__name__: part for part in (grounding, novel, robust, attention_on_attention, self_critical, video)}
+STUDIES = {part.__name__: part for part in (grounding, novel, robust, self_critical, video)}
 
 
 def main() -> None:
@@ -161,11 +153,14 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("studies", nargs="*", help=f"by default all: {', '.join(STUDIES)}")
     arguments = parser.parse_args()
-    if unknown := set(arguments.studies) - set(STUDIES):
+    unknown = set(arguments.studies) - set(STUDIES)
+    if unknown:
         parser.error(f"there is no study {min(unknown)}")
     torch.set_num_threads(1)
     for study in arguments.studies or STUDIES:
         STUDIES[study](Bench(arguments.data, arguments.work, study))
+    scores = pd.read_csv(RESULTS).groupby(["study", "model", "score"], sort=False).value
+    print(scores.agg(["mean", "std", "count"]).round(3).to_string())
 
 
 if __name__ == "__main__":
