@@ -152,7 +152,7 @@ def _write(path: Path, tensors: dict[str, Tensor], header: dict[str, Any]) -> No
 
 def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     header, tensors = read_header(path), load_file(path)
-    if "checksum" in header and header["checksum"] != _checksum(tensors):  # the first releases wrote none
+    if "checksum" in header and header["checksum"] != _checksum(tensors):  # older files have none
         raise Damaged(f"{path} is damaged: its numbers do not match their checksum.")
     return tensors, header
 
