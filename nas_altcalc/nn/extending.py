@@ -32,11 +32,14 @@ class Cell(_Extension):
     `forward(x, *states)` takes `x` [rows, input_size] and `states` many tensors [rows, hidden_size], which start as
     zeros, and returns the new states. The first is the hidden state and the second the cell. Further states are not
     routed: each comes back to the cell that made it. Those of another shape, such as a matrix memory, are declared by
-    `extra_states`, and come last.
+    `extra_states`, and come last. Nothing clamps them, so the cell must keep them finite.
 
     The memory is the cell, or a single state itself. It is what the gates and the clamp act on. `gain` promises that
     no unit of the new memory passes `gain * max|entering memory| + 1`. Without it, no bound on cell growth is known.
-    """
+
+    Rows are separate sequences, whose number changes from step to step. A cell or a merge runs in float32 whatever
+    `training.precision` says. Its `__init__` must not read a tensor's values, since its parameters are counted on the
+    `meta` device. It takes no settings, so register a subclass for a variant. `describe` prints its docstring."""
 
     kind = "cell"
     states: ClassVar[int] = 2

@@ -117,7 +117,9 @@ def build_decoder(config: ConfigSource) -> RoutedDecoder:
 
     Its `forward(x, memory, mask=None)` takes [batch, steps, embedding_size] and [batch, positions, hidden_size], and
     gives [batch, steps, hidden_size]. `start` and `step` are those of `Decoder`.
-    """
+
+    Under autocast the large products are narrowed, and the states and the output keep the weights' type.
+    `torch.compile` unrolls the steps, so it compiles again for each number of them."""
     settings = load_config(config)
     architecture = settings.architecture
     if not architecture.routed:

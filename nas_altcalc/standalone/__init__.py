@@ -33,8 +33,8 @@ from nas_altcalc.standalone.copying import PACKAGE, Copies
 from nas_altcalc.standalone.generating import StepSource, modules_of
 from nas_altcalc.tasks.captioning.data import Vocabulary
 from nas_altcalc.tasks.captioning.model_folder import CaptionerFolder
-from nas_altcalc.tasks.sequences.inference import Models
-from nas_altcalc.tasks.sequences.symbols import Alphabet, normalised, symbols_of
+from nas_altcalc.tasks.sequences.inference import SequenceModels
+from nas_altcalc.tasks.sequences.pairs import Alphabet, normalised, symbols_of
 from nas_altcalc.tasks.sequences.task import SequenceTask
 
 Writer = SequenceTask | Vocabulary  # turns a model's choices into a text
@@ -62,7 +62,7 @@ def export_standalone(model: PathLike, out: PathLike, *, force: bool = False) ->
     if folder.task == "captioning":
         writer = Vocabulary(folder.trained_on.vocabulary, folder.trained_on.tokenizer)
     else:
-        writer = Models(model, None, "cpu").task()
+        writer = SequenceModels(model, None, "cpu").task()
     contents = _contents(loaded, writer)
     outputs = {
         check_output(Path(out, name), "export", folder.files, force=force, content=content): content

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from nas_altcalc.files import replacing
+from nas_altcalc.files.writing import replacing
 from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config, candidate_key, fingerprint
 from nas_altcalc.space import changed_settings

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from nas_altcalc.files.records import collector_paused
-from nas_altcalc.messages import is_out_of_memory, note
+from nas_altcalc.memory import gc_paused, is_out_of_memory
+from nas_altcalc.messages import note
 from nas_altcalc.routing import Config
 
 MAX_GRAPHS = 64
@@ -154,7 +154,7 @@ class Graphs:
         inputs = tree_map_only(Tensor, torch.clone, inputs)
         try:
             with (
-                collector_paused(),  # collecting a dead graph calls CUDA, which would spoil the capture
+                gc_paused(),  # collecting a dead graph calls CUDA, which would spoil the capture
                 torch.cuda.stream(self.stream),  # this puts the stream back even when ending the capture raises
                 torch.cuda.graph(graph, pool=self._pool, stream=self.stream),
             ):

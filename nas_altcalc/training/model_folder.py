@@ -13,7 +13,7 @@ import torch
 from pydantic import BaseModel, ValidationError
 
 from nas_altcalc import migrations
-from nas_altcalc.files import read_json, replacing, write_json, write_text
+from nas_altcalc.files.writing import read_json, replacing, write_json, write_text
 from nas_altcalc.messages import InputError, require_format
 from nas_altcalc.routing import Config
 from nas_altcalc.space import config_yaml, load_config
@@ -36,7 +36,7 @@ _WEIGHTS, _CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 _FOR_USE = _RECORD, _CONFIG, _WEIGHTS, _LOG  # the log comes last, so a copy that has it is whole
 _FOR_TRAINING = _RECORD, _CONFIG, _WEIGHTS, _CHECKPOINT, _LOG
 _FIRST_STAGE = "before-self-critical"
-_UNCOOLED = "before-cooldown"
+_UNCOOLED = "before-cooldown"  # what a longer training goes on from
 _NO_RESUMING = "Training goes on from it. Put it back, or train again into another folder."
 _WRITTEN_AGAIN = "Put the file back, or run the same `train` again, which rewrites it."
 
@@ -88,6 +88,7 @@ class ModelFolder:
         self._write_log(trainer)
 
     def _resume(self, trainer: Trainer) -> None:
+        """Restores the checkpoint. Lost weights are written again from it, if its epoch was the best."""
         with _advising(_NO_RESUMING):
             restore_checkpoint(trainer, self._checkpoint)
         try:

@@ -11,7 +11,7 @@ from nas_altcalc.routing.config import SamplingRamp, SelfCritical, Training
 WARM_UP_SHARE = 0.1
 STEP_DECAY, STEP_EPOCHS = 0.8, 3
 CONSTANT_SHARE = Fraction(4, 5)  # of the `cooldown` schedule
-MAX_WARM_UP_STEPS = 100  # of that schedule, whose start must not depend on where it ends
+MAX_WARM_UP_STEPS = 100  # it warms up for these or half an epoch, since its start must not depend on where it ends
 
 
 def learning_rate(training: Training, step: int, steps_per_epoch: int) -> float:

@@ -48,7 +48,12 @@ class Stopwatch:
 
 
 class Trainer:
-    """One training, an epoch at a time. Its first stage is cross-entropy, and an optional second is self-critical."""
+    """One training, an epoch at a time.
+
+    The first stage minimises cross-entropy. An optional second is self-critical: it has a new optimiser, and runs in
+    float32 without label smoothing, scheduled sampling or graphs. It starts from the last epoch's weights, unless a
+    `ModelFolder` puts the best ones back.
+    """
 
     _process_seeds: tuple[int, ...] = ()  # added to `training.seed`, where several processes share the training
 

@@ -9,7 +9,7 @@ from nas_altcalc import InputError, build_model, describe
 from nas_altcalc.nn.dropout import dropout, dropout_indices, dropout_key
 from nas_altcalc.nn.tuned.products import ReusedWeight, large_empty, release_buffers
 from nas_altcalc.seq2seq.batches import Inputs, pack, pad
-from nas_altcalc.tasks.sequences.encoder import SymbolEncoder
+from nas_altcalc.tasks.sequences.coding import SymbolEncoder
 from tests.nn.any_routing import FEATURES, VOCAB, routings, small_batch, small_model
 
 
