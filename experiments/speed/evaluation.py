@@ -9,14 +9,12 @@ from peer import Peer
 from pycocoevalcap.cider.cider import Cider
 from shapes import SIZES, median_ratio, race, seconds_of
 
-from nas_altcalc.commands.models import build_model
+from nas_altcalc import build_model, load_config
 from nas_altcalc.seq2seq.batches import Inputs
 from nas_altcalc.seq2seq.decoding import ROWS_PER_BATCH, beam_search
-from nas_altcalc.space import load_config
-from nas_altcalc.tasks.captioning.data import Dataset, open_dataset
+from nas_altcalc.tasks import open_task
 from nas_altcalc.tasks.captioning.metrics import CiderD, tokenize
-from nas_altcalc.tasks.captioning.task import Captioning
-from nas_altcalc.training.task import fixed_subset
+from nas_altcalc.training.task import Task, fixed_subset
 from nas_altcalc.training.trainer import Trainer
 
 IMAGES, BEAM = 1000, 3
@@ -33,9 +31,10 @@ def beam(size_name: str, peer_folder: Path, images: int) -> str:
     return f"beam {BEAM}, {images} images, {size_name}: {ours_seconds:.1f} s, {peer_seconds / ours_seconds:.1f}x peer"
 
 
-def cider(dataset: Dataset) -> str:
-    """Each validation image's first caption against its others."""
-    captions = [[tokenize(text) for text in texts] for texts in dataset.split("val").references]
+def cider(task: Task) -> str:
+    """Scores each validation image's first caption against its others."""
+    examples = task.examples("val", fixed_subset(task, "val", None))
+    captions = [[tokenize(text) for text in example.references] for example in examples]
     candidates, references = [texts[0] for texts in captions], [texts[1:] for texts in captions]
     results = {image: [" ".join(words)] for image, words in enumerate(candidates)}
     truths = {image: list(map(" ".join, texts)) for image, texts in enumerate(references)}
@@ -46,8 +45,8 @@ def cider(dataset: Dataset) -> str:
     return f"CIDEr-D: {1000 * statistics.median(times['ours']):.0f} ms, {ratio:.0f}x pycocoevalcap"
 
 
-def validation_share(dataset: Dataset) -> str:
-    trainer = Trainer(load_config({}), task := Captioning(dataset), torch.device("cpu"))
+def validation_share(task: Task) -> str:
+    trainer = Trainer(load_config({}), task, torch.device("cpu"))
     epoch, images = trainer.run_epoch(), fixed_subset(task, "val", None)
 
     def validate(model: torch.nn.Module) -> None:
@@ -70,9 +69,9 @@ def main() -> None:
     if options.peer:
         print(beam(options.size, options.peer, options.images), flush=True)
     if options.data:
-        dataset = open_dataset(options.data)
-        print(cider(dataset), flush=True)
-        print(validation_share(dataset))
+        task = open_task(options.data)
+        print(cider(task), flush=True)
+        print(validation_share(task))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ With `--device cpu` and small numbers it shows only that it runs.
 """
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile
@@ -16,11 +15,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from shapes import SIZES, seconds_of
-from stack import generated_task, train, train_peer
+from stack import train, train_peer
 from torch.profiler import profile
 
 import nas_altcalc
 from nas_altcalc.searching.policies.search import Progress
+from nas_altcalc.tasks import open_task
 from nas_altcalc.training.stacks import Stack
 from nas_altcalc.training.trainer import Trainer
 
@@ -28,9 +28,8 @@ ROOT, SIZE = Path(__file__).parents[2], SIZES["search"]
 PROFILED_STEPS = 5
 
 
-def trainer_speeds(options: argparse.Namespace) -> None:
-    device = options.device
-    task = generated_task(SIZE, {"train": options.steps * SIZE.images, "val": options.validation})
+def trainer_speeds(options: argparse.Namespace, data: Path) -> None:
+    device, task = options.device, open_task(data)
     config = partial(SIZE.config, "up_down", epochs=1, batch_size=SIZE.images)
     for stacked in (False, True):  # what is paid once
         train([config(steps_per_epoch=2)], task, device, stacked=stacked)
@@ -54,28 +53,16 @@ def trainer_speeds(options: argparse.Namespace) -> None:
     print(profiler.key_averages().table(sort_by=order, row_limit=15), flush=True)
 
 
-def search_speed(options: argparse.Namespace, folder: Path) -> None:
-    """The shipped space with nothing set, on data of Flickr8k's shape."""
-    counts = {"train": options.steps * SIZE.images, "val": options.validation, "test": 2}
-    splits = [split for split, count in counts.items() for _ in range(count)]
-    features, _, captions, _ = SIZE._replace(images=len(splits)).batch(np.random.default_rng(0))
-    rows = [
-        {"image": f"{number}.jpg", "split": split, "caption": " ".join(f"w{word}" for word in caption if word)}
-        for number, (split, own) in enumerate(zip(splits, captions.tolist(), strict=True))
-        for caption in own
-    ]
-    (folder / "captions.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    np.savez(folder / "features.npz", **{f"{number}.jpg": own for number, own in enumerate(features.half().numpy())})
-    nas_altcalc.prepare(folder / "captions.jsonl", folder / "data.h5", features=folder / "features.npz")
-
+def search_speed(options: argparse.Namespace, data: Path) -> None:
+    """Times the shipped space with nothing set, on data of Flickr8k's shape."""
     space, began, news = ROOT / "search_spaces" / "routing.yaml", time.perf_counter(), []
 
     def note_time(progress: Progress) -> None:
         if not news and progress.done:
             news.append(time.perf_counter() - began)
 
-    overrides = {"data": str(folder / "data.h5")}
-    run = nas_altcalc.search(space, folder / "run", time=options.search_time, overrides=overrides, progress=note_time)
+    out, overrides = data.with_name("run"), {"data": str(data)}
+    run = nas_altcalc.search(space, out, time=options.search_time, overrides=overrides, progress=note_time)
     seconds, epochs = time.perf_counter() - began, nas_altcalc.results(run, epochs=True)
     members = Counter(epoch["seconds"] for epoch in epochs)  # those of a worker record equal shares of its time
     print(
@@ -97,9 +84,10 @@ def main() -> None:
     parser.add_argument("--search-time", default="90s")
     options = parser.parse_args()
     tests = subprocess.run([sys.executable, "-m", "pytest", "-qm", "gpu", "tests/training", "tests/nn"], cwd=ROOT)
-    with tempfile.TemporaryDirectory() as folder:  # first, while this process holds none of the GPU
-        search_speed(options, Path(folder))
-    trainer_speeds(options)
+    with tempfile.TemporaryDirectory() as folder:
+        data = SIZE.data_file(Path(folder), options.steps * SIZE.images, options.validation)
+        search_speed(options, data)  # first, while this process holds none of the GPU
+        trainer_speeds(options, data)
     sys.exit(tests.returncode)
 
 

@@ -1,16 +1,19 @@
 """The sizes that are measured, generated batches of those sizes, and the stopwatch."""
 
+import json
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from itertools import cycle, islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from nas_altcalc import load_config, prepare
 from nas_altcalc.routing import Config
 from nas_altcalc.seq2seq.batches import SequenceBatch
-from nas_altcalc.space import load_config
 
 MAX_WORDS = 16
 
@@ -33,6 +36,21 @@ class Size(NamedTuple):
         captions = random.integers(4, self.words, (self.images, 5, MAX_WORDS)) * (np.arange(MAX_WORDS) < lengths)
         features = random.standard_normal((self.images, self.regions, self.features), dtype=np.float32)
         return SequenceBatch(torch.from_numpy(features), None, torch.from_numpy(captions))
+
+    def data_file(self, folder: Path, train: int, val: int) -> Path:
+        """Prepares a file with so many generated images. Its training captions go through all words in turn."""
+        splits = ["train"] * train + ["val"] * val + ["test"] * 2
+        features, _, captions, _ = self._replace(images=len(splits)).batch(np.random.default_rng(0))
+        words, rows = cycle(f"w{index}" for index in range(4, self.words)), []
+        for image, lengths in enumerate(captions.count_nonzero(2).tolist()):
+            for length in lengths:
+                caption = " ".join(islice(words, length))
+                rows.append({"image": f"{image}.jpg", "split": splits[image], "caption": caption})
+        (folder / "captions.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        by_name = {f"{image}.jpg": regions for image, regions in enumerate(features.half().numpy())}
+        np.savez(folder / "features.npz", **by_name)
+        prepare(folder / "captions.jsonl", folder / "data.h5", features=folder / "features.npz", word_threshold=1)
+        return folder / "data.h5"
 
 
 SIZES = {"search": Size(128, 64, 2540, 10, 384, 20), "paper": Size(1000, 512, 9488, 36, 2048, 10)}

@@ -4,10 +4,10 @@ A training here is one epoch with its start and its validation: the loss, and th
 """
 
 import argparse
+import tempfile
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from peer import Peer
 from shapes import SIZES, Size, seconds_of
@@ -15,32 +15,15 @@ from training_step import usual_step
 
 from nas_altcalc.routing import Config
 from nas_altcalc.seq2seq.batches import in_batches
-from nas_altcalc.tasks.captioning.batches import batches
-from nas_altcalc.tasks.captioning.data import Dataset, Split, Vocabulary
-from nas_altcalc.tasks.captioning.data.encoded import EncodedCaptions
-from nas_altcalc.tasks.captioning.data.regions import Regions
-from nas_altcalc.tasks.captioning.task import Captioning
+from nas_altcalc.tasks import open_task
 from nas_altcalc.training.stacks import Stack
+from nas_altcalc.training.task import Task
 from nas_altcalc.training.trainer import Trainer
 
 DEMO = Size(32, 16, 64, 6, 48, 20)
 
 
-def generated_task(size: Size, images: dict[str, int]) -> Captioning:
-    random, vocabulary = np.random.default_rng(0), Vocabulary(f"w{index}" for index in range(4, size.words))
-
-    def split(count: int) -> Split:
-        features, _, captions, _ = size._replace(images=count).batch(random)
-        ids = [[[word for word in caption if word] for caption in image] for image in captions.tolist()]
-        texts = [[vocabulary.decode(caption) for caption in image] for image in ids]
-        regions = Regions(features.flatten(0, 1).half().numpy(), np.arange(count + 1) * size.regions)
-        return Split(list(range(count)), texts, EncodedCaptions.of_ids(ids), regions, vocabulary)
-
-    splits = {name: split(count) for name, count in images.items()}
-    return Captioning(Dataset("generated", vocabulary, size.features, 1.0, "", images, splits.__getitem__))
-
-
-def train(configs: list[Config], task: Captioning, device: torch.device, *, stacked: bool) -> None:
+def train(configs: list[Config], task: Task, device: torch.device, *, stacked: bool) -> None:
     trainers = [Trainer(config, task, device) for config in configs]
     for trainer in trainers:
         trainer.model.core.compiles = True  # as in a training of real length
@@ -50,14 +33,14 @@ def train(configs: list[Config], task: Captioning, device: torch.device, *, stac
         trainers[0].run_epoch()
 
 
-def train_peer(folder: Path, size: Size, trainer: Trainer, task: Captioning) -> None:
+def train_peer(folder: Path, size: Size, trainer: Trainer, task: Task) -> None:
     """`trainer` only lends its batches. The peer is spared its own loader and its scorer."""
     peer = Peer(folder, size).to(trainer.device)
     step = usual_step(peer)
     for batch in task.batches(trainer.model, trainer.next_examples()):
         step(batch._replace(features=batch.features.float()))
     with torch.no_grad():
-        for batch in batches(task.dataset.split("val"), in_batches(trainer.validation, 50), trainer.model):
+        for batch in task.stacking.read("val", in_batches(trainer.validation, 50), trainer.model):
             peer.eval()(batch.features.float(), batch.outputs.to(trainer.device)).item()
             peer.beam_search(batch.features.float(), 1).tolist()
 
@@ -72,10 +55,14 @@ def main() -> None:
     parser.add_argument("--peer", type=Path, help="a copy of ImageCaptioning.pytorch")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--no-graphs", action="store_true", help="switch off CUDA graphs")
-    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        measure(parser.parse_args(), Path(folder))
+
+
+def measure(options: argparse.Namespace, folder: Path) -> None:
     torch.set_num_threads(1)
     size = (SIZES | {"demo": DEMO})[options.size]
-    task = generated_task(size, {"train": options.steps * size.images, "val": options.validation})
+    task = open_task(size.data_file(folder, options.steps * size.images, options.validation))
     for preset in options.presets:
         config = partial(size.config, preset, epochs=1, batch_size=size.images, cuda_graphs=not options.no_graphs)
         runs = {"alone": (1, partial(train, [config()], task, options.device, stacked=False))}

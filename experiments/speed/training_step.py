@@ -15,7 +15,7 @@ from plain import PlainDecoder
 from shapes import SIZES, Size, median_ratio, seconds_of
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from nas_altcalc.commands.models import build_model
+from nas_altcalc import build_model
 from nas_altcalc.nn.tuned.products import onednn_is_better
 from nas_altcalc.seq2seq.batches import SequenceBatch
 from nas_altcalc.seq2seq.model import Seq2Seq
