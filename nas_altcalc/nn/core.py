@@ -20,11 +20,9 @@ from nas_altcalc.nn.step import CellState, PlainBackend, States, Step
 from nas_altcalc.nn.tuned.backend import TunedBackend
 from nas_altcalc.nn.tuned.products import LinearLayers, onednn_is_better
 from nas_altcalc.routing import Config, Wiring, wiring_of
-from nas_altcalc.routing.learned import rule_name, rule_text
 from nas_altcalc.routing.registry import lookup
-from nas_altcalc.routing.rules import is_learned
-from nas_altcalc.routing.sources import Layer
-from nas_altcalc.routing.wiring import STATE_KINDS, StateKind
+from nas_altcalc.routing.rules import Layer, is_learned
+from nas_altcalc.routing.wiring import STATE_KINDS, StateKind, rule_name, rule_text
 
 
 class ClampCounter:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from nas_altcalc.nn.dropout import dropout, dropout_indices
 from nas_altcalc.nn.extending import CellLayer, run_merge
 from nas_altcalc.nn.layers import Attend, Attention, AttentionMemory, LSTMLayer, MultiHeadAttention, side_by_side
-from nas_altcalc.routing.sources import Layer
+from nas_altcalc.routing.rules import Layer
 from nas_altcalc.routing.wiring import STATE_KINDS, StateKind
 
 if TYPE_CHECKING:

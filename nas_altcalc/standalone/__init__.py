@@ -24,7 +24,7 @@ from nas_altcalc.files.outputs import Content, check_output
 from nas_altcalc.messages import InputError
 from nas_altcalc.routing.equations import RMS_EPSILON, routing_summary
 from nas_altcalc.routing.parts import parts_of
-from nas_altcalc.routing.source_hash import package_of
+from nas_altcalc.routing.registry import package_of
 from nas_altcalc.seq2seq import SPECIALS, START
 from nas_altcalc.seq2seq.batches import Inputs
 from nas_altcalc.seq2seq.decoding import beam_search, max_steps_of

@@ -20,7 +20,7 @@ from types import ModuleType
 from typing import Any
 
 from nas_altcalc.messages import InputError
-from nas_altcalc.routing.source_hash import package_of
+from nas_altcalc.routing.registry import package_of
 
 PACKAGE = "nas_altcalc"
 _STAND_INS = {

@@ -13,8 +13,7 @@ from nas_altcalc.nn.core import RoutedCore
 from nas_altcalc.nn.layers import Attention, LSTMLayer
 from nas_altcalc.routing.equations import lstm_name
 from nas_altcalc.routing.parts import parts_of
-from nas_altcalc.routing.rules import is_learned
-from nas_altcalc.routing.sources import MERGED, Layer, State
+from nas_altcalc.routing.rules import MERGED, Layer, State, is_learned
 from nas_altcalc.routing.wiring import StateKind
 from nas_altcalc.seq2seq.encoder import BidirectionalRefiner, VectorEncoder, refiner_call
 from nas_altcalc.seq2seq.model import Seq2Seq

@@ -3,7 +3,7 @@ import torch
 
 from nas_altcalc import load_config
 from nas_altcalc.routing import wiring_of
-from nas_altcalc.routing.learned import with_fixed_rules
+from nas_altcalc.routing.wiring import with_fixed_rules
 from nas_altcalc.tasks import open_task
 from nas_altcalc.tasks.captioning.model import captioner
 from nas_altcalc.training.trainer import Trainer

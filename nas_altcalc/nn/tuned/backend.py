@@ -18,8 +18,7 @@ from nas_altcalc.nn.tuned.fused import FusedLSTM, GroupedAttention, GroupedMulti
 from nas_altcalc.nn.tuned.products import LinearLayers, ReusedWeight, apply, uses_onednn
 from nas_altcalc.nn.tuned.transformer import PackedAttention
 from nas_altcalc.routing import Wiring
-from nas_altcalc.routing.rules import is_learned
-from nas_altcalc.routing.sources import MERGED, Layer, State
+from nas_altcalc.routing.rules import MERGED, Layer, State, is_learned
 from nas_altcalc.routing.wiring import STATE_KINDS, Matrix, StateKind
 
 if TYPE_CHECKING:
