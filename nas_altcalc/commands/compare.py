@@ -131,18 +131,19 @@ def _compare_scores(
     out: PathLike | None,
     force: bool,
 ) -> Verdict:
-    names = (
-        list(map(str, sources)) if isinstance(sources, Mapping) else _names(sources, "system", [None] * len(sources))
-    )
-    given = list(sources.values() if isinstance(sources, Mapping) else sources)
+    if isinstance(sources, Mapping):
+        names, given = [str(name) for name in sources], list(sources.values())
+    else:
+        names, given = _names(sources, "system", [None] * len(sources)), list(sources)
     if len(set(names)) < len(names):
         raise InputError("A table is given twice. Give each once.")
     labels = [None if _is_path(source) else name for name, source in zip(names, given, strict=True)]
     tables = aligned([read_scores(source, label, **reading) for source, label in zip(given, labels, strict=True)])
     systems = {}
     for name, table in zip(names, tables, strict=True):
-        ids = table.seeds or []
-        seeds = [int(seed) for seed in ids] if ids and all(map(str.isdecimal, ids)) else range(len(table.scores))
+        seeds = list(range(len(table.scores)))
+        if table.seeds and all(seed.isdecimal() for seed in table.seeds):
+            seeds = [int(seed) for seed in table.seeds]
         systems[name] = seeds, table.scores
     verdict = judge_systems(systems, Metric(tables[0].metric or "score", higher_is_better, "examples"))
     if out is None:
@@ -166,7 +167,7 @@ def _is_path(source: object) -> bool:
 def _is_table(source: Any) -> bool:
     if _is_path(source):
         return not _TABLES.isdisjoint(suffix.lower() for suffix in Path(source).suffixes[-2:])
-    return hasattr(source, "shape")
+    return hasattr(source, "shape")  # an array or a DataFrame
 
 
 def _is_preset(source: ConfigSource) -> bool:
@@ -238,7 +239,8 @@ def _resolve_presets(
 
 
 def _common_data(configs: dict[str, Config]) -> str | None:
-    sources = list({config.data: None for config in configs.values() if config.data})
+    """Return the data that the configs name, if any does. Two paths may hold the same data."""
+    sources = list(dict.fromkeys(config.data for config in configs.values() if config.data))
     if len(sources) > 1 and len({open_task(source).digest for source in sources}) > 1:
         raise InputError(f"The configs name different data: {' and '.join(sources)}. Choose one for all with --data.")
     return sources[0] if sources else None

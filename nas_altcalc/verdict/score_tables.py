@@ -63,7 +63,7 @@ def read_scores(
     label = label or (os.fspath(source) if is_path else "the table")
     if is_path and Path(source).suffix == ".npy":
         return _of_array(source, label, np.load)
-    if hasattr(source, "reset_index"):
+    if hasattr(source, "reset_index"):  # a DataFrame or a Series
         source = _of_frame(source, label)
     elif is_path:
         source = load(Path(source), encoding)
@@ -178,6 +178,7 @@ def _find_columns(
     named_example = single_column(example_column, "--example-column")
     free = [name for name in records.fields if name not in (named_seed, named_example, *scores)]
     seed, example = named_seed or field_named(free, *_SEEDS), named_example or field_named(free, *_EXAMPLES)
+    # If no seed occurs twice, the table has only one axis, and an option must say which.
     if seed and example and is_unique(seed) and not (named_seed and named_example):
         if not (named_seed or named_example):
             raise records.question(
@@ -186,9 +187,7 @@ def _find_columns(
             )
         seed, example = named_seed, named_example
     free = [name for name in free if name not in (seed, example)]
-    scores = scores or _find_score_columns(
-        records, [name for name in free if not _INDEX.fullmatch(words_of(name))], example
-    )
+    scores = scores or _find_score_columns(records, free, example)
     if seed and len(scores) > 1:
         raise records.question(f"{records.label} has seeds in `{seed}`. Name one column with --score-column.")
     if example or is_unique(seed):
@@ -213,6 +212,9 @@ def _holds_fractions(cells: list[Any]) -> bool:
 
 
 def _find_score_columns(records: Records, free: list[str], example: str | None) -> list[str]:
+    """Return the one `free` column that holds the scores, or several that hold one seed's scores each."""
+    free = [name for name in free if not _INDEX.fullmatch(words_of(name))]
+
     def holds_numbers(name: str) -> bool:
         cells = [cell for cell in records.fields[name][:_SAMPLE] if cell != "" and not is_missing(cell)]
         return sum(map(_is_word, cells)) < len(cells) / 2
