@@ -16,7 +16,7 @@ from nas_altcalc.files import PathLike
 from nas_altcalc.files.writing import claiming
 from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config, DataSizes
-from nas_altcalc.routing.fields import plain_word
+from nas_altcalc.routing.config import plain_word
 from nas_altcalc.runs import Candidate, open_run
 from nas_altcalc.runs.beginning import begin_run, refuse_foreign
 from nas_altcalc.runs.folder import RECORD, quiet_optuna

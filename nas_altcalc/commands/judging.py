@@ -32,8 +32,7 @@ from nas_altcalc.verdict.looks import Looks, digest, next_command
 from nas_altcalc.verdict.questions import Question, as_asked
 from nas_altcalc.verdict.result import Plan, Verdict
 from nas_altcalc.verdict.scores import read_test_split, require_enough_seeds, samples
-from nas_altcalc.verdict.stages import StagedPolicy
-from nas_altcalc.verdict.trainings import Stage, Trainings
+from nas_altcalc.verdict.trainings import Stage, StagedPolicy, Trainings
 from nas_altcalc.verdict.upgrade import with_statistics
 
 # A question is made anew whenever a stage has ended, since the finalists' scores decide who the winner is.

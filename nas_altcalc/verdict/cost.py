@@ -25,9 +25,8 @@ from nas_altcalc.training.schedules import steps_per_epoch
 from nas_altcalc.verdict.design import Design
 from nas_altcalc.verdict.judge import TOP_SHARE
 from nas_altcalc.verdict.result import PRIMARY
-from nas_altcalc.verdict.stages import still_to_train
 from nas_altcalc.verdict.statistics import Difference, look_level
-from nas_altcalc.verdict.trainings import Stage, Trainings
+from nas_altcalc.verdict.trainings import Stage, Trainings, still_to_train
 from nas_altcalc.verdict.words import confidence_text
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 from nas_altcalc.files.writing import read_json, write_json
 from nas_altcalc.messages import InputError, require_format
 from nas_altcalc.routing import Config
-from nas_altcalc.routing.learned import with_fixed_rules
+from nas_altcalc.routing.wiring import with_fixed_rules
 from nas_altcalc.runs import Run, Trial
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.space import Space

@@ -13,9 +13,8 @@ from nas_altcalc.files import PathLike
 from nas_altcalc.messages import InputError, did_you_mean
 from nas_altcalc.routing import Config, DataSizes, Impossible, candidate_key, count_parameters, model_key
 from nas_altcalc.routing.config import SIZES
-from nas_altcalc.routing.sizing import resized
-from nas_altcalc.routing.sources import LAYERS
-from nas_altcalc.routing.wiring import layer_parameters
+from nas_altcalc.routing.rules import LAYERS
+from nas_altcalc.routing.wiring import layer_parameters, resized
 from nas_altcalc.runs import Candidate
 from nas_altcalc.space import Point, Space
 from nas_altcalc.space.loading import with_baseline

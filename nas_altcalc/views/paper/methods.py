@@ -7,7 +7,7 @@ from typing import Any
 
 from nas_altcalc.messages import join_with_and, pluralise
 from nas_altcalc.routing import Config
-from nas_altcalc.routing.sources import LAYERS
+from nas_altcalc.routing.rules import LAYERS
 from nas_altcalc.runs import Run, Trial
 from nas_altcalc.verdict.judge import TOP_SHARE, TREND_SHARE
 from nas_altcalc.verdict.looks import Look, Looks
