@@ -1,16 +1,9 @@
 # ruff: noqa
 # fmt: off
-from nas_altcalc.display import Row as Row  # FORWARD
 from nas_altcalc.display import TEXT as TEXT  # FORWARD
-from nas_altcalc.display import COUNT as COUNT  # FORWARD
-from nas_altcalc.display import SCORE as SCORE  # FORWARD
-from nas_altcalc.display import LEAD as LEAD  # FORWARD
-from nas_altcalc.display import SPAN as SPAN  # FORWARD
-from nas_altcalc.display import INTERVAL as INTERVAL  # FORWARD
 from nas_altcalc.display import GAP as GAP  # FORWARD
 from nas_altcalc.display import PrintedTable as PrintedTable  # FORWARD
 from nas_altcalc.display import usual_decimals as usual_decimals  # FORWARD
-from nas_altcalc.display import flattened as flattened  # FORWARD
 from nas_altcalc.display import dataframe as dataframe  # FORWARD
 from nas_altcalc.display import value_text as value_text  # FORWARD
 from nas_altcalc.display import duration as duration  # FORWARD
