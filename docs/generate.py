@@ -123,7 +123,9 @@ def _default(schema: dict[str, Any]) -> str:
 def commands() -> Iterator[str]:
     root = typer.main.get_command(app)
     uses = Counter(row for command in root.commands.values() for row in _option_rows(command))
-    shared = [row for row, count in uses.items() if count > 1 and row[0].startswith("`-")]
+    repeated = [row for row, count in uses.items() if count > 1 and row[0].startswith("`-")]
+    meanings = Counter(spellings for spellings, _ in repeated)
+    shared = [row for row in repeated if meanings[row[0]] == 1]  # so that a name suffices to find its row
     for panel, members in groupby(root.commands.values(), lambda command: command.rich_help_panel):
         yield f"## {panel}"
         for command in members:

@@ -155,7 +155,7 @@ def export(
     assignments: Assignments = None,
     force: Force = False,
 ) -> None:
-    """Write the recommended model as a training config."""
+    """Write the recommended model, or else the search's best, as a config."""
     if standalone is not None:
         if out or trial is not None or pareto or assignments:
             raise InputError("--standalone writes a trained model as it is. Give it with no other option but --force.")

@@ -39,6 +39,7 @@ def evaluate(
 ) -> ScoreSheet:
     """Decode a split and score it. Several model folders are an ensemble, with equal `weights` by default.
 
+    The members may differ in size and routing, but must share their vocabulary, features and kind of head.
     `out` is a file for the outputs, which for captions are COCO results. The following are for captions only.
     `constrain` is "all", "unique" or "novel", and says which boxes a grounded head must point at. `references_out` is
     a file for COCO annotations. `tokenizer` is by default the data file's.
@@ -76,7 +77,9 @@ def evaluate(
 def build_model(config: ConfigSource, vocab_size: int, feature_size: int) -> Seq2Seq:
     """Build a new captioner from a training config: a path, a mapping or a preset's name. It needs no data.
 
-    `vocab_size` counts the four special tokens.
+    `vocab_size` counts the four special tokens. The feature scale is 1 and the output bias has torch's default, since
+    both would come from data. In `loss`, a row of zeros is an absent caption. A grounded head has 80 classes and gets
+    no boxes there, so every step is a word. On a CPU, the first call takes some seconds to compile.
     """
     if vocab_size < 5 or feature_size < 1:
         raise InputError("`vocab_size` must be at least 5, with the special tokens, and `feature_size` at least 1.")

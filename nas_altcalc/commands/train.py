@@ -64,6 +64,9 @@ def train(
     """Train `config` into the folder `out`, or go on from the last epoch that it holds.
 
     `on_epoch` gets each new epoch's row of `epochs.csv`, with `score` too, once the epoch is saved. It may raise.
+    Under `torchrun`, only the first process writes the folder. Every process validates in full, CUDA graphs are off,
+    and without dropout the result is that of one process, up to rounding. The grounded head's naming loss and the
+    self-critical loss are the exceptions, since their shares of a batch are weighted only roughly.
     """
     space = read_config(config, {**(overrides or {}), **({"data": data} if data else {})}, need_data=True)
     settings = space.written({})
