@@ -36,7 +36,7 @@ from nas_altcalc.tasks.captioning.metrics import score as score
 from nas_altcalc.tasks.sequences.inference import predict as predict
 from nas_altcalc.tasks.sequences.preparation import prepare_pairs as prepare_pairs
 from nas_altcalc.tasks.sequences.task import SequenceTask as SequenceTask
-from nas_altcalc.training.task import Metric as Metric
+from nas_altcalc.training.records import Metric as Metric
 from nas_altcalc.views.dashboard.server import dashboard as dashboard
 from nas_altcalc.views.paper.files import paper as paper
 from nas_altcalc.views.report import report as report

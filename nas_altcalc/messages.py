@@ -95,6 +95,5 @@ def count_and_list(names: Iterable[object]) -> str:
 
 suggest = did_you_mean  # FORWARD
 with_noun = pluralise  # FORWARD
-in_series = join_with_and  # FORWARD
 examples = first_few  # FORWARD
 counted = count_and_list  # FORWARD

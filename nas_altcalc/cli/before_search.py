@@ -29,6 +29,7 @@ from nas_altcalc.cli.common import (
     SpaceFile,
     command_line,
     overrides,
+    print_blocks,
     print_json,
     print_text_table,
     python_arguments,
@@ -243,8 +244,7 @@ def describe(
             fields["cell_growth"] = None  # JSON has no infinity
         print_json(fields)
         return
-    for topic, text in model.facts().items():
-        print(f"{topic:12} {text}")
+    print_blocks([model.facts()])
     print("", *model.equations, "", *model.legend(), sep="\n")
 
 
@@ -263,9 +263,8 @@ def plan(
     forecast = nas_altcalc.plan(loaded, trials=trials, workers=workers)
     if as_json:
         print_json(asdict(forecast))
-        return
-    for topic, text in forecast.facts().items():
-        print(f"{topic:8} {text}")
+    else:
+        print_blocks([forecast.facts()])
 
 
 def doctor(

@@ -33,7 +33,7 @@ from nas_altcalc.cli.common import (
 from nas_altcalc.display import duration
 
 if TYPE_CHECKING:
-    from nas_altcalc.training.epoch import Epoch
+    from nas_altcalc.training.records import Epoch
 
 ModelFolders = Annotated[
     list[Path], typer.Argument(metavar="MODEL", help="The folder that `train` wrote, or several for an ensemble.")

@@ -152,7 +152,7 @@ def results(
 
 def _log_trainings(run: Path, folder: Path) -> None:
     from nas_altcalc.runs import open_run
-    from nas_altcalc.training.tensorboard import log_epochs
+    from nas_altcalc.training.records import log_epochs
     from nas_altcalc.views.rows import named_trainings
 
     opened = open_run(run)

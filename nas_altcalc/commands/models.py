@@ -7,8 +7,8 @@ from nas_altcalc.display import ScoreSheet
 from nas_altcalc.files import PathLike, Paths, as_paths
 from nas_altcalc.messages import InputError
 from nas_altcalc.routing.registry import TASK_PREFIX
+from nas_altcalc.seq2seq import SPECIALS
 from nas_altcalc.seq2seq.model import Seq2Seq
-from nas_altcalc.seq2seq.vocabulary import SPECIALS
 from nas_altcalc.space import ConfigSource, load_config
 from nas_altcalc.tasks.captioning.inference.evaluate import evaluate_captions
 from nas_altcalc.tasks.captioning.metrics import DEFAULT_METRICS, Metrics

@@ -14,11 +14,10 @@ from nas_altcalc.space import ConfigSource, Overrides
 from nas_altcalc.space.loading import read_config, refuse_idle_keys
 from nas_altcalc.tasks import open_task
 from nas_altcalc.tasks.sequences.task import SequenceTask
-from nas_altcalc.training.epoch import Epoch
 from nas_altcalc.training.model_folder import ModelFolder
 from nas_altcalc.training.parallel import ParallelTrainer, is_leader, process_group, under_torchrun
+from nas_altcalc.training.records import Epoch, log_epochs
 from nas_altcalc.training.runtime import choose_device
-from nas_altcalc.training.tensorboard import log_epochs
 from nas_altcalc.training.trainer import Trainer
 
 if TYPE_CHECKING:

@@ -15,15 +15,11 @@ from torch.nn.utils.rnn import pad_sequence
 from nas_altcalc.nn.dropout import dropout
 from nas_altcalc.routing import Config, DataSizes
 from nas_altcalc.routing.parts import parts_of
-from nas_altcalc.seq2seq.batches import SequenceBatch
-from nas_altcalc.seq2seq.decoding import ROWS_PER_BATCH, beam_search, most_steps, n_best
-from nas_altcalc.seq2seq.encoder import VectorEncoder
-from nas_altcalc.seq2seq.ensemble import Predictor, first_of
-from nas_altcalc.seq2seq.model import Inputs, Seq2Seq
-from nas_altcalc.seq2seq.packing import to_device
-from nas_altcalc.seq2seq.refiner import BidirectionalRefiner, NormRefiner, refiner_of
-from nas_altcalc.seq2seq.vocabulary import END, UNKNOWN
-from nas_altcalc.seq2seq.whole import new_seq2seq
+from nas_altcalc.seq2seq import END, UNKNOWN
+from nas_altcalc.seq2seq.batches import Inputs, SequenceBatch, to_device
+from nas_altcalc.seq2seq.decoding import ROWS_PER_BATCH, Predictor, beam_search, first_member, max_steps_of, n_best
+from nas_altcalc.seq2seq.encoder import BidirectionalRefiner, NormRefiner, VectorEncoder, refiner_of
+from nas_altcalc.seq2seq.model import Seq2Seq, new_seq2seq
 from nas_altcalc.tasks.data_file import offsets_of, padded_positions, spans
 from nas_altcalc.tasks.sequences.pairs import Alphabet, Input, Pair, Tokenizer
 
@@ -68,10 +64,10 @@ class Coding(BaseModel):
 
     def decode(self, predictor: Predictor, inputs: Sequence[Input], beam: int) -> list[str]:
         """Return the best output that a beam search finds for each input."""
-        device = first_of(predictor).eval().head.bias.device
+        device = first_member(predictor).eval().head.bias.device
         outputs: list[str] = []
         for batch in _batches(inputs, beam):
-            ids = beam_search(predictor, self.shown(batch, device), beam, most_steps(predictor))
+            ids = beam_search(predictor, self.shown(batch, device), beam, max_steps_of(predictor))
             outputs += map(self.outputs.decode, ids.tolist())
         return outputs
 
@@ -79,10 +75,10 @@ class Coding(BaseModel):
         self, predictor: Predictor, inputs: Sequence[Input], beam: int, count: int
     ) -> list[list[ScoredOutput]]:
         """Return up to `count` outputs for each input, with their log probabilities."""
-        device = first_of(predictor).eval().head.bias.device
+        device = first_member(predictor).eval().head.bias.device
         found = []
         for batch in _batches(inputs, max(beam, count)):
-            batch_ids, batch_scores = n_best(predictor, self.shown(batch, device), beam, count, most_steps(predictor))
+            batch_ids, batch_scores = n_best(predictor, self.shown(batch, device), beam, count, max_steps_of(predictor))
             for ids, scores in zip(batch_ids.tolist(), batch_scores.tolist(), strict=True):
                 pairs = zip(map(self.outputs.decode, ids), scores, strict=True)
                 found.append(

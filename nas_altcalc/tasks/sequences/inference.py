@@ -11,8 +11,7 @@ from nas_altcalc.files import PathLike, Paths
 from nas_altcalc.files.outputs import check_output
 from nas_altcalc.messages import InputError, count_and_list, note
 from nas_altcalc.routing.registry import TASK_PREFIX
-from nas_altcalc.seq2seq.decoding import check_beam
-from nas_altcalc.seq2seq.ensemble import predictor_of, weighted_folders
+from nas_altcalc.seq2seq.decoding import check_beam, predictor_of, weighted_folders
 from nas_altcalc.tasks.sequences.coding import Coding
 from nas_altcalc.tasks.sequences.pairs import MAX_LENGTH, Alphabet, Input, Tokenizer, normalised, symbols_of
 from nas_altcalc.tasks.sequences.task import SequenceRecord, SequenceTask, open_sequence_task

@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from nas_altcalc.files.hdf5 import new_hdf5
 from nas_altcalc.files.writing import replacing
 from nas_altcalc.messages import InputError, count_and_list, did_you_mean, note
-from nas_altcalc.seq2seq.vocabulary import PAD, UNKNOWN
+from nas_altcalc.seq2seq import PAD, UNKNOWN
 from nas_altcalc.tasks.data_file import FORMAT_VERSION, KIND, SPLITS, reading
 
 Input = str | np.ndarray  # a text, or float32 [positions, width]

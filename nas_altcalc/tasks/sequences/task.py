@@ -11,12 +11,12 @@ import torch
 from nas_altcalc.messages import InputError, did_you_mean
 from nas_altcalc.routing import Config, DataSizes
 from nas_altcalc.routing.registry import TASK_PREFIX, lookup
+from nas_altcalc.seq2seq import END, PAD
 from nas_altcalc.seq2seq.batches import SequenceBatch
-from nas_altcalc.seq2seq.ensemble import Predictor
+from nas_altcalc.seq2seq.decoding import Predictor
 from nas_altcalc.seq2seq.model import Seq2Seq
 from nas_altcalc.seq2seq.self_critical import policy_loss
 from nas_altcalc.seq2seq.stacking import Seq2SeqStacking
-from nas_altcalc.seq2seq.vocabulary import END, PAD
 from nas_altcalc.tasks.data_file import SPLITS
 from nas_altcalc.tasks.sequences.coding import Coding, EncodedPairs
 from nas_altcalc.tasks.sequences.pairs import (
@@ -31,8 +31,9 @@ from nas_altcalc.tasks.sequences.pairs import (
     tokenizer_named,
 )
 from nas_altcalc.tasks.splits import DataRecord, HashedData, Hashes, example_hash, seen_examples
+from nas_altcalc.training.records import Metric
 from nas_altcalc.training.runtime import seeded
-from nas_altcalc.training.task import Example, Metric
+from nas_altcalc.training.task import Example
 
 _BYPASSED_BY_STACKS = "empty_model", "new_model", "batches", "validation_loss", "predict", "decode"
 
@@ -181,7 +182,7 @@ class SequenceTask:
 
     @cached_property
     def _log_frequencies(self) -> torch.Tensor:
-        """The symbols' log frequencies in training. They start the output bias, which saves a brief training epochs."""
+        """The symbols' log frequencies in training. The output bias starts at them, and need not learn them."""
         alphabet = self.coding.outputs
         ids = [id_ for pair in self.pairs("train") for text in pair.references for id_ in (*alphabet.encode(text), END)]
         counts = torch.tensor([PAD, *ids]).bincount(minlength=alphabet.size).clamp(min=1)
