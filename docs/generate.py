@@ -16,8 +16,7 @@ from nas_altcalc import load_config
 from nas_altcalc.cli import app
 from nas_altcalc.routing import registry
 from nas_altcalc.routing.diagram import wiring_diagram
-from nas_altcalc.routing.rules import LEARNED, RULES
-from nas_altcalc.routing.sources import LAYERS
+from nas_altcalc.routing.rules import LAYERS, LEARNED, RULES
 from nas_altcalc.space.settings import SpaceSettings
 from nas_altcalc.space.validation import models_in
 

@@ -79,7 +79,7 @@ def python_arguments(context: typer.Context, *handled: str) -> dict[str, Any]:
 
 def overrides(assignments: list[str] | None, **options: object) -> dict[str, Any]:
     """Parse the values of --set. `options` are other options that set a key, as `trials` sets `search.trials`."""
-    from nas_altcalc.routing.fields import plain_word
+    from nas_altcalc.routing.config import plain_word
     from nas_altcalc.space.document import parse_assignment
 
     changes: dict[str, Any] = {}

@@ -10,12 +10,11 @@ from nas_altcalc.display import Block, Displayed, Drawing, Verbatim
 from nas_altcalc.messages import InputError, note
 from nas_altcalc.routing import Config, DataSizes, count_parameters, fingerprint, wiring_of
 from nas_altcalc.routing.diagram import wiring_diagram
-from nas_altcalc.routing.equations import equations, routing_summary
-from nas_altcalc.routing.latex import latex
+from nas_altcalc.routing.equations import equations, latex, routing_summary
 from nas_altcalc.routing.registry import lookup
 from nas_altcalc.routing.wiring import Structure
 from nas_altcalc.space import ConfigSource, Count, Space, SpaceSource, load_config, load_space
-from nas_altcalc.space.fairness import warn_of_tilted_space
+from nas_altcalc.space.loading import warn_of_tilted_space
 from nas_altcalc.tasks import dimensions_of
 
 _BYTES_PER_PARAMETER = 16  # a weight, its gradient and Adam's two moments
