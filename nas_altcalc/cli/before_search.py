@@ -28,12 +28,12 @@ from nas_altcalc.cli.common import (
     SizeAxis,
     SpaceFile,
     command_line,
-    overrides,
     print_blocks,
     print_json,
     print_text_table,
     python_arguments,
     say,
+    search_overrides,
     showing_stages,
 )
 from nas_altcalc.messages import InputError
@@ -258,9 +258,10 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Forecast a search's duration and memory by timing a brief one."""
-    loaded = nas_altcalc.load_space(space, overrides(assignments, trials=trials))  # a mistake shows before torch loads
+    changes = search_overrides(assignments, trials=trials)
+    loaded = nas_altcalc.load_space(space, changes)  # a mistake shows before torch has loaded
     say("Timing a brief search of this space.")
-    forecast = nas_altcalc.plan(loaded, trials=trials, workers=workers)
+    forecast = nas_altcalc.plan(loaded, workers=workers)
     if as_json:
         print_json(asdict(forecast))
     else:

@@ -97,6 +97,12 @@ def overrides(assignments: list[str] | None, **options: object) -> dict[str, Any
     return changes
 
 
+def search_overrides(assignments: list[str] | None, **options: object) -> dict[str, Any]:
+    """Parse the values of --set, and add those of `options` that were given as keys under `search`."""
+    given = {f"search.{name}": value for name, value in options.items() if value is not None}
+    return overrides(assignments, **options) | given
+
+
 def import_file(path: Path) -> ModuleType:
     """Run a user's file that registers cells, merges, decoders or tasks."""
     name = f"imported_{len(imported)}"  # the file's name might be a library's too

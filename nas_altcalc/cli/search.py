@@ -28,6 +28,7 @@ from nas_altcalc.cli.common import (
     print_json,
     python_arguments,
     say,
+    search_overrides,
     showing_stages,
 )
 from nas_altcalc.messages import InputError, pluralise
@@ -48,11 +49,7 @@ def search(
     """Search a space for its best model, or resume a search."""
     from nas_altcalc.space.loading import read_space
 
-    changes = overrides(assignments, trials=trials, time=time)
-    if trials is not None:
-        changes["search.trials"] = trials
-    if time is not None:
-        changes["search.time"] = time
+    changes = search_overrides(assignments, trials=trials, time=time)
     loaded = read_space(space, changes)  # a mistake shows before the imports below have loaded torch
 
     from nas_altcalc.cli.board import LiveBoard

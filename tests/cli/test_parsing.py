@@ -98,3 +98,12 @@ def test_every_option_reaches_the_python_function(function, monkeypatch):
     assert len(expected) > 5
     for key, value in expected.items():
         assert value in str(stand_in.call_args.kwargs[key])
+
+
+@pytest.mark.parametrize("name", ["search", "plan"])
+def test_trials_sets_the_key_of_the_space(name, tmp_path, monkeypatch):
+    stand_in = create_autospec(getattr(nas_altcalc, name), side_effect=Called)
+    monkeypatch.setattr(nas_altcalc, name, stand_in)
+    with pytest.raises(Called):
+        run(name, str(nas_altcalc.init(tmp_path)), "--trials", "37")
+    assert stand_in.call_args.args[0].search.trials == 37
