@@ -24,7 +24,7 @@ DOCS = Path(__file__).parent
 MARK = "<!-- `make docs` writes the rest of this page from the code. -->\n"
 _NO_REAL_LIMIT = 10**9
 _KINDS = {"boolean": "`true`, `false`", "null": "`off`", "string": "text", "object": "a mapping"}
-_NUMBERS = {"integer": "a whole number", "number": "a number"}
+_NUMBERS = ("integer", "number")
 
 
 def generated() -> dict[Path, str]:
@@ -99,7 +99,7 @@ def _values(schema: dict[str, Any]) -> str:
     kind = schema.get("type", "object")
     if kind == "array":
         return "a list" + (f" of {_values(schema['items'])}" if "enum" in schema["items"] else "")
-    return _NUMBERS[kind] + _bounds(schema) if kind in _NUMBERS else _KINDS[kind]
+    return kind + _bounds(schema) if kind in _NUMBERS else _KINDS[kind]
 
 
 def _bounds(schema: dict[str, Any]) -> str:

@@ -7,8 +7,6 @@ from contextvars import ContextVar
 from difflib import get_close_matches
 from pathlib import PurePath
 
-from nas_altcalc.memory import is_out_of_memory as is_out_of_memory  # FORWARD
-
 Progress = Callable[[str, int, int | None], None]  # the stage, the items done, and their total if it is known
 
 _log = logging.getLogger("nas_altcalc")
@@ -94,6 +92,5 @@ def count_and_list(names: Iterable[object]) -> str:
 
 
 suggest = did_you_mean  # FORWARD
-with_noun = pluralise  # FORWARD
 examples = first_few  # FORWARD
 counted = count_and_list  # FORWARD

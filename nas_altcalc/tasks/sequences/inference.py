@@ -131,6 +131,3 @@ def symbol_error_rate(outputs: Sequence[str], references: Sequence[Sequence[str]
 
 def _kind_of_input(coding: Coding) -> str:
     return "texts" if isinstance(coding.inputs, Alphabet) else f"vectors of width {coding.inputs}"
-
-
-Models = SequenceModels  # FORWARD
