@@ -1,7 +1,7 @@
 """Guards for HDF5 data files.
 
-libhdf5 crashes after a failed write, and can hang on a damaged file. A data file is also large, so a slow check of it
-should run only once, and mapped into memory, so a write to it changes the data under a running training.
+libhdf5 crashes after a failed write, and can hang on a damaged file. A data file is large, so a slow check of it should
+run only once. It is also mapped into memory, so a write to it would change the data under a running training.
 """
 
 import hashlib
