@@ -33,7 +33,11 @@ class InProcessExecutor:
         dispatcher = Dispatcher(loop, self.task, self.resources.stack, notify)
         details = Details(socket.gethostname(), os.getpid(), gpu_number(device), samples=[])
         runner = Runner(self.task, device, self.checkpoints, details)
-        while groups := uninterrupted()(dispatcher.assign)(_WORKER, gpu_memory(device)):
+        while True:
+            with uninterrupted():
+                groups = dispatcher.assign(_WORKER, gpu_memory(device))
+            if not groups:
+                break
             with collecting_notes() as notes:
                 outcomes = runner.run_epoch(groups)
             for text in notes:

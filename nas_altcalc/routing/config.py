@@ -89,49 +89,48 @@ class Architecture(Section):
     """Which LSTMs exist, how large they are, and which parts stand around them."""
 
     channels: Annotated[int, Field(ge=1, le=MAX_CHANNELS), BeforeValidator(as_number)] = 1
-    """How many pairs of an attention LSTM and a language LSTM there are."""
+    """The number of attention and language LSTM pairs."""
     joint_lstm: bool = False
-    """Adds one more LSTM on top, which reads all channels."""
+    """Adds an LSTM on top, which reads all channels."""
     hidden_size: Size = 128
     """The width of each LSTM's states."""
     embedding_size: Size = 128
-    """The width of a word's vector."""
+    """The width of a word vector."""
     attention_size: Size = 64
     """The inner width of additive attention."""
     feedback: bool = True
-    """Lets the attention LSTMs read the top hidden state of the previous step."""
+    """Feeds the previous top hidden state to the attention LSTMs."""
     cell: Annotated[str, Word, _known("cell")] = "lstm"
-    """The recurrent cell that stands in place of every routed LSTM: a [built-in one](models.md#cells), or your own."""
+    """The [recurrent cell](models.md#cells), which may be your own."""
     residual: bool = False
-    """Adds the attention layer's hidden states to the [outputs](models.md#residual-outputs) above it."""
+    """Adds the attention layer's hidden states to the [outputs](models.md#residual-outputs)."""
     decoder: Annotated[str, Word, _known("decoder")] = "two_layer"
-    """`two_layer` is Up-Down's decoder, and `single` is [AoANet's](models.md#the-single-decoder). `transformer`, or a
-    decoder of your own, [takes the place](models.md#the-transformer) of the routed LSTMs."""
+    """`two_layer` (Up-Down), [`single`](models.md#the-single-decoder) (AoANet),
+    [`transformer`](models.md#the-transformer), or your own."""
     layers: Annotated[Count, Field(le=24)] = 2
-    """The depth of the Transformer, or of a decoder of your own."""
+    """The depth of the Transformer, or of your own decoder."""
     context: Annotated[Literal["linear", "lstm", "aoa", "lstm+aoa"], BeforeValidator(_context_stages)] = "linear"
     """How the `single` decoder makes its context vector."""
     aoa_gate: bool = False
-    """Puts [AoA's gate](models.md#attention-on-attention) on the vector that the `two_layer` decoder attends to."""
+    """Puts [AoA's gate](models.md#attention-on-attention) on the `two_layer` decoder's attended vector."""
     attention_kind: Annotated[Literal["additive", "multi_head"], Word] = "additive"
     """How the decoder attends to the regions."""
     attention_heads: Annotated[Count, Field(le=64)] = 8
-    """The heads of multi-head attention, of the Transformer, and of the `aoa` and `plain` refiners."""
+    """The heads of multi-head attention, the Transformer and the refiners."""
     refiner: Annotated[Literal["none", "norm", "plain", "aoa", "bilstm"], WordOrNone] = "none"
-    """An encoder that reworks the regions before the decoder reads them. `norm` is one layer norm on the encoded
-    regions, and nothing else."""
+    """Encodes the regions before the decoder reads them. `norm` is just a layer norm."""
     refiner_layers: Annotated[Count, Field(le=24)] = 6
     """The depth of the `aoa` and `plain` refiners."""
     norm: Annotated[Literal["post", "pre"], Word] = "post"
-    """Whether their layer norms stand after each residual sum or before each block."""
+    """Whether layer norms follow each residual sum or precede each block."""
     head: Annotated[Literal["words", "grounded"], Word] = "words"
-    """With `grounded`, a caption can [point at detected objects](models.md#the-grounded-head)."""
+    """`grounded` lets a caption [point at detected objects](models.md#the-grounded-head)."""
     readout: Annotated[Literal["sum", "normalised"], Word] = "sum"
-    """The vector that the word scores are read from: the sum of the outputs, or that sum divided by its root mean
-    square. Baselines take it from the space."""
+    """`normalised` divides the summed outputs by their root mean square before words are scored. Baselines use it
+    too."""
     output_scale: Annotated[Positive, Field(le=1000)] = 1.0
-    """A fixed factor on that vector. Summing several outputs enlarges it too, so the scale is part of the
-    [recipe](search.md#comparing-like-with-like), which a search tunes for every model."""
+    """Multiplies that vector. Summing several outputs enlarges it too, so a search
+    [tunes](search.md#comparing-like-with-like) this for every model."""
 
     @property
     def routed(self) -> bool:
@@ -216,19 +215,19 @@ class Routing(Section):
     """Which state each LSTM starts a step from."""
 
     rules: dict[CustomRuleName, Expression] = Field({})
-    """[Rules of your own](models.md#rules-of-your-own), each under its name."""
+    """[Your own rules](models.md#rules-of-your-own), by name."""
     attention: LayerRules = LayerRules()
-    """The [rule](models.md#rules) that the attention LSTMs start a step by."""
+    """The [rule](models.md#rules) that gives the attention LSTMs their start states."""
     language: LayerRules = LayerRules()
     """The rule of the language LSTMs."""
     joint: JointRules = JointRules()
-    """The rule of the joint LSTM, in the models that have one."""
+    """The rule of the joint LSTM."""
     merge: Annotated[str, Word, _known("merge")] = "sum"
-    """How the channels' states are combined: by a [built-in merge](models.md#merges), or your own."""
+    """How the channels' states are [combined](models.md#merges). It may be your own."""
     gates: Annotated[Literal["cascaded", "scaled", "none"], WordOrNone] = "cascaded"
-    """The [gates](models.md#one-step) on the entering cells. One channel without a joint LSTM never has any."""
+    """The [gates](models.md#one-step) on the entering cells. One channel without a joint LSTM has none."""
     cell_clamp: Annotated[Positive | None, OrOff] = 50.0
-    """The largest value that an entering cell may have. It takes a list of choices, but no range."""
+    """The limit on an entering cell's values. It takes no range."""
 
     @field_validator("attention", "language", "joint")
     @classmethod
@@ -260,7 +259,7 @@ class SamplingRamp(Section):
     """A probability that rises by `increase` after each `every` epochs, up to `limit`."""
 
     increase: Probability = 0.05
-    """What is added to the probability each time."""
+    """The size of each increase."""
     every: Count = 5
     """The epochs between two increases."""
     limit: Probability = 0.25
@@ -277,15 +276,15 @@ class SelfCritical(Section):
     """A second stage of training, on the CIDEr-D of sampled captions."""
 
     epochs: Count = 1
-    """The epochs of this stage, which follow `training.epochs`."""
+    """They follow `training.epochs`."""
     learning_rate: Positive = 5e-5
-    """The stage's own rate, which follows no schedule."""
+    """It follows no schedule."""
     baseline: Annotated[Literal["greedy", "mean"], Word] = "greedy"
-    """What a sample's reward is set against: that of the greedy caption, or the mean of the image's other samples."""
+    """Compares a sample's reward with the greedy caption's, or with the other samples' mean."""
     samples: Annotated[Count, Field(ge=2, le=100)] = 5
-    """How many captions are drawn for each image, at temperature 1 and with dropout."""
+    """Captions sampled for each image, at temperature 1 and with dropout."""
     patience: Annotated[Count | None, OrOff] = None
-    """The rate halves once more than this many epochs in a row bring no better validation score."""
+    """Halves the rate after more epochs than this without a better validation score."""
 
 
 def _stage_switch(value: Any) -> Any:
@@ -296,23 +295,22 @@ def _stage_switch(value: Any) -> Any:
 
 class Training(Section):
     epochs: Count = 3
-    """The length of a training. An epoch is one pass over the data, unless `steps_per_epoch` is set."""
+    """Passes over the data, unless `steps_per_epoch` is set."""
     batch_size: Count = 20
-    """The images in a batch, each with all its captions."""
+    """Images in a batch, each with all its captions."""
     learning_rate: Positive = 4e-3
     """The peak of the schedule."""
     schedule: Annotated[Literal["linear", "cosine", "cooldown", "step"], Word] = "linear"
     """`linear` and `cosine` warm up for 10% of the steps and then fall to 0. `cooldown` is constant until its last 20%,
     and can be [trained further](training.md#training-further). `step` multiplies the rate by 0.8 every three epochs."""
     optimizer: Annotated[Literal["adam", "adamw"], Word] = "adam"
-    """`adam` adds the weight decay to the gradient, and `adamw` takes it from the weights directly."""
+    """`adam` adds weight decay to the gradient, and `adamw` applies it directly."""
     weight_decay: Annotated[float, Field(ge=0), BeforeValidator(as_number)] = 0.0
-    """The strength of the decay, which acts on weight matrices only."""
+    """It acts on weight matrices only."""
     patience: Annotated[Count | None, OrOff] = None
     """`train` [stops early](training.md#stopping-early) after this many epochs without a better validation score."""
     dropout: Rate = 0.3
-    """The rate on features, on words and on the sum of the outputs. 0 also turns off the fixed rates inside the
-    parts."""
+    """The rate on features, words and the summed outputs. 0 also turns off the parts' fixed rates."""
     output_dropout: Annotated[
         Annotated[Literal["paper", "none"], Tag("<name>")]
         | Annotated[Rate, Tag("<scalar>")]
@@ -320,46 +318,43 @@ class Training(Section):
         Discriminator(lambda value: "<name>" if _is_word(value) else form_of(value)),
         BeforeValidator(_dropout_switch),
     ] = "none"
-    """The dropout on each LSTM's output, before they are summed. A number applies to all outputs, and `{rates: [...]}`
-    gives one for each. `paper`, which the presets use, is 0.3, 0.7 and then 0.8, or 0 for a single output. It
-    [holds back](findings.md#output-dropout) small models with several outputs."""
+    """The dropout on each LSTM's output: one rate for all, or `{rates: [...]}`. The presets' `paper` is 0.3, 0.7 and
+    then 0.8, or 0 for a single output. It [holds back](findings.md#output-dropout) small models."""
     clip_norm: Annotated[Positive | None, OrOff] = 5.0
-    """Clips the gradient to this norm. Naming it switches `clip_value` off, unless that is named too."""
+    """Clips the gradient's norm. Writing it alone switches `clip_value` off."""
     clip_value: Annotated[Positive | None, OrOff] = None
-    """Clips each entry of the gradient. Naming it switches `clip_norm` off, unless that is named too."""
+    """Clips each gradient entry. Writing it alone switches `clip_norm` off."""
     label_smoothing: Rate = 0.0
-    """The share of the target's probability that is spread over the other words."""
+    """The share of probability that is spread over the other words."""
     scheduled_sampling: Annotated[
         Annotated[Probability, Tag("<scalar>")] | Annotated[SamplingRamp, Tag("<mapping>")],
         Discriminator(form_of),
         BeforeValidator(_sampling_switch),
     ] = 0.0
-    """The probability that the decoder is fed a word of its own in place of the true one. `on`, or the keys below, make
-    it rise as training goes on."""
+    """The probability of feeding the decoder its own word. `on`, or the keys below, make it rise."""
     max_words: Annotated[
         Annotated[Literal["auto"], Tag("<name>")] | Annotated[Count, Field(le=MAX_WORDS), Tag("<scalar>")],
         Discriminator(lambda value: "<name>" if _is_word(value) else "<scalar>"),
         Word,
     ] = "auto"
-    """Training captions are cut to this many tokens. `auto` is the length that 99% of them stay within, or 16 if that
-    is more."""
+    """Cuts training captions to this length. `auto` keeps 99% whole, and is at least 16."""
     scale_features: bool = True
-    """Scales the features to unit variance, by one factor that is taken from the training split."""
+    """Scales features to unit variance, by one factor from the training split."""
     precision: Annotated[Literal["float32", "bfloat16"], Word] = "float32"
     """The type of the large products [on a GPU](cluster.md#gpus)."""
     backend: Annotated[Literal["auto", "plain"], Word] = "auto"
-    """`plain` is the readable step under autograd, and `auto` takes a [faster one](performance.md#back-ends)."""
+    """`plain` is the readable step, and `auto` a [faster one](performance.md#back-ends)."""
     cuda_graphs: bool | Literal["auto"] = "auto"
-    """Replays each update as a CUDA graph [on a GPU](cluster.md#gpus). `auto` does unless `cell_clamp` is off."""
+    """Replays updates as [CUDA graphs](cluster.md#gpus). `auto` does unless `cell_clamp` is off."""
     steps_per_epoch: Annotated[Count | None, OrOff] = None
-    """Fixes the length of an epoch. Brief epochs go on through one shuffle, so every image gets its turn."""
+    """Fixes an epoch's length. Each epoch continues the same shuffle."""
     validation_images: Annotated[Annotated[Count, Field(ge=2)] | None, OrOff] = None
-    """Validates on a subset of this size, which is the same for every model and seed."""
+    """Validates on a fixed subset of this size."""
     self_critical: Annotated[SelfCritical | None, BeforeValidator(_stage_switch)] = None
     """Adds a [second stage](training.md#self-critical-training) that optimises the score. Write `on`, or the keys
     below."""
     seed: Seed = 0
-    """Fixes the starting weights, the order of the examples and the dropout masks."""
+    """Fixes the starting weights, the example order and dropout."""
 
     @property
     def all_epochs(self) -> int:
@@ -371,12 +366,12 @@ class Config(Section):
     """One model with its training settings: what `export` writes and `train` reads."""
 
     format_version: int = FULL_FORMAT
-    """The version of the file's format. `export` writes 2. A file that says 1 may hold keys that have no effect."""
+    """`export` writes 2. A file that says 1 may hold keys that have no effect."""
     name: str | None = None
-    """A search's default folder is `runs/NAME`. Without this key, the name is the file's."""
+    """Names the default folder, `runs/NAME`. By default it is the file's name."""
     data: str | None = None
-    """A file that `prepare` wrote, relative to this file; `demo` for the synthetic scenes; or `task:NAME` for [a task
-    of your own](extending.md#a-task-of-your-own)."""
+    """A prepared file, relative to this one; `demo` for synthetic scenes; or `task:NAME` for [your own
+    task](extending.md#a-task-of-your-own)."""
     architecture: Architecture = Architecture()
     routing: Routing = Routing()
     training: Training = Training()

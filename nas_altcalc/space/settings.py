@@ -83,9 +83,9 @@ def _duration(value: Any) -> Any:
 
 class Constraints(Section):
     max_parameters: Annotated[Parameters | None, OrOff] = None
-    """Models with more parameters are left out. Baselines run regardless."""
+    """Leaves out larger models, except baselines."""
     max_cell_growth: Annotated[Positive | None, OrOff] = None
-    """Models with a higher [bound on cell growth](models.md#cell-growth) are left out. Baselines run regardless."""
+    """Leaves out models with faster [cell growth](models.md#cell-growth), except baselines."""
 
 
 def _size_to_match(value: Any) -> Any:
@@ -125,44 +125,44 @@ def _objectives(words: Any) -> Any:
 
 class Search(Section):
     trials: Count = 20
-    """The budget, over all starts of the run. The default does not apply where `time` is set."""
+    """The total over all starts of the run. With `time`, the default is unlimited."""
     time: Annotated[str | None, BeforeValidator(_duration)] = None
     """A [limit on each start](search.md#when-to-stop), such as `90m`, `2h` or `1:30:00`."""
     sampler: Annotated[Literal["pooled", "tpe", "random", "grid", "custom"], Word] = "pooled"
-    """What chooses the trials: the [pooled model](sampler.md), Optuna's TPE, chance, or each candidate in turn.
-    `custom` stands for an Optuna sampler that is [given in Python](python.md#your-own-sampler-and-callbacks)."""
+    """Chooses the trials. `pooled` is [this package's](sampler.md), and `custom` is one [given in
+    Python](python.md#your-own-sampler-and-callbacks)."""
     pruner: Annotated[Literal["asha", "none"], WordOrNone] = "asha"
-    """`asha` [stops weak trials early](search.md#trials), and `none` trains all to the end."""
+    """`asha` [stops weak trials early](search.md#trials)."""
     prune_on: Annotated[Literal["score", "val_loss"], BeforeValidator(_metric_as_score)] = "score"
     """What `asha` compares. The `pooled` sampler ignores it."""
     prune_after: Count = 1
-    """The epochs that a trial trains before it can be stopped."""
+    """The epochs before a trial can be stopped."""
     prune_factor: Annotated[Count, Field(ge=2)] = 2
     """One in this many trials goes on at each comparison. The `pooled` sampler ignores it."""
     baselines: Annotated[tuple[str, ...], BeforeValidator(_distinct_baselines)] = ("up_down",)
-    """Presets, or training configs such as `mine.yaml`, that [run first](search.md#trials). Write `[]` for none."""
+    """Presets or config files that [run first](search.md#trials). Write `[]` for none."""
     start_from: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
-    """Run folders or CSV tables of earlier results to [learn from](search.md#learning-from-other-runs)."""
+    """Run folders or CSV tables to [learn from](search.md#learning-from-other-runs)."""
     seeds: Annotated[Count, Field(le=100)] = 1
-    """A trial trains with this many seeds, counted up from `training.seed`, and scores their mean."""
+    """A trial scores the mean of this many seeds, counted from `training.seed`."""
     seed: Seed = 0
     """The sampler's seed."""
     objectives: Annotated[tuple[Objective, ...], BeforeValidator(_objectives)] = ("score",)
-    """Add `parameters` or `decoding_time` to seek a [Pareto front](search.md#several-objectives). Here and in
-    `prune_on`, the score may also be written as `cider` or `word_error_rate`."""
+    """Several give a [Pareto front](search.md#several-objectives). Here and in `prune_on`, `cider` and
+    `word_error_rate` also mean `score`."""
     constraints: Constraints = Constraints()
     tune: Annotated[tuple[str, ...], BeforeValidator(_tuned_keys)] = TUNABLE
-    """The keys of the [recipe](search.md#comparing-like-with-like) that get a built-in range, or `off`. By default,
-    those of the four that neither the file nor its preset writes."""
+    """The keys that get a [built-in range](search.md#comparing-like-with-like), or `off`. The default skips those that
+    the file or its preset writes."""
     ranges_version: Annotated[Count, Field(le=2)] = 2
-    """Of the built-in ranges. A run keeps the one that it began with. By default, version 1 tunes no weight decay, and
-    its learning rates do not follow a training's length."""
+    """A run keeps the version of the built-in ranges that it began with. Version 1 ignores weight decay and a
+    training's length."""
     match_parameters: Annotated[SizeToMatch | None, BeforeValidator(_size_to_match)] = "up_down"
-    """A parameter count, a preset whose count at the space's sizes is meant, or `off`; `on` means `up_down`. Every
-    candidate and baseline gets the hidden size that comes nearest to it. It is off by default where a size is a choice,
-    `parameters` is an objective or `max_parameters` is set."""
+    """Every model gets the hidden size that comes nearest to this parameter count, or to this preset's at the space's
+    sizes. `on` means `up_down`. It is off by default where a size is a choice, `parameters` is an objective or
+    `max_parameters` is set."""
     storage: str | None = Field(None, repr=False)  # a database URL, which may hold a password
-    """The URL of a [database](cluster.md#the-study-in-a-database) into which a search copies its study as it goes."""
+    """The URL of a [database](cluster.md#the-study-in-a-database) that gets a copy of the study."""
 
     @property
     def ranges(self) -> BuiltInRanges:
@@ -180,13 +180,11 @@ def _auto_or_number(value: Any) -> Any:
 
 class Resources(Section):
     cpus_per_trial: Positive = 1.0
-    """The CPUs that Ray reserves for a trial. It is also the number of torch's threads."""
+    """The CPUs, and torch threads, of a trial."""
     gpus_per_trial: Annotated[float, Field(ge=0), BeforeValidator(as_number)] | Literal["auto"] = "auto"
-    """`auto` takes a [whole GPU](cluster.md#gpus) if there is any. A fraction shares a GPU, and more than 1 is
-    refused."""
+    """`auto` takes a [whole GPU](cluster.md#gpus) if there is any. A fraction shares one. The most is 1."""
     executor: Annotated[Literal["ray", "in_process"], Word] = "ray"
-    """`in_process` trains in the command's own process, one training after another. It starts at once, and a debugger
-    can follow it."""
+    """`in_process` trains without Ray. It starts at once, and suits a debugger."""
     stack: Annotated[Count, Field(le=MAX_STACK_SIZE)] | Literal["auto"] = "auto"
     """How many trainings a worker trains as [one batched model](cluster.md#stacks)."""
 
@@ -233,7 +231,7 @@ class Final(Section):
 
     architecture: FinalSizes = FinalSizes()
     training: Training = Training()
-    """Any of the `training` keys, with one value each. Only those that are written replace the trial's."""
+    """Any `training` keys, which replace the trial's."""
 
 
 class SpaceSettings(Config):

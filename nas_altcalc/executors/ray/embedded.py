@@ -44,7 +44,7 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def guarded() -> Iterator[Path]:
-    """The settings under which Ray stays on loopback. Yields a scratch folder that is its home meanwhile."""
+    """Apply the settings under which Ray stays on loopback. Yield the scratch folder that is its home meanwhile."""
     # Ray has no public way to tell what it read at its import: `ray.util.get_node_ip_address` would tell by
     # opening the very socket that is to be avoided. Should this name go, the default is to refuse.
     if "ray" in sys.modules and getattr(sys.modules.get("ray._private.ray_constants"), "ENABLE_RAY_CLUSTER", True):
@@ -64,7 +64,7 @@ def guarded() -> Iterator[Path]:
 
 @contextmanager
 def embedded_ray() -> Iterator[Path]:
-    """Yields the folder of Ray's logs."""
+    """Start a private Ray, and yield the folder of its logs."""
     with guarded() as home:
         import ray
 
@@ -90,6 +90,7 @@ def embedded_ray() -> Iterator[Path]:
 
 
 def restore_home() -> None:
-    """In a worker of the embedded Ray: trials get the user's own home."""
-    if home := os.environ.get(_REAL_HOME):
+    """Give a worker of the embedded Ray the user's real home, for its trials."""
+    home = os.environ.get(_REAL_HOME)
+    if home:
         os.environ["HOME"] = home

@@ -83,7 +83,7 @@ def outside_job_copy() -> Iterator[None]:
 
 @contextmanager
 def joined_ray(address: str) -> Iterator[Path]:
-    """Yields the folder of Ray's logs on this node."""
+    """Join the cluster, and yield the folder of Ray's logs on this node."""
     import ray
 
     if ray.is_initialized():

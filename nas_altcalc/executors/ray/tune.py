@@ -31,7 +31,7 @@ from nas_altcalc.runs.loop import Failure, Loop
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.training.task import Task
 
-_FAILED_STARTS = 2  # of workers in a row that pass in silence, and that each slot may have before the search stops
+_MAX_FAILED_STARTS = 2  # workers in a row that may die as they start, for each slot, before the search stops
 IDLE_SECONDS = 120  # that a worker without work is kept, since a new one takes long to start
 ASIDE_SECONDS = 600  # after which a device that was set aside gets another training
 _START_SECONDS = 60  # for which work is left for a worker that is starting
@@ -189,10 +189,10 @@ class _Relay(tune.Callback):
 
     def _on_failed_start(self, error: Exception | None) -> None:
         self._failed_starts += 1
-        if self._failed_starts > _FAILED_STARTS:
+        if self._failed_starts > _MAX_FAILED_STARTS:
             message = f"Workers die as they start: {cause_of(error)}"
             # Sound nodes may only be slower to start theirs, so each slot has its tries.
-            if not self._running and self._failed_starts > _FAILED_STARTS * self._nodes.slots():
+            if not self._running and self._failed_starts > _MAX_FAILED_STARTS * self._nodes.slots():
                 raise InputError(f"{message}\n{NOTHING_IS_SPENT}")
             self._notify(message)
 

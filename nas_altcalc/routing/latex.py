@@ -1,3 +1,0 @@
-# ruff: noqa
-# fmt: off
-from nas_altcalc.routing.equations import latex as latex  # FORWARD
