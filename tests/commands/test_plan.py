@@ -1,4 +1,4 @@
-"""Its accuracy is a matter of timing, which experiments/plan_accuracy measures. These tests fix the times."""
+"""The accuracy of a forecast is a matter of timing, so these tests fix the times."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A search in a process of its own, to be watched and broken. The experiments use it too."""
+"""A search in a process of its own, to be watched and broken."""
 
 import os
 import signal
