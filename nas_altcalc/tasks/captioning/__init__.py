@@ -1,1 +1,1 @@
-"""Captioning images: the data, the parts around the routed core, decoding and scores."""
+"""Captioning as a task: its data file, its models, and the commands that prepare, caption, evaluate and score."""

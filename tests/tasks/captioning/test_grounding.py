@@ -5,16 +5,15 @@ import pytest
 import torch
 
 from nas_altcalc.routing.config import SelfCritical
-from nas_altcalc.seq2seq.decoding import beam_search
-from nas_altcalc.seq2seq.ensemble import Ensemble
-from nas_altcalc.seq2seq.packing import pack
+from nas_altcalc.seq2seq.batches import pack
+from nas_altcalc.seq2seq.decoding import Ensemble, beam_search
 from nas_altcalc.seq2seq.self_critical import sample
-from nas_altcalc.tasks.captioning.data import Vocabulary
-from nas_altcalc.tasks.captioning.inference.writing import text_of, tokens_of
-from nas_altcalc.tasks.captioning.model import captioner
-from nas_altcalc.tasks.captioning.model.constrained import RequiredBoxes, constrained_search
-from nas_altcalc.tasks.captioning.model.grounded import replay
-from nas_altcalc.tasks.captioning.self_critical import self_critical_loss
+from nas_altcalc.tasks.captioning.captioner import captioner
+from nas_altcalc.tasks.captioning.decoding import caption_text, tokens_of
+from nas_altcalc.tasks.captioning.task import self_critical_loss
+from nas_altcalc.tasks.grounded.constrained import RequiredBoxes, constrained_search
+from nas_altcalc.tasks.grounded.model import replay
+from nas_altcalc.tasks.images.vocabulary import Vocabulary
 from tests.nn import other_papers
 from tests.nn.any_routing import (
     CLASSES,
@@ -47,7 +46,7 @@ def plain_weights(model, images):
             model,
             features[n][mask[n]],
             (proposals.shares[n] @ features[n])[valid],
-            proposals.places[n][valid],
+            proposals.geometry[n][valid],
             proposals.classes[n][valid].tolist(),
         )
         for n, valid in enumerate(proposals.valid)
@@ -154,7 +153,7 @@ def test_each_mode_picks_its_boxes(mode, most, expected):
         grounded_model("nbt", classes=CLASSES.model_copy(update={"stand_ins": {2: 0}})).grounding,
         three_images().extras,
     )
-    proposals.places[..., 4] = torch.tensor([[0.7, 0.9, 0.9, 0.9], [0.9] * 4, [0.9, 0.5, 0.9, 0.9]])
+    proposals.geometry[..., 4] = torch.tensor([[0.7, 0.9, 0.9, 0.9], [0.9] * 4, [0.9, 0.5, 0.9, 0.9]])
     assert RequiredBoxes(mode, most).boxes(head, proposals).tolist() == expected
 
 
@@ -198,7 +197,11 @@ def test_self_critical_training_names_all_samples_in_one_pass():
         tokens_of(model.eval(), images, sample.masked_fill(sample == END, 0), vocabulary)
         for sample in samples.unbind(1)
     ]
-    expected = [vocabulary.encode(text_of(tokens).split()) for image in zip(*alone, strict=True) for tokens in image]
+    expected = [
+        vocabulary.encode(caption_text(tokens, vocabulary).split())
+        for image in zip(*alone, strict=True)
+        for tokens in image
+    ]
 
     model.encode, reward = Mock(wraps=model.encode), Mock(vocabulary=vocabulary, return_value=np.arange(12.0))
     torch.manual_seed(0)

@@ -1,1 +1,0 @@
-"""Using trained models: scoring a split, and captioning new images."""

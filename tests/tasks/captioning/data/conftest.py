@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nas_altcalc.tasks.captioning.data import open_dataset, prepare
+from nas_altcalc.tasks.captioning.preparation import prepare
+from nas_altcalc.tasks.captioning.store import open_dataset
 
 
 @dataclass

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from nas_altcalc import InputError, prepare, score
-from nas_altcalc.tasks.captioning.data import open_dataset
-from nas_altcalc.tasks.captioning.data.photos.pixels import square_pixels
+from nas_altcalc.tasks.captioning.store import open_dataset
+from nas_altcalc.tasks.images.photos import square_pixels
 from tests.tasks.captioning.data import samples
 
 _FRAGMENTS = [

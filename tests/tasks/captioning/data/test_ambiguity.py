@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nas_altcalc import InputError, prepare, score
-from nas_altcalc.tasks.captioning.data import open_dataset
+from nas_altcalc.tasks.captioning.store import open_dataset
 
 WORDS = ["dog", "cat", "cow", "hen", "owl", "ant"]  # of 1.jpg to 6.jpg, whose `imgid` is 0 to 5
 

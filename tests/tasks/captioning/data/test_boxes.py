@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 
 from nas_altcalc import InputError, prepare
-from nas_altcalc.tasks.captioning.data import open_dataset
-from nas_altcalc.tasks.captioning.data.boxes.held_out import STAND_INS, pairs_of, rare_pairs, robust_splits
-from nas_altcalc.tasks.captioning.data.boxes.naming import classes_of, read_class_names
-from nas_altcalc.tasks.captioning.data.readers.split_files import read_split_file
-from nas_altcalc.tasks.captioning.data.words import split_words
+from nas_altcalc.tasks.captioning.store import open_dataset
+from nas_altcalc.tasks.grounded.classes import classes_of, read_class_names
+from nas_altcalc.tasks.grounded.splits import STAND_INS, pairs_of, rare_pairs, read_split_file, robust_splits
+from nas_altcalc.tasks.images.tokenizers import split_words
 from tests.scenes import write_scenes
 
 NAMES = "person, man, children\ndog, puppy\nhot dog\nbus\nskis, ski\nsheep\n"
@@ -66,9 +65,9 @@ def steps_of(dataset):
 def test_a_mention_is_visual_where_its_class_has_a_box(prepared, boxes):
     dataset = prepared(boxes)
     assert steps_of(dataset) == ["two MEN a puppy and HOT DOGS", "a DOG on a bus", "a sheep"]
-    batch = dataset.split("train").grounded.objects.batch([0, 1, 2])
+    batch = dataset.split("train").grounded.proposals.batch([0, 1, 2])
     assert batch.valid.tolist() == batch.positive.tolist() == [[True, True], [True, False], [False, False]]
-    assert batch.places[0].tolist() == [[0.5, 0, 1, 1, 1], [0, 0, 0.25, 0.5, 1]]  # the larger first
+    assert batch.geometry[0].tolist() == [[0.5, 0, 1, 1, 1], [0, 0, 0.25, 0.5, 1]]  # the larger first
     features, _ = dataset.split("train").features([1, 2])
     assert features[:, 0].tolist() == [[0, 1, 0, 0, 0, 0, 0, 0.5, 0.5, 1, 1, 0.5, 0.5, 0.25], [0] * 14]
 
@@ -86,7 +85,7 @@ def test_positives_are_sure_detections_on_a_true_box_of_their_class(prepared):
     ]
     dataset = prepared(instances(), detections)
     assert steps_of(dataset) == ["two MEN a puppy and hot dogs", "a dog on a bus", "a sheep"]
-    batch = dataset.split("train").grounded.objects.batch([0])
+    batch = dataset.split("train").grounded.proposals.batch([0])
     assert (batch.classes[0].tolist(), batch.positive[0].tolist()) == ([0, 1, 0, 2], [False, False, True, False])
 
 
@@ -95,7 +94,7 @@ def test_detections_alone_take_sizes_from_the_captions_and_classes_by_number(pre
     names = "\n".join("dog" if n == line else f"thing{n}" for n in range(classes))
     dataset = prepared([{"image_id": 2, "category_id": category, "bbox": [0, 50, 100, 50], "score": 0.7}], names=names)
     assert steps_of(dataset)[1] == "a DOG on a bus"
-    np.testing.assert_allclose(dataset.split("train").grounded.objects.batch([1]).places, [[[0, 0.5, 0.5, 1, 0.7]]])
+    np.testing.assert_allclose(dataset.split("train").grounded.proposals.batch([1]).geometry, [[[0, 0.5, 0.5, 1, 0.7]]])
 
 
 def test_without_a_class_file_the_labels_are_the_classes(prepared):
@@ -105,7 +104,7 @@ def test_without_a_class_file_the_labels_are_the_classes(prepared):
 @pytest.mark.parametrize("summary", [0, 1])
 def test_a_box_pools_the_cells_of_a_grid_that_it_covers(prepared, tmp_path, summary):
     np.savez(tmp_path / "grid.npz", ids=[1, 2, 3], features=np.ones((3, summary + 4, 2), np.float32))
-    shares = prepared(lines(), features=tmp_path / "grid.npz").split("train").grounded.objects.batch([0, 1]).shares
+    shares = prepared(lines(), features=tmp_path / "grid.npz").split("train").grounded.proposals.batch([0, 1]).shares
     np.testing.assert_allclose(shares[0, 0], [[0, 0.5, 0, 0.5], [1 / 3, 0, 1 / 3, 0, 1 / 3]][summary])
     assert shares[1, 0].tolist() == [0] * summary + [0, 0, 1, 0]
 
@@ -207,7 +206,7 @@ def test_a_novel_split_keeps_its_objects_out_of_training(tmp_path):
     assert "zebra" not in str(dataset.split("train").references) and dataset.sizes["test"] == 40
     test = dataset.split("test")
     zebra = next(image for image, texts in enumerate(test.references) if "zebra" in texts[0])
-    assert test.grounded.objects.batch([zebra]).classes[0, 0] == 3
+    assert test.grounded.proposals.batch([zebra]).classes[0, 0] == 3
     assert test.features([zebra])[0][0, 0, :5].tolist() == [0, 0, 1, 0, 0]
 
 
@@ -238,8 +237,8 @@ def test_published_split_files(prepared, tmp_path):
 def test_neural_baby_talks_own_files(real_data):
     folder = real_data / "coco"
     robust, novel = (read_split_file(folder / f"split_{name}_coco.json") for name in ("robust", "noc"))
-    assert (robust.kind, *map(len, robust.ids.values())) == ("robust", 110_234, 3_915, 9_138)
-    assert (novel.kind, *map(len, novel.ids.values())) == ("novel", 70_194, 20_252, 20_252)
+    assert (robust[0], *map(len, robust[1].values())) == ("robust", 110_234, 3_915, 9_138)
+    assert (novel[0], *map(len, novel[1].values())) == ("novel", 70_194, 20_252, 20_252)
     classes = classes_of(read_class_names(folder / "coco_class_name.txt"))
     named = classes.mentioned(split_words("Women with iPhones, knives, teddy bears and a surfboard"))
     assert {classes.labels[kind] for kind in named} == {"person", "cell phone", "knife", "teddy bear", "surfboard"}

@@ -5,9 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nas_altcalc import InputError, prepare
-from nas_altcalc.tasks.captioning.data import names, open_dataset
-from nas_altcalc.tasks.captioning.data.names import NameIndex, image_key
-from nas_altcalc.tasks.captioning.data.readers.captions import ColumnChoice, read_captions
+from nas_altcalc.tasks.captioning.store import open_dataset
+from nas_altcalc.tasks.images import names
+from nas_altcalc.tasks.images.caption_fields import ColumnChoice
+from nas_altcalc.tasks.images.caption_files import read_captions
+from nas_altcalc.tasks.images.names import NameIndex, image_key
 from tests.tasks.captioning.data.samples import (
     CAPTION_FILES,
     CAPTIONS,

@@ -4,14 +4,17 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nas_altcalc.seq2seq.vocabulary import END, PAD, UNKNOWN
-from nas_altcalc.tasks.captioning.data import Vocabulary
-from nas_altcalc.tasks.captioning.data.encoded import EncodedCaptions
-from nas_altcalc.tasks.captioning.data.words import split_words
+from nas_altcalc.seq2seq import END, PAD, UNKNOWN
+from nas_altcalc.tasks.images.tokenizers import split_words
+from nas_altcalc.tasks.images.vocabulary import EncodedCaptions, Vocabulary
 
 VOCABULARY = Vocabulary(["a", "b", "c"])
 CAPTION = st.lists(st.sampled_from("abcz"), min_size=1, max_size=8)
 IMAGES = st.lists(st.lists(CAPTION, min_size=1, max_size=4), min_size=1, max_size=5)
+
+
+def encoded(images):
+    return EncodedCaptions.of_ids([[VOCABULARY.encode(caption) for caption in image] for image in images])
 
 
 def test_a_vocabulary_encodes_and_decodes():
@@ -35,7 +38,7 @@ def test_a_batch_is_the_chosen_captions_cut_and_padded(images, max_words, data):
     for row, image in enumerate(chosen):
         for column, caption in enumerate(image):
             expected[row, column, : len(caption)] = caption
-    batch = EncodedCaptions.encode(images, VOCABULARY).batch(indices, max_words)
+    batch = encoded(images).batch(indices, max_words)
     np.testing.assert_array_equal(batch, expected, strict=True)
 
 
@@ -44,5 +47,5 @@ def test_a_batch_is_the_chosen_captions_cut_and_padded(images, max_words, data):
 def test_token_counts_are_those_of_the_targets(images, max_words):
     targets = [[*VOCABULARY.encode(caption[:max_words]), END] for image in images for caption in image]
     expected = Counter(token for caption in targets for token in caption)
-    counts = EncodedCaptions.encode(images, VOCABULARY).token_counts(max_words, len(VOCABULARY))
+    counts = encoded(images).token_counts(max_words, len(VOCABULARY))
     assert counts.tolist() == [expected[token] for token in range(len(VOCABULARY))]

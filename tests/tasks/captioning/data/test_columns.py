@@ -5,7 +5,8 @@ import json
 import pytest
 
 from nas_altcalc import InputError, score
-from nas_altcalc.tasks.captioning.data.readers.captions import ColumnChoice, read_captions
+from nas_altcalc.tasks.images.caption_fields import ColumnChoice
+from nas_altcalc.tasks.images.caption_files import read_captions
 from tests.tasks.captioning.data.samples import json_lines, table
 
 

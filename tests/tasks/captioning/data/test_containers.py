@@ -10,8 +10,9 @@ import pytest
 
 from nas_altcalc import InputError
 from nas_altcalc.files import text
-from nas_altcalc.tasks.captioning.data.names import image_key
-from nas_altcalc.tasks.captioning.data.readers.captions import ColumnChoice, read_captions
+from nas_altcalc.tasks.images.caption_fields import ColumnChoice
+from nas_altcalc.tasks.images.caption_files import read_captions
+from nas_altcalc.tasks.images.names import image_key
 from tests.tasks.captioning.data.samples import CAPTIONS, PACKED_FILES, zipped
 
 

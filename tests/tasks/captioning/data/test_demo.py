@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from nas_altcalc.tasks.captioning.data import open_dataset
-from nas_altcalc.tasks.captioning.data.demo import demo_dataset
-from nas_altcalc.tasks.captioning.metrics import CiderD, tokenize
+from nas_altcalc.tasks.captioning.cider import CiderD
+from nas_altcalc.tasks.captioning.demo import demo_dataset
+from nas_altcalc.tasks.captioning.store import open_dataset
+from nas_altcalc.tasks.images.tokenizers import tokenize
 
 
 def test_the_scenes_are_the_same_every_time():

@@ -11,9 +11,9 @@ from hypothesis.extra.numpy import arrays
 
 from nas_altcalc import InputError, prepare
 from nas_altcalc.files import hdf5
-from nas_altcalc.tasks.captioning.data import open_dataset
-from nas_altcalc.tasks.captioning.data.features import FeatureSet
-from nas_altcalc.tasks.captioning.data.readers.features import open_features
+from nas_altcalc.tasks.captioning.store import open_dataset
+from nas_altcalc.tasks.images.feature_files import open_features
+from nas_altcalc.tasks.images.features import FeatureSet
 from tests.tasks.captioning.data.samples import (
     CAPTION_FILES,
     FEATURE_WRITERS,

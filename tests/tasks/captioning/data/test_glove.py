@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nas_altcalc import InputError, load_config
-from nas_altcalc.tasks.captioning.start import new_model
+from nas_altcalc.tasks.captioning.captioner import new_model
 from tests.support import tiny
 
 GLOVE = "3 3\nDog 9 9 9\ndog 1 2 2\nDOG 8 8 8\ndog food 7 7 7\nCat 2 4 4\n. . . 6 6 6\nzebra 5 5 5\n"

@@ -6,7 +6,8 @@ import pytest
 
 from nas_altcalc import InputError, train
 from nas_altcalc.files import hdf5
-from nas_altcalc.tasks.captioning.data import integrity, open_dataset
+from nas_altcalc.tasks.captioning import store
+from nas_altcalc.tasks.captioning.store import open_dataset
 from tests.support import ROOT, tiny
 
 RELEASED = ROOT / "tests" / "stored" / "format-1-boxes" / "data.h5"
@@ -52,9 +53,9 @@ def test_nothing_is_trained_on_a_damaged_file(inputs):
 
 
 def test_a_large_file_is_checked_once_until_it_changes(tmp_path, monkeypatch):
-    checks, digest = [], integrity.content_digest
-    monkeypatch.setattr(integrity, "ALWAYS_CHECKED", 0)
-    monkeypatch.setattr(integrity, "content_digest", lambda *parts: checks.append(1) or digest(*parts))
+    checks, digest = [], store.content_digest
+    monkeypatch.setattr(store, "ALWAYS_CHECKED", 0)
+    monkeypatch.setattr(store, "content_digest", lambda *parts: checks.append(1) or digest(*parts))
     open_dataset(copy := Path(shutil.copy(RELEASED, tmp_path)))
     open_dataset(copy)
     assert len(checks) == 1

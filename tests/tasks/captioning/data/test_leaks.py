@@ -7,9 +7,9 @@ import pytest
 
 from nas_altcalc import InputError, caption, evaluate, prepare, prepare_pairs, train
 from nas_altcalc.tasks import open_task
-from nas_altcalc.tasks.captioning.data import open_dataset
-from nas_altcalc.tasks.captioning.inference import caption as captioning
-from nas_altcalc.tasks.lots import draw
+from nas_altcalc.tasks.captioning import caption as captioning
+from nas_altcalc.tasks.captioning.store import open_dataset
+from nas_altcalc.tasks.splits import draw_held_out
 from tests.support import tiny
 from tests.tasks.sequences.toy import spelled, table
 
@@ -39,7 +39,7 @@ def forget_examples(model):
 
 @pytest.mark.parametrize(("before", "after", "test"), [(6000, 6010, range(550, 650)), (49_000, 60_000, [5000])])
 def test_added_examples_take_none_out_of_training(before, after, test):
-    few, more = (draw([f"{n}" for n in range(count)], ["val", "test"], 0) for count in (before, after))
+    few, more = (draw_held_out([f"{n}" for n in range(count)], ["val", "test"], 0) for count in (before, after))
     assert {name: split for name, split in more.items() if int(name) < before}.items() <= few.items()
     assert [*more.values()].count("test") in test
 
@@ -47,7 +47,7 @@ def test_added_examples_take_none_out_of_training(before, after, test):
 @pytest.mark.parametrize("count", range(3, 25))
 def test_a_tiny_set_has_every_split(count):
     for seed in range(20):
-        drawn = draw([f"{n}" for n in range(count)], ["val", "test"], seed)
+        drawn = draw_held_out([f"{n}" for n in range(count)], ["val", "test"], seed)
         assert set(drawn.values()) == {"val", "test"}
         assert len(drawn) < count
 
@@ -137,8 +137,10 @@ def test_pairs_are_kept_apart_and_known_to_their_model(tmp_path):
 def test_rows_of_zeros_are_no_regions(model, tmp_path, monkeypatch, padding):
     padded = prepared(tmp_path / "padded.h5", np.pad(VALUES, ((0, 0), padding, (0, 0))))
     assert open_dataset(padded).digest == open_dataset(tmp_path / "data.h5").digest
-    regions, choose = set(), captioning.choose
-    monkeypatch.setattr(captioning, "choose", lambda *given: regions.add(given[1].features.shape[1]) or choose(*given))
+    regions, choose = set(), captioning.best_choices
+    monkeypatch.setattr(
+        captioning, "best_choices", lambda *given: regions.add(given[1].features.shape[1]) or choose(*given)
+    )
     caption(model, "photo0.jpg", features=padded.with_suffix(".npz"))
     assert regions == {2}
 

@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 
 from nas_altcalc import InputError
 from nas_altcalc.cli import app
-from nas_altcalc.files import replacing, write_text
 from nas_altcalc.files.outputs import check_output
+from nas_altcalc.files.writing import replacing, write_text
 from tests.support import ROOT, run_command
 
 WRITERS = {  # each with a name that suits its output

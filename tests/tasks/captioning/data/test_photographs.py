@@ -14,13 +14,11 @@ from typer.testing import CliRunner
 
 from nas_altcalc import InputError, caption, evaluate, prepare, train
 from nas_altcalc.cli import app
-from nas_altcalc.files import read_json
-from nas_altcalc.tasks.captioning.data import open_dataset
-from nas_altcalc.tasks.captioning.data.photos.encoder import PhotoEncoder
-from nas_altcalc.tasks.captioning.data.photos.extraction import encode_photos, photos_in
-from nas_altcalc.tasks.captioning.data.photos.pixels import open_photo
-from nas_altcalc.tasks.captioning.data.sources import EncoderChoice
-from nas_altcalc.tasks.captioning.inference.attention_picture import draw_attention
+from nas_altcalc.files.writing import read_json
+from nas_altcalc.tasks.captioning.attention_picture import draw_attention
+from nas_altcalc.tasks.captioning.store import open_dataset
+from nas_altcalc.tasks.images.photo_encoder import PhotoEncoder, matching_encoder, new_encoder
+from nas_altcalc.tasks.images.photos import encode_photos, open_photo, photos_in
 from tests.support import tiny
 
 COLOURS = ["red", "green", "blue"]
@@ -110,8 +108,8 @@ def test_the_attended_cell_is_the_one_lit(made):
 
 @pytest.mark.parametrize(("kind", "size"), [("vit", None), ("vit", 24), ("resnet", 128), ("clip", None)])
 def test_regions_follow_the_photograph_row_by_row(tmp_path, kind, size):
-    encoder = EncoderChoice(str(save_encoder(tmp_path, kind)), grid=2, image_size=size).load()
-    side = encoder.recipe.image_size
+    encoder = new_encoder(save_encoder(tmp_path, kind), grid=2, image_size=size)
+    side = encoder.settings.image_size
     pixels = np.zeros((2, side, side, 3), np.uint8)
     pixels[1, : side // 2, side // 2 :, 0] = 255
     plain, marked = encoder.encode(pixels).astype(float)
@@ -174,7 +172,7 @@ def test_a_copied_photograph_is_not_trained_on(made, tmp_path):
     ]
 
 
-def test_an_interrupted_extraction_is_not_resumed_with_another_recipe(made, tmp_path):
+def test_an_interrupted_extraction_is_not_resumed_with_other_settings(made, tmp_path):
     def interrupt(stage, done, total):
         if stage == "Encoding photographs" and done == 5:
             raise KeyboardInterrupt
@@ -231,7 +229,7 @@ def test_dinov2_named_for_flickr8k_gives_its_features(real_data):
         transformers.AutoModel.from_pretrained("facebook/dinov2-small")
     except OSError:
         pytest.skip("facebook/dinov2-small cannot be downloaded")
-    encoder = EncoderChoice("facebook/dinov2-small", image_size=210).imitating(384, regions=10)
+    encoder = matching_encoder("facebook/dinov2-small", size=384, regions=10, image_size=210)
     with np.load(real_data / "flickr8k" / "features.npz") as stored:
         expected = dict(zip(stored["ids"], stored["features"], strict=True))
     for photo, values in encode_photos(encoder, photos_in(real_data / "flickr8k" / "images")[:2]):

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from nas_altcalc.messages import InputError
-from nas_altcalc.seq2seq.vocabulary import UNKNOWN
-from nas_altcalc.tasks.captioning.data import Prepared, open_dataset, prepare
+from nas_altcalc.seq2seq import UNKNOWN
+from nas_altcalc.tasks.captioning.preparation import Prepared, prepare
+from nas_altcalc.tasks.captioning.store import open_dataset
 
 
 def test_a_token_file_comes_back_as_it_went_in(inputs):

@@ -35,7 +35,7 @@ def test_empty_predictions_and_references_are_counted(caplog):
 
 
 def test_a_model_that_writes_nothing_is_remarked_on(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("nas_altcalc.tasks.captioning.inference.caption.tokens_of", lambda *_: [[]])
+    monkeypatch.setattr("nas_altcalc.tasks.captioning.caption.tokens_of", lambda *_: [[]])
     width = json.loads((MODEL / "model.json").read_text())["feature_size"]
     np.savez(features := tmp_path / "features.npz", dog=np.ones((2, width)))
     assert caption(MODEL, features=features, beam=1) == [{"image_id": "dog", "caption": ""}]

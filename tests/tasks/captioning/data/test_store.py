@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from nas_altcalc.messages import InputError
-from nas_altcalc.tasks.captioning.data import open_dataset
+from nas_altcalc.tasks.captioning.store import open_dataset
 
 
 def set_version(path, version):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nas_altcalc import InputError, caption, evaluate, score, train
-from nas_altcalc.tasks.captioning.data.tokenizers import CHARACTERS, misfit
+from nas_altcalc.tasks.images.tokenizers import CHARACTERS, tokenizer_problem
 from tests.support import tiny
 
 UNSPACED = {
@@ -52,7 +52,7 @@ def test_none_keeps_case_and_punctuation():
     ],
 )
 def test_only_a_tokeniser_that_plainly_does_not_fit_is_named(tokenizer, text, advice):
-    warning = misfit(tokenizer, [text])
+    warning = tokenizer_problem(tokenizer, [text])
     assert warning.endswith(f"Use --tokenizer {advice}.") if advice else warning is None
 
 
@@ -73,7 +73,7 @@ def test_a_data_file_remembers_its_tokeniser(inputs):
 
 def test_some_tokeniser_fits_a_mixture_of_scripts():
     texts = ["A dog runs."] * 3 + [UNSPACED["chinese"][0]]
-    assert [name for name in ("builtin", "characters", "none") if not misfit(name, texts)] == ["characters"]
+    assert [name for name in ("builtin", "characters", "none") if not tokenizer_problem(name, texts)] == ["characters"]
 
 
 def test_segmented_tokens_are_scored_in_place_of_unsegmented_text(inputs):
@@ -103,7 +103,7 @@ def test_a_model_learns_writes_and_is_scored_by_characters(inputs, monkeypatch):
     settings = tiny(data=str(inputs.out), architecture={"hidden_size": 24, "embedding_size": 24}, training=training)
 
     with monkeypatch.context() as unchecked:
-        unchecked.setattr("nas_altcalc.tasks.captioning.data.tokenizing.misfit", lambda *_: None)
+        unchecked.setattr("nas_altcalc.tasks.images.tokenizers.tokenizer_problem", lambda *_: None)
         inputs.prepare()
     with pytest.raises(InputError, match=r"Use --tokenizer characters\. That is an option of `prepare`"):
         train(settings, inputs.folder / "words")

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider
 
 from nas_altcalc.messages import InputError
-from nas_altcalc.tasks.captioning.metrics import CiderD, tokenize
+from nas_altcalc.tasks.captioning.cider import CiderD
+from nas_altcalc.tasks.images.tokenizers import tokenize
 
 # Few words, so that n-grams match and repeat. No reference has x or y.
 REFERENCE = st.lists(st.sampled_from("abcd"), max_size=10)

@@ -15,10 +15,12 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 from pycocotools.coco import COCO
 
 from nas_altcalc import InputError, evaluate, score, train
-from nas_altcalc.tasks.captioning.data import open_dataset
-from nas_altcalc.tasks.captioning.inference.writing import caption_images
-from nas_altcalc.tasks.captioning.metrics import Scorer, java, score_captions, tokenize
-from nas_altcalc.tasks.captioning.model_folder import CaptionerFolder
+from nas_altcalc.tasks.captioning import scorer
+from nas_altcalc.tasks.captioning.captioner import CaptionerFolder
+from nas_altcalc.tasks.captioning.decoding import caption_text, decode_split
+from nas_altcalc.tasks.captioning.scorer import Scorer
+from nas_altcalc.tasks.captioning.store import open_dataset
+from nas_altcalc.tasks.images.tokenizers import tokenize
 from tests.support import tiny
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
@@ -43,9 +45,9 @@ def pretend_java(tmp_path, monkeypatch):
         (tmp_path / "java").chmod(0o755)
 
     (tmp_path / "lib").mkdir()
-    for jar in java._CORENLP_JARS:
+    for jar in scorer._CORENLP_JARS:
         (tmp_path / "lib" / jar).touch()
-    monkeypatch.setattr(java, "_spice_folder", lambda: tmp_path)
+    monkeypatch.setattr(scorer, "_spice_folder", lambda: tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
     return install
 
@@ -57,7 +59,7 @@ def test_pycocoevalcap_scores_what_evaluate_wrote_the_same(model, tmp_path):
     references = COCO(files["references_out"])
     results = references.loadRes(str(files["out"]))
     tokenized = [PTBTokenizer().tokenize(dict(captions.imgToAnns)) for captions in (references, results)]
-    bleus, rouge, cider = (scorer.compute_score(*tokenized)[0] for scorer in (Bleu(4), Rouge(), Cider()))
+    bleus, rouge, cider = (metric.compute_score(*tokenized)[0] for metric in (Bleu(4), Rouge(), Cider()))
     assert cider > 0
     assert list(ours.values()) == pytest.approx([*bleus, rouge, cider, 200, "ptb"], abs=1e-9)
     assert score(*files.values()) == ours | {"tokenizer": "builtin"}
@@ -67,8 +69,9 @@ def test_the_score_does_not_depend_on_the_batch_size(model):
     captioner = CaptionerFolder(model).load(torch.device("cpu"))
     test = open_dataset("demo").split("test")
     small_batches = np.array_split(np.arange(len(test)), 29)
-    captions = [text for images in small_batches for text in caption_images(captioner, test, images, 3)]
-    assert score_captions(captions, test.references) == evaluate(model, device="cpu")
+    decoded = [tokens for images in small_batches for tokens in decode_split(captioner, test, images, 3)]
+    captions = [caption_text(tokens, test.vocabulary) for tokens in decoded]
+    assert Scorer()(captions, test.references) == evaluate(model, device="cpu")
 
 
 def test_evaluate_does_not_write_over_the_model(model):
@@ -80,14 +83,14 @@ def test_evaluate_does_not_write_over_the_model(model):
 def test_no_line_separator_shifts_the_java_tokeniser():
     broken = [f"one{separator}two" for separator in ("\r\n", *"\n\r\v\f\x1c\x85\u2028\u2029")]
     odd = ["", "<a", 'b="c">', "Café Пёс", "", "."]
-    assert java.ptb_tokenize([*broken, *odd]) == ["one two"] * 9 + ["", "< a", "b = c >", "café пёс", "", ""]
+    assert scorer.ptb_tokenize([*broken, *odd]) == ["one two"] * 9 + ["", "< a", "b = c >", "café пёс", "", ""]
 
 
 @needs_java
 def test_the_tokenisers_agree_on_real_captions(flickr8k_captions):
     texts = list(chain.from_iterable(flickr8k_captions))
     differing = [
-        text for text, ptb in zip(texts, java.ptb_tokenize(texts), strict=True) if tokenize(text) != ptb.split()
+        text for text, ptb in zip(texts, scorer.ptb_tokenize(texts), strict=True) if tokenize(text) != ptb.split()
     ]
     assert len(differing) <= len(texts) / 1000
 

@@ -1,9 +1,9 @@
 import pytest
 
-from nas_altcalc.tasks.captioning.data.boxes.held_out import HeldOut
-from nas_altcalc.tasks.captioning.data.boxes.naming import classes_of
-from nas_altcalc.tasks.captioning.metrics import Scorer
-from nas_altcalc.tasks.captioning.metrics.objects import novel_scores, pointing_scores, robust_scores
+from nas_altcalc.tasks.captioning.scorer import Scorer
+from nas_altcalc.tasks.grounded.classes import classes_of
+from nas_altcalc.tasks.grounded.metrics import novel_scores, pointing_scores, robust_scores
+from nas_altcalc.tasks.grounded.splits import HeldOut
 
 CLASSES = classes_of([["dog", "puppy"], ["cat"], ["bus"]])
 
@@ -24,7 +24,7 @@ def test_f1_and_the_scores_in_and_out_of_domain():
     held_out = HeldOut(objects={"bus": ["bus", "buses"], "couch": ["couch", "sofa"], "zebra": ["zebra"]})
     captions = ["a bus", "a car", "two buses", "a sofa", "a busy street"]
     references = [["A bus."], ["Buses", "A road"], ["Two cars"], ["A couch."], ["A busy street."]]
-    scores = novel_scores(captions, references, held_out, Scorer("rouge"))
+    scores = novel_scores(captions, references, held_out, Scorer("rouge").measure)
     assert scores == pytest.approx(
         {"F1": 0.5, "F1_bus": 0.5, "F1_couch": 1, "F1_zebra": 0}
         | {"Out_of_domain_ROUGE_L": ((1 + 0.5) / 2 + 0.5) / 2, "In_domain_ROUGE_L": (0.5 + 1) / 2}

@@ -3,13 +3,13 @@ import json
 import pytest
 
 from nas_altcalc import InputError, score
-from nas_altcalc.tasks.captioning.metrics import score_captions
+from nas_altcalc.tasks.captioning.scorer import Scorer
 from tests.support import run_command
 from tests.tasks.captioning.data.samples import CAPTION_FILES, CAPTIONS, coco
 
 PREDICTED = {7: "a dog runs", 8: "a cat", 9: "a player runs", 42: "a dog"}
 RESULTS = [{"image_id": id_, "caption": text} for id_, text in PREDICTED.items()]
-EXPECTED = score_captions(list(PREDICTED.values()), list(CAPTIONS.values()))
+EXPECTED = Scorer()(list(PREDICTED.values()), list(CAPTIONS.values()))
 
 
 @pytest.mark.parametrize("name", ["coco.json", "karpathy.json", "token.txt", "comma.csv"])
@@ -54,7 +54,7 @@ def test_plain_files_match_line_by_line(tmp_path, caplog):
         (tmp_path / name).write_bytes(content.encode())
     out, first, second, short, named = (tmp_path / name for name in files)
     references = [["2 dogs run, fast", "dogs run"], ["a cat"], ["a hen", "a brown hen"]]
-    assert score(out, [first, second]) == score_captions(["2 dogs run", "a cat, asleep", ""], references)
+    assert score(out, [first, second]) == Scorer()(["2 dogs run", "a cat, asleep", ""], references)
     assert "no reference: 1 (3)" in caplog.text
     with pytest.raises(InputError, match=r"first has 4 lines, and .*short has 2"):
         score(out, [first, short])

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from nas_altcalc.tasks.captioning.metrics import score_captions, tokenize
+from nas_altcalc.tasks.captioning.scorer import Scorer
+from nas_altcalc.tasks.images.tokenizers import tokenize
 
 BLEUS = ["Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4"]
 RECORD = {"images": 2, "tokenizer": "builtin"}
@@ -29,7 +30,7 @@ def test_text_is_split_by_the_treebank_rules(text, tokens):
 
 
 def test_matching_captions_score_in_full_and_nothing_is_printed(capfd):
-    scores = score_captions(
+    scores = Scorer()(
         ["a dog runs on grass", "two men ride red bikes"],
         [["A dog runs\non grass."], ["Two men ride red bikes!"]],
     )
@@ -38,20 +39,20 @@ def test_matching_captions_score_in_full_and_nothing_is_printed(capfd):
 
 
 def test_a_short_caption_scores_as_the_formulas_say():
-    scores = score_captions(["a dog runs"], [["a dog runs on wet grass"]])
+    scores = Scorer()(["a dog runs"], [["a dog runs on wet grass"]])
     assert scores["Bleu_1"] == pytest.approx(math.exp(1 - 6 / 3))
     assert scores["ROUGE_L"] == pytest.approx((1 + 1.2**2) * 0.5 / (0.5 + 1.2**2))
     assert scores["CIDEr"] == 0  # every n-gram of a lone image is in all images
 
 
 def test_empty_captions_score_zero():
-    scores = score_captions(["", "."], [["a dog"], ["a cat"]])
+    scores = Scorer()(["", "."], [["a dog"], ["a cat"]])
     assert scores == pytest.approx(dict.fromkeys([*BLEUS, "ROUGE_L", "CIDEr"], 0) | RECORD)
 
 
 def test_data_and_metrics_import_without_torch_or_pycocoevalcap():
     code = (
-        "import sys, nas_altcalc.tasks.captioning.metrics;"
+        "import sys, nas_altcalc.tasks.captioning.predictions, nas_altcalc.tasks.captioning.preparation;"
         " print({'torch', 'pycocoevalcap', 'PIL', 'transformers'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,1 +1,0 @@
-"""Users' files, recognised by content. Each format has a module of its own."""

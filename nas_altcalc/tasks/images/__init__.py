@@ -1,0 +1,1 @@
+"""Captioned images as users bring them: names, captions, features, photographs and splits."""
