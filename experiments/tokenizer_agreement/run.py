@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from nas_altcalc.tasks.captioning.data.readers.captions import read_caption_file
-from nas_altcalc.tasks.captioning.metrics import tokenize
+from nas_altcalc.tasks.images.caption_files import read_caption_file
+from nas_altcalc.tasks.images.tokenizers import tokenize
 
 
 def agreement(path: Path) -> dict[str, int]:
