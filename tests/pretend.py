@@ -7,13 +7,14 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from nas_altcalc import load_space, prepare
-from nas_altcalc.runs import Loop, SpaceCandidates
+from nas_altcalc.runs import Loop
 from nas_altcalc.runs.beginning import begin_run
-from nas_altcalc.searching.policies import search_policy
+from nas_altcalc.runs.study import study_of
+from nas_altcalc.searching import search_policy
 from nas_altcalc.searching.ranking import sources_of
 from nas_altcalc.space.overlay import overlay
 from nas_altcalc.tasks import open_task
-from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.training.records import Epoch
 
 
 class Search(Loop):
@@ -24,12 +25,15 @@ class Search(Loop):
             settings = overlay({"search": {"sampler": "tpe", "tune": "off", "match_parameters": "off"}}, settings)
         space = load_space(settings, overrides)
         self.folder = run = begin_run(folder, space, open_task(space.settings.data))
-        self.policy = search_policy(run.study, SpaceCandidates(run.space), run.space.search, sources=sources_of(run))
+        self.policy = search_policy(run.trial_log, run.candidates, run.space.search, sources=sources_of(run))
         super().__init__(self.policy, run.ledger)
 
     @property
     def stored(self):
-        return self.policy.study.optuna().trials
+        return self.study().trials
+
+    def study(self):
+        return study_of(self.folder, self.policy.trials.values(), "search").study()
 
 
 def epochs_of(job, score, count, **measures):

@@ -13,7 +13,7 @@ from nas_altcalc.routing import fingerprint
 from nas_altcalc.runs import open_run
 from nas_altcalc.searching.pooled.estimates import Estimate
 from nas_altcalc.searching.ranking import Ranking
-from nas_altcalc.tasks.captioning.data import open_dataset
+from nas_altcalc.tasks.captioning.store import open_dataset
 from nas_altcalc.training.trainer import Trainer
 from tests.pretend import Search, run_through
 

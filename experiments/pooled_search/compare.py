@@ -16,13 +16,12 @@ from scipy import stats
 from experiments.pooled_search.made_up import KINDS, made_up
 from experiments.pooled_search.records import Records
 from experiments.pooled_search.tables import nas_bench_macro, table_of
-from nas_altcalc.commands.replay.regret import Gap, Replay, compare
-from nas_altcalc.commands.replay.searches import Strategy, own_search
-from nas_altcalc.commands.replay.table import Table, read_table
+from nas_altcalc.commands.replay import Gap, Replay, Strategy, compare, real_search
+from nas_altcalc.searching.table import Table, read_table
 
 FLICKR8K = Path(__file__).parents[1] / "routing_table"
 FIRST_SEED = 1000  # of the made-up tables; the settings were chosen on seeds below 30
-STRATEGIES: dict[str, Strategy] = {"pooled": own_search, "TPE with halving": partial(own_search, sampler="tpe")}
+STRATEGIES: dict[str, Strategy] = {"pooled": real_search, "TPE with halving": partial(real_search, sampler="tpe")}
 # By table and compute. The second table has 25 models, so 9 trainings are to it about what 20 are to the first.
 REPEATS = {
     ("flickr8k", 20): 36,
@@ -44,9 +43,9 @@ def tables_of(name: str, macro: Path, repeats: int) -> list[Table]:
     return [read_table(FLICKR8K / f"{name}.csv", space, {"search.sampler": "pooled", "search.pruner": "asha"})]
 
 
-def figures(replays: list[Replay], place: int) -> dict[str, object]:
+def figures(replays: list[Replay], index: int) -> dict[str, object]:
     """Gains over a blind pick, and leads over plain TPE's final pick with half the width of their 95% intervals."""
-    outcomes = [replayed.outcomes[place] for replayed in replays]
+    outcomes = [replayed.outcomes[index] for replayed in replays]
     blind = np.mean([replayed.blind_regret for replayed in replays])
     third, _, end = blind - np.mean([outcome.regret for outcome in outcomes], axis=0)
     result = {"begun": np.mean([outcome.trials for outcome in outcomes]), "gain_third": third, "gain_end": end}
@@ -61,7 +60,8 @@ def over_tables(gaps: list[Gap]) -> Gap:
         return gaps[0]
     differences = [gap.difference for gap in gaps]
     margin = stats.t.ppf(0.975, len(gaps) - 1) * stats.sem(differences)
-    return Gap(mean := np.mean(differences), mean - margin, mean + margin)
+    mean = np.mean(differences)
+    return Gap(mean, mean - margin, mean + margin)
 
 
 def main() -> None:
@@ -74,9 +74,9 @@ def main() -> None:
         tables = tables_of(benchmark, arguments.macro, repeats)
         with parallel_config("sequential"):
             replays = [compare(table, STRATEGIES, trials, repeats // len(tables), points=3) for table in tables]
-        for place, outcome in enumerate(replays[0].outcomes):  # plain TPE and random search come with them
+        for index, outcome in enumerate(replays[0].outcomes):  # plain TPE and random search come with them
             records.add(
-                table=benchmark, strategy=outcome.name, trials=trials, repeats=repeats, **figures(replays, place)
+                table=benchmark, strategy=outcome.name, trials=trials, repeats=repeats, **figures(replays, index)
             )
 
 

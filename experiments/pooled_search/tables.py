@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 
 from experiments.pooled_search.made_up import RECIPE, Kind, MadeUp, made_up
 from nas_altcalc import load_config
-from nas_altcalc.commands.replay.table import Table
-from nas_altcalc.runs import Candidate, Proposal
+from nas_altcalc.runs import Candidate
+from nas_altcalc.searching.table import Table
 from nas_altcalc.space.settings import Search
 
 
@@ -22,21 +23,21 @@ class Grid:
         self.distributions: dict[str, BaseDistribution] = {
             name: CategoricalDistribution(values) for name, values in choices.items()
         }
-        studied = [column for column, name in enumerate(choices) if name not in RECIPE]
-        models = np.unique(points[:, studied], axis=0, return_inverse=True)[1].tolist()
+        wiring = [column for column, name in enumerate(choices) if name not in RECIPE]
+        models = np.unique(points[:, wiring], axis=0, return_inverse=True)[1].tolist()
         config = load_config({"data": "demo", "training": {"epochs": epochs}})
         sized = {model: config.architecture.model_copy(update={"hidden_size": model + 1}) for model in set(models)}
         configs = {model: config.model_copy(update={"architecture": size}) for model, size in sized.items()}
-        self._proposals = {}
-        for place, (point, model) in enumerate(zip(points.tolist(), models, strict=True)):
+        self._candidates = {}
+        for row, (point, model) in enumerate(zip(points.tolist(), models, strict=True)):
             params = {name: values[value] for (name, values), value in zip(choices.items(), point, strict=True)}
-            self._proposals[frozenset(params.items())] = Proposal(Candidate(str(place), configs[model]), params)
+            self._candidates[frozenset(params.items())] = Candidate(str(row), configs[model], params)
 
-    def at(self, params: Mapping[str, Any]) -> Proposal | None:
-        return self._proposals.get(frozenset(params.items()))
+    def at(self, params: Mapping[str, Any]) -> Candidate | None:
+        return self._candidates.get(frozenset(params.items()))
 
-    def in_order(self) -> Iterator[Proposal]:
-        return iter(self._proposals.values())
+    def in_order(self) -> Iterator[Candidate]:
+        return iter(self._candidates.values())
 
 
 def table_of(
@@ -46,15 +47,15 @@ def table_of(
     counts = points.max(0)[: points.shape[1] - len(recipe)] + 1
     choices = {f"choice {choice}": [f"value {n}" for n in range(count)] for choice, count in enumerate(counts)}
     grid = Grid(choices | dict(recipe), points, epochs=score.shape[2])
-    keys = {proposal.identity: place for place, proposal in enumerate(grid.in_order())}
-    return Table(Search(seed=seed), grid, keys, score, loss, np.ones_like(score))
+    identities = [candidate.identity for candidate in grid.in_order()]
+    return Table(Search(seed=seed), grid, identities, score, loss, np.ones_like(score))
 
 
 def made_up_table(kind: Kind, seed: int, seeds: int = 3) -> tuple[Table, MadeUp]:
     drawn = made_up(kind, seed, seeds)
     table = table_of(drawn.points, drawn.score, drawn.loss, seed, RECIPE if kind.recipes else {})
     if kind.odd or kind.recipes:
-        table.baselines = [next(table.in_order())._replace(baseline="first")]
+        table.baselines = [replace(next(table.in_order()), baseline="first")]
     return table, drawn
 
 

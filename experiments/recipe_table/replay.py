@@ -16,9 +16,8 @@ from joblib import parallel_config
 
 from experiments.pooled_search.tables import table_of
 from experiments.recipe_table.measure import RECIPE_KEYS, WIRING_KEYS
-from nas_altcalc.commands.replay.regret import compare
-from nas_altcalc.commands.replay.searches import own_search
-from nas_altcalc.commands.replay.table import Table
+from nas_altcalc.commands.replay import compare, real_search
+from nas_altcalc.searching.table import Table
 
 HERE, TRAININGS, REPEATS = Path(__file__).parent, 9, 60
 
@@ -32,14 +31,14 @@ def read(part: str) -> Table:
     by_recipe, by_wiring = ((scores.sum(axis, keepdims=True) - scores) / 5 for axis in (1, 0))
     rest = (scores.sum() - 5 * by_recipe - 5 * by_wiring - scores) / 25
     predicted = np.broadcast_to((by_recipe + by_wiring - rest).reshape(-1, 1, 1), seen[0].shape)
-    recipe = {key: own.tolist() for key, own in zip(keys[-3:], values[-3:], strict=True)}
+    recipe = {key: column.tolist() for key, column in zip(keys[-3:], values[-3:], strict=True)}
     return table_of(np.array(codes).T, np.hstack([seen[0], predicted]), np.hstack([seen[1]] * 2), recipe=recipe)
 
 
 def main() -> None:
     strategies = {
-        "pooled": partial(own_search, trials=TRAININGS),
-        "TPE with halving": partial(own_search, sampler="tpe"),
+        "pooled": partial(real_search, trials=TRAININGS),
+        "TPE with halving": partial(real_search, sampler="tpe"),
     }
     with (HERE / "replays.csv").open("w", newline="") as file, parallel_config("sequential"):
         writer = csv.writer(file, lineterminator="\n")

@@ -17,15 +17,14 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from nas_altcalc.commands.replay.regret import compare
-from nas_altcalc.commands.replay.searches import Strategies, own_search
-from nas_altcalc.commands.replay.table import Table, read_table
+from nas_altcalc.commands.replay import Strategies, compare, real_search
+from nas_altcalc.searching.table import Table, read_table
 
 HERE = Path(__file__).parent
 TRIALS, REPEATS = 20, 300
-SETTINGS: Strategies = {"no pruning": partial(own_search, sampler="tpe", pruner="none")} | {
+SETTINGS: Strategies = {"no pruning": partial(real_search, sampler="tpe", pruner="none")} | {
     f"{signal} after {after} by {factor}": partial(
-        own_search, sampler="tpe", prune_on=signal, prune_after=after, prune_factor=factor
+        real_search, sampler="tpe", prune_on=signal, prune_after=after, prune_factor=factor
     )
     for signal, (after, factor) in product(("cider", "val_loss"), ((1, 2), (1, 3), (1, 4), (2, 2)))
 }

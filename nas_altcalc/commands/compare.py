@@ -19,7 +19,7 @@ from nas_altcalc.routing import Config, DataSizes
 from nas_altcalc.routing.config import plain_word
 from nas_altcalc.runs import Candidate, open_run
 from nas_altcalc.runs.beginning import begin_run, refuse_foreign
-from nas_altcalc.runs.folder import RECORD, quiet_optuna
+from nas_altcalc.runs.folder import RECORD
 from nas_altcalc.space import ConfigSource, Overrides, Space, load_config
 from nas_altcalc.space.loading import keys_left_out, load_configs, read_space
 from nas_altcalc.space.presets import PRESETS
@@ -118,7 +118,7 @@ def compare(
         if run is None:
             if dry_run:
                 folder = Path(stack.enter_context(TemporaryDirectory()))
-            with claiming(folder, "search"), quiet_optuna():
+            with claiming(folder, "search"):
                 run = begin_run(folder, space, task)
         moved = None if source == run.space.settings.data else source  # the word `demo` is no path to resolve
         return answer(run, ask, dry_run, moved, address, wait, progress)

@@ -20,7 +20,7 @@ from nas_altcalc.files.outputs import check_output
 from nas_altcalc.files.writing import claiming
 from nas_altcalc.messages import InputError
 from nas_altcalc.routing.registry import TASK_PREFIX
-from nas_altcalc.runs import Loop, Run, format_1
+from nas_altcalc.runs import Loop, Run
 from nas_altcalc.runs.folder import RECORD
 from nas_altcalc.tasks import open_task
 from nas_altcalc.tasks.sequences.task import SequenceTask
@@ -51,7 +51,6 @@ def answer(
     if dry_run:
         return _Judging(run, ask, data, progress).cost()
     with claiming(run.path / "confirm", "confirmation"):
-        run.checkpoints.take_in(format_1.confirm_checkpoints(run.path))
         judging = _Judging(run, ask, data, progress)
         judging.train(address, wait)
         verdict = judging.verdict()

@@ -25,7 +25,6 @@ from nas_altcalc.routing import fingerprint
 from nas_altcalc.routing.config import SIZES
 from nas_altcalc.runs import Loop, Request, Run, SpaceCandidates, open_run
 from nas_altcalc.runs.beginning import begin_run
-from nas_altcalc.runs.folder import quiet_optuna
 from nas_altcalc.searching.policies import search_policy
 from nas_altcalc.space import Overrides, Range, Space, SpaceSource, load_space
 from nas_altcalc.space.settings import seconds_in
@@ -96,11 +95,11 @@ def plan(
         note("Self-critical epochs are counted as ordinary ones. They take longer.")
     candidates = SpaceCandidates(space)
     outside = sum(not baseline.in_space for baseline in candidates.baselines)
-    count = int(min(space.search.most_trials, candidates.most + outside))
+    count = int(min(space.search.most_trials, candidates.max_count + outside))
     trainings = count * space.search.seeds
     workers = min(workers or local_slots(space.resources), trainings)
 
-    with tempfile.TemporaryDirectory() as scratch, quiet_optuna():
+    with tempfile.TemporaryDirectory() as scratch:
         measures = measure(space, task, count, Path(scratch))
         random_space = load_space(space, _at_random(space, min(count, _MAX_SIMULATED_TRIALS)))
         simulated = begin_run(Path(scratch, "simulated"), random_space, task)
@@ -218,7 +217,7 @@ def _simulate_search(run: Run, task: Task) -> float:
         return [Epoch(n + 1, -score, -score, score, 0.0, 0.0, steps, steps) for n in range(request.candidate.epochs)]
 
     executor = TableExecutor(made_up, lambda: True)
-    Loop(search_policy(run.study, SpaceCandidates(run.space), run.space.search), run.ledger).run(executor)
+    Loop(search_policy(run.trial_log, run.candidates, run.space.search), run.ledger).run(executor)
     return executor.seconds
 
 

@@ -12,7 +12,7 @@ from optuna.trial import BaseTrial
 from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config, Impossible, candidate_key, count_parameters, fingerprint
 from nas_altcalc.routing.equations import routing_summary
-from nas_altcalc.runs.distributions import distributions, params_of, point_of
+from nas_altcalc.runs.candidates import distributions, params_of, point_of
 from nas_altcalc.space import Point, Space, SpaceSource
 from nas_altcalc.space.loading import read_space, refuse_idle_keys
 from nas_altcalc.tasks import dimensions_of
@@ -21,10 +21,13 @@ _REDRAWS = 30  # of one choice, then of two, and so on
 
 
 def suggest(trial: BaseTrial, space: SpaceSource) -> Config:
-    """A config of `space`, drawn through `trial` with a parameter for each choice, under its dotted key.
+    """Return a config of `space`, drawn through `trial` with a parameter for each choice, under its dotted key.
 
     Where the drawn values cannot exist together, a model near them is given, and always the same one. So
     `suggest(study.best_trial, space)` gives that trial's config again.
+
+    The trial gets the attributes `routing`, `fingerprint`, `parameters` and, where values were changed, `replaced`.
+    Sizes are matched only if the space names its `data`. The recipe is drawn too, unless `search.tune` is `off`.
     """
     space = _with_its_data(read_space(space, need_data=False))
     params = {key: _draw(trial, key, distribution) for key, distribution in distributions(space).items()}
@@ -32,7 +35,7 @@ def suggest(trial: BaseTrial, space: SpaceSource) -> Config:
     for point in chain([drawn], _nearby(space, drawn), space.distinct.points()):
         with suppress(Impossible):
             config = space.config(point)
-            candidate_key(config)  # which finds the wirings and dropout rates that cannot exist
+            candidate_key(config)  # this finds the wirings and dropout rates that cannot exist
             break
     else:
         raise InputError("No model of this space can be built within its constraints.")
@@ -59,7 +62,7 @@ def _with_its_data(space: Space) -> Space:
 
 
 def _draw(trial: BaseTrial, key: str, distribution: BaseDistribution) -> Any:
-    """Through the public methods, which are all that a `FrozenTrial` or Ray Tune's wrapper has."""
+    """Use only the public methods, which are all that a `FrozenTrial` or Ray Tune's wrapper has."""
     if isinstance(distribution, CategoricalDistribution):
         return trial.suggest_categorical(key, distribution.choices)
     if isinstance(distribution, IntDistribution):
@@ -69,7 +72,7 @@ def _draw(trial: BaseTrial, key: str, distribution: BaseDistribution) -> Any:
 
 
 def _nearby(space: Space, drawn: Point) -> Iterator[Point]:
-    """Points that differ from `drawn` in ever more choices. A real-valued range rules no model out."""
+    """Yield points that differ from `drawn` in ever more choices. A real-valued range rules no model out."""
     values = {key: choice.values for key, choice in space.choices.items() if choice.values}
     random = Random(repr([drawn[key] for key in values]))
     for count in range(1, len(values) + 1):

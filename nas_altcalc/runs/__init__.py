@@ -1,14 +1,21 @@
-"""A run: its folder, the ledger of its epochs, the study of its trials, and the loop that a policy drives.
+"""A run: its folder, the ledger of its trials and epochs, and the loop that a policy drives.
 
-Other folders import from here. It fits no model, and imports neither Ray nor torch.
+candidates, trials    what a search chooses among, and what it has tried
+ledger                the one record of a run
+loop                  passes a policy's requests to an executor
+folder, opening       a run folder, of this format or an earlier one
+beginning             a search's first or next start in a folder
+study                 Optuna studies, derived from the ledger
+
+Nothing here fits a model, or imports Ray or torch.
 """
 
-from nas_altcalc.runs.candidates import Candidates, Params, Proposal, SpaceCandidates
-from nas_altcalc.runs.folder import Run, open_run
-from nas_altcalc.runs.ledger import Candidate, Details, Ledger
-from nas_altcalc.runs.loop import Loop, Policy, Request
-from nas_altcalc.runs.study import Study
-from nas_altcalc.runs.trials import Trial
+from nas_altcalc.runs.candidates import Candidate, Candidates, Params, SpaceCandidates
+from nas_altcalc.runs.folder import Run
+from nas_altcalc.runs.ledger import Details, Ledger
+from nas_altcalc.runs.loop import Loop, Request
+from nas_altcalc.runs.opening import open_run
+from nas_altcalc.runs.trials import Trial, TrialLog
 
 __all__ = [
     "Candidate",
@@ -17,12 +24,10 @@ __all__ = [
     "Ledger",
     "Loop",
     "Params",
-    "Policy",
-    "Proposal",
     "Request",
     "Run",
     "SpaceCandidates",
-    "Study",
     "Trial",
+    "TrialLog",
     "open_run",
 ]

@@ -1,177 +1,148 @@
-"""Beginning a search in a folder: a new run, or the next start of the one that is there."""
+"""Beginning a search in a folder: a new run, or the next start of the run that is there, perhaps in a changed space."""
 
+import hashlib
+import json
 import os
 import platform
-import shutil
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import optuna
 import yaml
-from optuna.study import StudyDirection
 
-from nas_altcalc import migrations
-from nas_altcalc.files import read_json, replacing, write_json, write_text
+from nas_altcalc.files.writing import read_json, write_json, write_text
 from nas_altcalc.messages import InputError, note
-from nas_altcalc.runs import format_1, own_classes
-from nas_altcalc.runs.candidates import SpaceCandidates
-from nas_altcalc.runs.database import open_database, public_url
-from nas_altcalc.runs.folder import FORMAT_VERSION, JOURNAL, RECORD, SOURCES, SPACE, Run, open_run
-from nas_altcalc.runs.journal import Journal, length_file
-from nas_altcalc.runs.revision import needs_revision, revised_trials
-from nas_altcalc.runs.sources import EarlierResults, results_in_table, results_of_trials
-from nas_altcalc.runs.study import HIDDEN
-from nas_altcalc.space import Space, load_space
+from nas_altcalc.runs import own_classes
+from nas_altcalc.runs.earlier_results import EarlierResults, results_in_table, results_of_trials
+from nas_altcalc.runs.folder import EARLIER_RESULTS, FORMAT_VERSION, RECORD, SPACE, Run
+from nas_altcalc.runs.opening import open_run
+from nas_altcalc.runs.study import public_url
+from nas_altcalc.space import Space, changed_settings, load_space
+from nas_altcalc.space.overlay import value_at
 from nas_altcalc.training.task import Task
 
 _PACKAGES = ("nas-altcalc", "torch", "numpy", "optuna", "ray", "h5py")
+# No trial depends on these keys. The data is known by its hash.
+_FREE = ("name", "data", "search.trials", "search.time", "search.start_from", "search.storage", "resources", "final")
+# These decide which trainings belong to the run, but not what any of them is.
+_REVISABLE = ("search.seeds", "search.baselines", "search.constraints", "search.tune", "own_baselines")
+_EXTENSIBLE = ("routing.rules", "source_hashes")  # an entry may be added or removed, but not changed
 
 
 def refuse_foreign(path: Path) -> None:
-    """A search must not write among files that are not its own."""
-    if not (path / RECORD).exists() and any(file.name != SOURCES for file in path.glob("[!.]*")):
+    """Refuse a folder that holds other files than a run's."""
+    if not (path / RECORD).exists() and any(file.name != EARLIER_RESULTS for file in path.glob("[!.]*")):
         raise InputError(f"{path} is not empty and holds no search. Choose another folder with --out.")
 
 
 def begin_run(path: Path, space: Space, task: Task) -> Run:
-    """Whatever is refused is refused before anything is written."""
+    """Return the run in `path`, ready to be searched. Whatever is refused is refused before the run is changed."""
     space.resources.refuse_idle_gpus()
-    earlier = open_run(path) if (path / RECORD).exists() else None
-    if earlier and (former := migrations.former_defaults(earlier.record, space.left_out, space.resolved()["training"])):
-        space = load_space(space, former)
-    run = Run(path.resolve(), _record(space, task, earlier))
-    if earlier and earlier.record["data"]["digest"] != task.digest:
-        raise InputError(
-            f"{run.path} holds another search: the data in {task.source} is not the data that was searched. "
-            "Undo that, or choose another folder with --out."
-        )
-    revised = earlier is not None and needs_revision(earlier.space, run.space, run.path)
-    _copy_sources(run, earlier.earlier_results if earlier else {})
+    previous = open_run(path) if (path / RECORD).exists() else None
+    if previous:
+        run = _next_start(previous, space, task)
+    else:
+        record = {"study": space.settings.name or "search", "pick": "estimate", "revision": "", "starts": []}
+        run = Run(path.resolve(), _with_start(record, space, task))
+    candidates = run.candidates  # this refuses a space that the data leaves empty
+    _copy_earlier_results(run, previous.earlier_results if previous else {})
+    if previous:
+        previous.write_upgrade(space.search.storage)
+    log = run.trial_log  # this refuses a damaged ledger
+    _write_record(run)
 
-    if earlier and migrations.has_study_in_a_database(earlier.record):
-        _fetch_study(earlier, space.search.storage)
-    if earlier and run.has_study:
-        lacking = earlier.lacks_epochs(earlier.study.trials())
-        if revised or lacking:
-            run = _revise(earlier, run, reopen=lacking or earlier.space.search.seeds != run.space.search.seeds)
-            note(_going_on(run, "The space has changed." if revised else "The ledger has lost epochs."))
-    stored = read_json(path / RECORD) if earlier else None  # without what migrations add, as its copy was written
-    write_json(path / RECORD, run.record)  # first, since a folder that has files and no record is someone else's
-    _copy_space(run, stored)
-    _ensure_study(run)
-    if earlier and earlier.record["study"] != run.record["study"]:
-        optuna.delete_study(study_name=earlier.record["study"], storage=run.storage)
-    run.checkpoints.take_in(format_1.trial_checkpoints(run.path, run.trials()))
+    # A crash from here on loses nothing: until their locations are recorded, every reader works them out.
+    if log.outdated():
+        tried = {trial.candidate.identity for trial in log.trials()}
+        for baseline in candidates.baselines:
+            if baseline.identity not in tried:  # it runs even if the budget is spent
+                tried.add(baseline.identity)
+                log.add(baseline, candidates.attributes(baseline))
+        log.record_locations()
+        _note_change(run)
     return run
 
 
-def _record(space: Space, task: Task, earlier: Run | None) -> dict[str, Any]:
-    resolved, name = space.resolved(), space.settings.name or "search"
+def _next_start(previous: Run, space: Space, task: Task) -> Run:
+    if previous.record["data"]["digest"] != task.digest:
+        raise InputError(
+            f"{previous.path} holds another search: the data in {task.source} is not the data that was searched. "
+            "Undo that, or choose another folder with --out."
+        )
+    kept = previous.kept_settings(space)
+    if kept:
+        space = load_space(space, kept)
+    record = _with_start(previous.record, space, task)
+    if "sampler" not in space.search.model_fields_set:
+        record["space"]["search"]["sampler"] = previous.space.search.sampler
+    run = replace(previous, record=record)
+    if _is_revised(previous, run.space):
+        record["revision"] = hashlib.sha256(json.dumps(record["space"]).encode()).hexdigest()[:12]
+    return run
+
+
+def _is_revised(previous: Run, space: Space) -> bool:
+    """Return whether the change of space bears on the trials. Refuse a change that would make it another search."""
+    before: dict[str, Any] = {"source_hashes": {}} | previous.space.resolved()
+    after: dict[str, Any] = {"source_hashes": {}} | space.resolved()
+    changes = {key: phrase for key, phrase in changed_settings(before, after).items() if not _is_under(key, _FREE)}
+    choices = [*previous.space.choices, *space.choices]
+
+    def is_allowed(key: str) -> bool:
+        if _is_under(key, [*_REVISABLE, *choices]) or any(_is_under(choice, [key]) for choice in choices):
+            return True
+        return _is_under(key, _EXTENSIBLE) and not (_has(before, key) and _has(after, key))
+
+    refused = [phrase for key, phrase in changes.items() if not is_allowed(key)]
+    if refused:
+        raise InputError(
+            f"{previous.path} holds another search: {'; '.join(refused)}. Undo that, or list both values as a choice. "
+            "Or choose another folder with --out, where `search.start_from` can learn from this run."
+        )
+    return bool(changes)
+
+
+def _is_under(key: str, sections: Sequence[str]) -> bool:
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
+
+
+def _has(tree: dict[str, Any], key: str) -> bool:
+    try:
+        return value_at(tree, key) is not None
+    except KeyError:
+        return False
+
+
+def _note_change(run: Run) -> None:
+    visible = len(run.trials())
+    hidden = len(run.ledger.trials) - visible
+    text = f"The space has changed. The run goes on with {visible} of its trials."
+    if hidden:
+        text += f" {hidden} that it no longer holds {'is' if hidden == 1 else 'are'} hidden."
+    note(text)
+
+
+def _with_start(record: dict[str, Any], space: Space, task: Task) -> dict[str, Any]:
+    """Return the content of run.json after this start."""
+    resolved = space.resolved()
     resolved["search"]["trials"] = space.search.most_trials
     if space.search.storage:
         resolved["search"]["storage"] = public_url(space.search.storage)
-    if earlier and "sampler" not in space.search.model_fields_set:  # a run keeps the sampler that it began with
-        resolved["search"]["sampler"] = earlier.space.search.sampler
-    record: dict[str, Any] = (
-        earlier.record if earlier else {"study": name, "pick": "estimate", "defaults": "fair", "starts": []}
-    )
     return record | {
         "format_version": FORMAT_VERSION,
         "space": resolved,
         "data": {"digest": task.digest, "examples": task.sizes} | task.dimensions._asdict(),
         "metric": task.metric._asdict(),
         "own_classes": own_classes.described(resolved),
-        "starts": [*record["starts"], _circumstances()],
+        "starts": [*record["starts"], _environment()],
     }
 
 
-def _copy_space(run: Run, stored: dict[str, Any] | None) -> None:
-    """For whoever has the folder alone. A copy that was edited since is left as it is."""
-
-    def text(record: dict[str, Any]) -> str:
-        heading = "# The space as it was last searched. `search` goes on with it, given this folder as --out.\n"
-        return heading + yaml.safe_dump(record["space"], sort_keys=False, allow_unicode=True)
-
-    if not (path := run.path / SPACE).exists() or (stored and path.read_bytes() == text(stored).encode()):
-        write_text(path, text(run.record))
-
-
-def _copy_sources(run: Run, copies: dict[str, EarlierResults]) -> None:
-    """A source whose path is gone has moved with the project, if the space now names one of the same name."""
-    names = run.space.search.start_from
-    moved = {Path(name).name: copy for name, copy in copies.items() if name not in names and not Path(name).exists()}
-    new = {name: moved.get(Path(name).name) or _read_source(Path(name), run) for name in names if name not in copies}
-    if new:
-        write_json(run.path / SOURCES, {name: copy.model_dump() for name, copy in (copies | new).items()})
-
-
-def _read_source(path: Path, run: Run) -> EarlierResults:
-    if path == run.path:
-        raise InputError(f"`search.start_from` names {path}, which is this run. Choose another folder with --out.")
-    if path.is_dir():
-        other = open_run(path)
-        results = results_of_trials(other.trials(), other.metric.sign)
-    else:
-        results = results_in_table(path, run.space)
-    if not results.compares_a_choice_of(run.space):
-        raise InputError(
-            f"{path} has no scores for two values of any choice in this space ({', '.join(run.space.choices)}), "
-            "so there is nothing to learn from it. Take it out of `search.start_from`."
-        )
-    return results
-
-
-def _revise(earlier: Run, run: Run, *, reopen: bool) -> Run:
-    """Writes the new study beside the old one. Until the record names it, a crash leaves the run as it was."""
-    name = f"{run.record['study'].partition(' #')[0]} #{len(run.record['starts'])}"
-    stored, run = run.stored_trials(), Run(run.path, run.record | {"study": name})
-    if run.has_study:
-        optuna.delete_study(study_name=name, storage=run.storage)
-    _ensure_study(run)
-    study = run.storage.get_study_id_from_name(name)
-    for trial in revised_trials(stored, earlier.candidate_of, run.space, reopen):
-        run.storage.create_new_trial(study, trial)
-
-    candidates, tried = SpaceCandidates(run.space), {trial.proposal.identity for trial in run.trials()}
-    for identity, baseline in reversed(
-        {baseline.identity: baseline for baseline in reversed(candidates.baselines)}.items()
-    ):
-        if identity not in tried:  # it runs even if the budget is spent
-            run.study.add(baseline, candidates)
-    return run
-
-
-def _going_on(run: Run, cause: str) -> str:
-    hidden = sum(HIDDEN in trial.system_attrs for trial in run.stored_trials())
-    outside = f" {hidden} that it no longer holds {'is' if hidden == 1 else 'are'} hidden." if hidden else ""
-    return f"{cause} The run goes on with {len(run.trials())} of its trials.{outside}"
-
-
-def _fetch_study(earlier: Run, url: str | None) -> None:
-    """The database's study is only read, since copies of the folder may name it too."""
-    name, journal = earlier.record["study"], earlier.path / JOURNAL
-    if url and name in optuna.get_all_study_names(database := open_database(url)):
-        with TemporaryDirectory() as scratch, replacing(journal) as replacement:
-            fetched = Path(scratch, JOURNAL)
-            optuna.copy_study(from_study_name=name, from_storage=database, to_storage=Journal(fetched).as_storage())
-            shutil.copyfile(fetched, replacement)
-            length_file(journal).unlink(missing_ok=True)
-    earlier.trials()  # which refuses if neither has the study
-
-
-def _ensure_study(run: Run) -> None:
-    if run.has_study:
-        return
-    costs = [StudyDirection.MINIMIZE] * (len(run.space.search.objectives) - 1)  # the score comes first
-    directions = [StudyDirection.MAXIMIZE if run.metric.higher_is_better else StudyDirection.MINIMIZE, *costs]
-    optuna.create_study(study_name=run.record["study"], storage=run.storage, directions=directions)
-
-
-def _circumstances() -> dict[str, Any]:
-    import torch  # only a search pays for it, not a reader of one
+def _environment() -> dict[str, Any]:
+    import torch  # only a search pays for this import, and not a reader of the run
 
     try:
         gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
@@ -187,3 +158,47 @@ def _circumstances() -> dict[str, Any]:
             "gpus": gpus,
         },
     }
+
+
+def _write_record(run: Run) -> None:
+    """Write run.json, and then a space file for whoever has only the folder. An edited space file is left alone."""
+
+    def space_text(record: dict[str, Any]) -> str:
+        heading = "# The space as it was last searched. `search` goes on with it, given this folder as --out.\n"
+        return heading + yaml.safe_dump(record["space"], sort_keys=False, allow_unicode=True)
+
+    record_file, space_file = run.path / RECORD, run.path / SPACE
+    is_edited = space_file.exists()
+    if is_edited and record_file.exists():
+        is_edited = space_file.read_bytes() != space_text(read_json(record_file)).encode()
+    write_json(record_file, run.record)
+    if not is_edited:
+        write_text(space_file, space_text(run.record))
+
+
+def _copy_earlier_results(run: Run, copies: dict[str, EarlierResults]) -> None:
+    """Copy what `search.start_from` names for the first time.
+
+    If a copied path is gone and the space now names one with the same last part, it has moved with the project.
+    """
+    names = run.space.search.start_from
+    moved = {Path(name).name: copy for name, copy in copies.items() if name not in names and not Path(name).exists()}
+    new = {name: moved.get(Path(name).name) or _read_results(Path(name), run) for name in names if name not in copies}
+    if new:
+        write_json(run.path / EARLIER_RESULTS, {name: copy.model_dump() for name, copy in (copies | new).items()})
+
+
+def _read_results(path: Path, run: Run) -> EarlierResults:
+    if path == run.path:
+        raise InputError(f"`search.start_from` names {path}, which is this run. Choose another folder with --out.")
+    if path.is_dir():
+        other = open_run(path)
+        results = results_of_trials(other.trials(), other.metric.sign)
+    else:
+        results = results_in_table(path, run.space)
+    if not results.compares_a_choice_of(run.space):
+        raise InputError(
+            f"{path} has no scores for two values of any choice in this space ({', '.join(run.space.choices)}), "
+            "so there is nothing to learn from it. Take it out of `search.start_from`."
+        )
+    return results

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from nas_altcalc.routing import Config
-from nas_altcalc.runs.ledger import Candidate, Details, Ledger, with_seed
-from nas_altcalc.training.epoch import Epoch
+from nas_altcalc.runs.candidates import Candidate, with_seed
+from nas_altcalc.runs.ledger import Details, Ledger
+from nas_altcalc.training.records import Epoch
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,8 @@ class Request:
     candidate: Candidate
     seed: int
     until: int
-    trial: int | None = None  # that it belongs to, in a search
-    again: bool = False  # although the ledger has the epochs: their weights are needed, and are gone
+    trial: int | None = None  # the number of its trial, in a search
+    again: bool = False  # train even if the ledger has the epochs, since their weights are needed and are gone
 
     @property
     def training(self) -> str:
@@ -47,18 +48,19 @@ class Policy(Protocol):
     """Reads the ledger and says what to train next. It does not know how a training runs."""
 
     def next_request(self, wanted: int) -> Request | None:
-        """None if there is nothing to train before more is known. With nothing running, that ends the loop.
+        """Return None if there is nothing to train before more is known. With nothing running, that ends the loop.
 
-        `wanted` is above 1 where no worker is waiting, and about so many more would fill stacks.
+        `wanted` is above 1 if no worker is waiting, but about so many more requests would fill stacks.
         """
 
     def on_start(self, request: Request) -> None:
-        """A worker has taken the request."""
+        """Learn that a worker has taken the request."""
 
     def on_epoch(self, request: Request) -> bool:
-        """Before the next epoch of a request that is not yet met. False pauses its training, and ends the request."""
+        """Return whether a request gets its next epoch. False pauses its training, and ends the request."""
 
-    def on_end(self, request: Request, failure: Failure | None) -> None: ...
+    def on_end(self, request: Request, failure: Failure | None) -> None:
+        """Learn that a request is met, paused or failed."""
 
 
 class Executor(Protocol):
@@ -71,7 +73,8 @@ class Executor(Protocol):
 class Loop:
     def __init__(self, policy: Policy, ledger: Ledger, on_change: Callable[[], None] = lambda: None) -> None:
         self._policy, self._ledger, self._on_change = policy, ledger, on_change
-        self._depth, self._changed = 0, False  # see `together`
+        self._depth = 0  # of nested `together` blocks
+        self._changed = False  # since `on_change` was last called
         self._running: dict[str, Request] = {}  # by training
         self._ready: deque[Request] = deque()  # asked for, and not yet handed out
         self._blocked: list[Request] = []  # whose training is running for another request
@@ -79,7 +82,7 @@ class Loop:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """Makes one event of several calls, such as a stack's reports. `on_change` is called once, at the end."""
+        """Make one event of several calls, such as a stack's reports. `on_change` is called once, at the end."""
         self._depth += 1
         try:
             yield
@@ -90,14 +93,14 @@ class Loop:
                 self._on_change()
 
     def run(self, executor: Executor) -> None:
-        if self.has_work():  # else Ray need not start
+        if self.has_work():  # otherwise Ray need not start
             executor.run(self)
 
     def has_work(self) -> bool:
         return bool(self._running or self.waiting(1))
 
     def next_request(self) -> Request | None:
-        """None if there is nothing to start just now."""
+        """Hand out the next request, or return None if there is nothing to start just now."""
         if not self.waiting(1):
             return None
         request = self._ready.popleft()
@@ -105,7 +108,7 @@ class Loop:
         return request
 
     def waiting(self, count: int, *, to_fill_stacks: bool = False) -> list[Request]:
-        """For an executor that chooses among requests with `take`. It asks the policy until `count` of them wait."""
+        """Ask the policy until `count` requests wait, and return them, for an executor to choose from with `take`."""
         while self._ready and not self._needs_a_worker(self._ready[0]):
             self._ready.popleft()
         while len(self._ready) < count:
@@ -116,17 +119,18 @@ class Loop:
         return list(self._ready)
 
     def take(self, request: Request) -> bool:
-        """One of those that wait. False if it needs no worker now: it may have been met, or the time may be over."""
+        """Hand out a waiting request. Return False if it has been met meanwhile, or the time is over."""
         self._ready.remove(request)
         if not self._needs_a_worker(request):
             return False
         self._running[request.training] = request
-        if not (wanted := self._policy.on_epoch(request)):
-            self._end(request, None)
-        return wanted
+        if self._policy.on_epoch(request):
+            return True
+        self._end(request, None)
+        return False
 
     def hand_back(self, training: str) -> None:
-        """Its request has not ended, and waits for a worker again, before all others."""
+        """Let a running request wait for a worker again, before all others."""
         self._ready.appendleft(self._running.pop(training))
 
     def on_start(self, training: str) -> None:
@@ -135,9 +139,10 @@ class Loop:
             self._policy.on_start(self._running[training])
 
     def on_epochs(self, training: str, epochs: Sequence[Epoch], details: Details | None = None) -> bool:
-        """Takes all epochs so far, since a resumed training may repeat a report. True asks for one more."""
+        """Take all epochs so far, since a resumed training may repeat a report. Return whether to train one more."""
         self._ledger.record(training, epochs, details)
-        self._idle, self._changed, request = False, True, self._running[training]
+        self._idle, self._changed = False, True
+        request = self._running[training]
         with self.together():
             if len(epochs) < request.until and self._policy.on_epoch(request):
                 return True
@@ -151,7 +156,8 @@ class Loop:
     def _end(self, request: Request, failure: Failure | None) -> None:
         del self._running[request.training]
         self._ready.extend(self._blocked)
-        self._idle, self._changed, self._blocked = False, True, []
+        self._blocked.clear()
+        self._idle, self._changed = False, True
         self._policy.on_end(request, failure)
 
     def _ask(self, wanted: int) -> Request | None:
@@ -166,7 +172,7 @@ class Loop:
         return None
 
     def _needs_a_worker(self, request: Request) -> bool:
-        """No training is paid for twice: a request for epochs that are done, or under way, is met by those."""
+        """End a request whose epochs are recorded, and hold back one whose training runs. No epoch trains twice."""
         if len(self._ledger.epochs(request.training)) >= request.until and not request.again:
             self._idle = False
             self._policy.on_end(request, None)

@@ -29,7 +29,7 @@ class StandIn(Registered):
 
 
 def named_in(space: dict[str, Any]) -> list[tuple[Kind, str]]:
-    """The user's cells, merges and decoders in a resolved space and in its baselines."""
+    """Return the user's cells, merges and decoders in a resolved space and in its baselines."""
     named = []
     for wiring in (space, *space.get("own_baselines", ())):
         for kind, (section, key) in _KEYS.items():
@@ -39,7 +39,7 @@ def named_in(space: dict[str, Any]) -> list[tuple[Kind, str]]:
 
 
 def described(space: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """What run.json keeps under `own_classes`."""
+    """Return what run.json keeps under `own_classes`."""
     descriptions = {}
     for kind, name in named_in(space) + tasks_in(space):
         module = lookup(kind, name).module
@@ -54,7 +54,7 @@ def described(space: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def import_options(record: Record) -> list[str]:
-    """The `--import` options that the run was searched with, for a command that is offered to the user."""
+    """Return the `--import` options that the run was searched with, for a command that is suggested to the user."""
     files = (entry["file"] for entry in record.get("own_classes", {}).values() if entry["by_option"])
     return [f"--import={file}" for file in dict.fromkeys(files)]
 
@@ -65,7 +65,7 @@ def tasks_in(space: dict[str, Any]) -> list[tuple[Kind, str]]:
 
 
 def require(record: Record, run: Path, classes: list[tuple[Kind, str]]) -> None:
-    """Refuses if this process lacks one of `classes`, and names its file where the run has recorded that."""
+    """Refuse if this process lacks one of `classes`, and name its file where the run has recorded that."""
     for kind, name in classes:
         try:
             lookup(kind, name)
@@ -79,16 +79,13 @@ def require(record: Record, run: Path, classes: list[tuple[Kind, str]]) -> None:
             ) from error
 
 
-def stand_ins(record: Record, one_state: tuple[str, ...] = ()) -> list[StandIn]:
-    """For the classes that this process lacks, or has in an edited form.
-
-    A cell whose states were not recorded gets two, unless it is among `one_state`.
-    """
+def stand_ins(record: Record) -> list[StandIn]:
+    """Return a stand-in for each class that this process lacks, or has in an edited form."""
     hashes, entries = record["space"].get("source_hashes", {}), []
     for kind, name in named_in(record["space"]):
         source_hash = hashes.get(f"{kind}_{name}", "")  # a baseline's class has none
-        if not _is_at_hand(kind, name, source_hash):
-            states = _recorded(record, kind, name).get("states") or (1 if name in one_state else 2)
+        if not _is_available(kind, name, source_hash):
+            states = _recorded(record, kind, name).get("states") or 2
             # With no gain and no parameters, it breaks none of the constraints that the real class kept to.
             members = {"kind": kind, "states": states, "gain": 0, "count_parameters": staticmethod(lambda *_: 0)}
             entries.append(StandIn(name, type(name, (), members), source_hash))
@@ -99,7 +96,7 @@ def _recorded(record: Record, kind: Kind, name: str) -> dict[str, Any]:
     return record.get("own_classes", {}).get(f"{kind}_{name}", {})
 
 
-def _is_at_hand(kind: Kind, name: str, source_hash: str) -> bool:
+def _is_available(kind: Kind, name: str, source_hash: str) -> bool:
     try:
         return source_hash in ("", lookup(kind, name).source_hash)
     except InputError:

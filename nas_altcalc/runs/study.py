@@ -1,41 +1,161 @@
-"""The Optuna study, which records a search's trials: the candidate and the state of each."""
+"""Optuna studies, derived from a run's trials: for samplers, callbacks, the dashboard, study.journal and a database.
 
-from collections.abc import Callable, Mapping
-from itertools import count, takewhile
-from typing import Any, NoReturn
+Nothing is ever read back from them, so a study that is lost, damaged or behind costs the run nothing.
+"""
+
+import hashlib
+import json
+import logging
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn, cast
 
 import optuna
 from optuna.distributions import BaseDistribution
+from optuna.exceptions import StorageInternalError
 from optuna.samplers import RandomSampler
-from optuna.storages import BaseStorage
+from optuna.storages import BaseStorage, InMemoryStorage, JournalStorage, RDBStorage
+from optuna.storages.journal import JournalFileBackend
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
-from nas_altcalc.messages import InputError
-from nas_altcalc.routing import Config
-from nas_altcalc.runs.candidates import Candidates, Proposal
-from nas_altcalc.runs.ledger import Candidate, Ledger
+from nas_altcalc.messages import InputError, note
+from nas_altcalc.runs.folder import STUDY_JOURNAL, Run
 from nas_altcalc.runs.trials import Trial
-from nas_altcalc.training.task import Metric
+from nas_altcalc.space.settings import Search
+from nas_altcalc.training.records import Metric
 
-CONFIG = "nas_altcalc:config"  # a system attribute, which the dashboard's tables leave out
-HIDDEN = "nas_altcalc:hidden"  # a system attribute of a trial that the space no longer holds
-OUTSIDE = "outside the space"
-
-
-def stored_candidate(trial: FrozenTrial) -> Candidate:
-    """Under the key that it was trained by, which holds the code of a user's cell as that was then."""
-    config = Config.model_validate(trial.system_attrs[CONFIG])
-    key = trial.user_attrs.get("candidate") if config.training.seed == 0 else None  # the attribute holds the seed too
-    return Candidate(key, config) if key else Candidate.of(config)
+_CONNECT_SECONDS = 10
+_SECRET_OPTIONS = ("password", "passwd", "pwd", "sslpassword")
+_HIDDEN = create_trial(state=TrialState.FAIL)  # holds the number of a hidden trial; samplers ignore failures
 
 
-def params_in(trial: FrozenTrial) -> dict[str, Any]:
-    """Format 1 enqueued its trials, and gave them `params` only as they started."""
-    return dict(trial.system_attrs.get("fixed_params", trial.params))
+def directions(search: Search, metric: Metric) -> list[StudyDirection]:
+    """Return the direction of each objective. The score comes first, and the others are costs."""
+    score = StudyDirection.MAXIMIZE if metric.higher_is_better else StudyDirection.MINIMIZE
+    return [score, *(StudyDirection.MINIMIZE for _ in search.objectives[1:])]
+
+
+def frozen_trial(trial: Trial, search: Search, distributions: Mapping[str, BaseDistribution]) -> FrozenTrial:
+    """Return a trial in Optuna's form."""
+    curve = {}
+    if len(search.objectives) == 1:  # with several, Optuna keeps no curves
+        curve = {epoch: trial.intermediate_value(epoch, search.prune_on) for epoch in range(1, len(trial.epochs) + 1)}
+    values = None
+    if trial.state == "COMPLETE":
+        values = trial.values(search.objectives)
+    elif trial.state == "PRUNED" and curve:
+        values = [curve[len(curve)]]
+    attributes = {
+        "routing": trial.routing,
+        "fingerprint": trial.fingerprint,
+        "model": trial.model,
+        "candidate": trial.candidate.key,
+        "parameters": trial.parameters,
+        "baseline": trial.baseline,
+        "outside the space": None if trial.in_space else True,
+        "failure": trial.failure,
+    }
+    return FrozenTrial(
+        number=trial.number,
+        trial_id=trial.number,
+        state=TrialState[trial.state],
+        value=None,
+        values=values,
+        datetime_start=datetime.fromtimestamp(trial.started) if trial.started else None,
+        datetime_complete=datetime.fromtimestamp(trial.ended) if trial.ended else None,
+        params=dict(trial.params),
+        distributions={key: distributions[key] for key in trial.params},
+        user_attrs={name: value for name, value in attributes.items() if value is not None},
+        system_attrs={"nas_altcalc:config": trial.candidate.config.model_dump(mode="json")},
+        intermediate_values=curve,
+    )
+
+
+class DerivedStudy:
+    """A study in any of Optuna's storages, which `update` brings in line with the trials."""
+
+    def __init__(
+        self,
+        directions: list[StudyDirection],
+        convert: Callable[[Trial], FrozenTrial],
+        trials: Collection[Trial] = (),
+        name: str = "search",
+        storage: BaseStorage | None = None,
+    ) -> None:
+        """The storage's study of this name is kept if it is an earlier state of `trials`, and is otherwise replaced."""
+        self.name, self.storage, self._convert = name, storage or InMemoryStorage(), convert
+        self._sources: dict[int, Trial] = {}  # by number, what each stored trial was last derived from
+        with quiet_optuna():
+            if name in optuna.get_all_study_names(self.storage) and not self._can_continue(trials):
+                optuna.delete_study(study_name=name, storage=self.storage)
+            optuna.create_study(study_name=name, storage=self.storage, directions=directions, load_if_exists=True)
+        self._id = self.storage.get_study_id_from_name(name)
+        self._stored = self.storage.get_all_trials(self._id)
+        self.update(trials)
+
+    def update(self, trials: Collection[Trial]) -> None:
+        """Write what has changed. `trials` are in the order of their numbers."""
+        for trial in trials:
+            if self._sources.get(trial.number) is trial:
+                continue
+            while len(self._stored) < trial.number:
+                self._create(_HIDDEN)
+            if len(self._stored) == trial.number:
+                self._create(self._convert(trial))
+            elif not self._stored[trial.number].state.is_finished():
+                self._advance(trial.number, self._convert(trial))
+            self._sources[trial.number] = trial
+
+    def study(self) -> optuna.Study:
+        """Return a new object each time, since Optuna's caches its trials from one `ask` to the next."""
+        return optuna.Study(self.name, self.storage, sampler=RandomSampler())
+
+    def _create(self, trial: FrozenTrial) -> None:
+        self.storage.create_new_trial(self._id, trial)
+        self._stored.append(trial)
+
+    def _advance(self, number: int, new: FrozenTrial) -> None:
+        storage, old = self.storage, self._stored[number]
+        trial_id = storage.get_trial_id_from_study_id_trial_number(self._id, number)
+        for epoch in sorted(new.intermediate_values.keys() - old.intermediate_values.keys()):
+            storage.set_trial_intermediate_value(trial_id, epoch, new.intermediate_values[epoch])
+        for name in new.user_attrs.keys() - old.user_attrs.keys():
+            storage.set_trial_user_attr(trial_id, name, new.user_attrs[name])
+        if new.state != old.state:
+            storage.set_trial_state_values(trial_id, new.state, new.values)
+        self._stored[number] = new
+
+    def _can_continue(self, trials: Collection[Trial]) -> bool:
+        """Optuna cannot change a trial's parameters or a finished trial, as a change of the space may require."""
+        current = {trial.number: self._convert(trial) for trial in trials}
+        stored = self.storage.get_all_trials(self.storage.get_study_id_from_name(self.name))
+        is_shorter = len(stored) <= max(current, default=-1) + 1
+        return is_shorter and all(_can_become(old, current.get(old.number, _HIDDEN)) for old in stored)
+
+
+def _can_become(old: FrozenTrial, new: FrozenTrial) -> bool:
+    fixed = ["params", "distributions", "user_attrs"]
+    if old.state.is_finished():
+        fixed += ["state", "values", "intermediate_values"]
+    is_prefix = old.intermediate_values.items() <= new.intermediate_values.items()
+    return is_prefix and all(getattr(old, name) == getattr(new, name) for name in fixed)
+
+
+def study_of(run: Run, trials: Collection[Trial], name: str, storage: BaseStorage | None = None) -> DerivedStudy:
+    search = run.space.search
+    convert = partial(frozen_trial, search=search, distributions=run.candidates.distributions)
+    return DerivedStudy(directions(search, run.metric), convert, trials, name, storage)
 
 
 class StoppableStudy(optuna.Study):
-    """Optuna allows `stop` only within `optimize`, which a search does not call."""
+    """A study that can be stopped outside `optimize`, which a search does not call."""
 
     is_stopped = False
 
@@ -43,8 +163,8 @@ class StoppableStudy(optuna.Study):
         self.is_stopped = True
 
 
-class _CallbackStudy(StoppableStudy):
-    """A trial that the search has not made would lack its config, and the run could no longer be read."""
+class CallbackStudy(StoppableStudy):
+    """The study that a callback gets. A trial that it added would never be trained."""
 
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise InputError("a callback cannot add or end trials. To have a model tried, list it in `search.baselines`")
@@ -52,116 +172,115 @@ class _CallbackStudy(StoppableStudy):
     add_trial = enqueue_trial = ask = tell = optimize = _refuse
 
 
-class Study:
-    """Samplers are asked directly rather than through `ask`, which would store every rejected draw as a trial."""
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    logger = logging.getLogger("optuna")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
-    def __init__(
-        self,
-        storage: BaseStorage,
-        name: str,
-        ledger: Ledger,
-        seeds: int,
-        metric: Metric,
-        candidate_of: Callable[[FrozenTrial], Candidate] = stored_candidate,
-    ) -> None:
-        self.ledger, self.metric = ledger, metric
-        self._storage, self._name, self._seeds, self._candidate_of = storage, name, seeds, candidate_of
-        self._id = storage.get_study_id_from_name(name)
-        self._candidates: dict[int, Candidate] = {}
 
-    def optuna(self) -> optuna.Study:
-        """A new object each time, since Optuna's keeps its trials from one `ask` to the next."""
-        return optuna.Study(self._name, self._storage, sampler=RandomSampler())
+class PublishedStudy:
+    """A derived study that is kept up to date for Optuna's tools. A failure to write it does not stop the search."""
 
-    def for_callbacks(self) -> StoppableStudy:
-        return _CallbackStudy(self._name, self._storage, sampler=RandomSampler())
+    def __init__(self, run: Run, name: str, destination: str, open_storage: Callable[[], BaseStorage]) -> None:
+        self.name = name
+        self._run, self._destination, self._open_storage = run, destination, open_storage
+        self._study: DerivedStudy | None = None
+        self._has_failed = False
 
-    def __len__(self) -> int:
-        return self._storage.get_n_trials(self._id)
+    def update(self, trials: Collection[Trial], *, last: bool = False) -> None:
+        """After a failure, only the `last` call tries again."""
+        if self._has_failed and not last:
+            return
+        study, self._study = self._study, None  # so that an interrupted update makes the next one start afresh
+        try:
+            study = study or study_of(self._run, trials, self.name, self._open_storage())
+            study.update(trials)
+            self._study = study
+        except (OSError, SQLAlchemyError, StorageInternalError, KeyError) as error:  # KeyError: the study was deleted
+            self._has_failed = True
+            when = "the next search in this folder" if last else "the end of the search"
+            note(f"Cannot write to {self._destination}: {_root_cause(error)}. Its study lags behind until {when}.")
 
-    def stored(self, number: int) -> FrozenTrial:
-        return self._storage.get_trial(self._trial_id(number))
 
-    def trial(self, number: int) -> Trial:
-        return self._read(self.stored(number))
+def in_journal(run: Run) -> PublishedStudy:
+    """Return the study in the run folder, which each start writes anew."""
+    path = run.path / STUDY_JOURNAL
 
-    def trials(self) -> list[Trial]:
-        """By number, without the hidden ones and the failures that a later trial has replaced."""
-        stored = self._storage.get_all_trials(self._id, deepcopy=False)
-        self.ledger.refresh()  # after the study, since an epoch is recorded before the state that follows from it
-        replaced = {trial.user_attrs.get("replaces") for trial in stored}
-        return [
-            self._read(trial) for trial in stored if trial.number not in replaced and HIDDEN not in trial.system_attrs
-        ]
+    def open_storage() -> BaseStorage:
+        path.unlink(missing_ok=True)
+        # The search holds the folder, so no lock on disk is needed. Optuna keeps its locks' base class private.
+        return JournalStorage(_UnsyncedFile(str(path), cast(Any, threading.Lock())))
 
-    def add(self, proposal: Proposal, candidates: Candidates, replaces: int | None = None) -> Trial:
-        """One write creates the waiting trial with all that identifies it, so a crash cannot leave half of one."""
-        marks = {"baseline": proposal.baseline, OUTSIDE: not proposal.in_space or None, "replaces": replaces}
-        template = create_trial(
-            state=TrialState.WAITING,
-            params=proposal.params,
-            distributions={key: candidates.distributions[key] for key in proposal.params},
-            user_attrs=candidates.attributes(proposal.candidate) | {k: v for k, v in marks.items() if v is not None},
-            system_attrs={CONFIG: proposal.candidate.config.model_dump(mode="json")},
+    return PublishedStudy(run, run.record["study"], str(path), open_storage)
+
+
+class _UnsyncedFile(JournalFileBackend):
+    """Optuna's journal file, without the wait for the disk after each line."""
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        with Path(self._file_path).open("a") as file:
+            file.writelines(json.dumps(log, separators=(",", ":")) + "\n" for log in logs)
+
+
+def in_database(run: Run, database: BaseStorage) -> PublishedStudy:
+    """Return the run's study in a database. A copy of the folder gets another name, and so another study."""
+    folder = f"{run.path} {run.path.stat().st_ino} {run.record['starts'][0]['time']}"
+    name = f"{run.space.settings.name or 'search'}-{hashlib.sha256(ascii(folder).encode()).hexdigest()[:8]}"
+    return PublishedStudy(run, name, "the database", lambda: database)
+
+
+def open_database(text: str) -> BaseStorage:
+    """Connect to a URL. Its password stays in this process: all that is stored or shown is `public_url`."""
+    url, public = _parse_url(text), public_url(text)
+    if url.drivername in ("postgres", "postgresql"):
+        url = url.set(drivername="postgresql+psycopg")
+    timeout = {"connect_timeout": _CONNECT_SECONDS} if url.get_backend_name() == "postgresql" else {}
+    # A search is idle for hours on end, and servers drop idle connections.
+    options = {"pool_pre_ping": True, "connect_args": timeout}
+    try:
+        return RDBStorage(url.render_as_string(hide_password=False), engine_kwargs=options)
+    except ImportError:
+        raise InputError(
+            f"The driver for {public} is not installed. For PostgreSQL: pip install 'psycopg[binary]'."
+        ) from None
+    except (SQLAlchemyError, StorageInternalError) as error:
+        raise InputError(
+            f"Cannot open the database {public}: {_root_cause(error)}. "
+            "Check `search.storage`. PostgreSQL also takes its password from PGPASSWORD or ~/.pgpass."
+        ) from None
+
+
+def public_url(text: str) -> str:
+    """Return a database's URL without its password."""
+    url = _parse_url(text)
+    bare = URL.create(url.drivername, url.username, None, url.host, url.port, url.database, url.query)
+    return str(bare.difference_update_query(_SECRET_OPTIONS))
+
+
+def _parse_url(text: str) -> URL:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or text.count("@") > 1:  # a stray @ would pass the password's end off as the host
+        raise InputError(
+            "`search.storage` is not a database URL. Write postgresql://USER:PASSWORD@HOST/DATABASE, "
+            "with %40 for an @ in the user or the password."
         )
-        stored = self._storage.get_trial(self._storage.create_new_trial(self._id, template))
-        self._candidates[stored.number] = proposal.candidate
-        return self._read(stored)
+    if url.get_backend_name() == "sqlite":
+        if url.database in (None, "", ":memory:"):
+            raise InputError("`search.storage` names a database in memory, which would keep nothing. Leave it out.")
+        url = url.set(database=str(Path(str(url.database)).absolute()))
+    return url
 
-    def start(self, number: int, distributions: Mapping[str, BaseDistribution]) -> None:
-        self._storage.set_trial_state_values(trial_id := self._trial_id(number), TrialState.RUNNING)
-        stored = self._storage.get_trial(trial_id)
-        for key, value in params_in(stored).items():
-            if key not in stored.params:
-                self._storage.set_trial_param(
-                    trial_id, key, distributions[key].to_internal_repr(value), distributions[key]
-                )
 
-    def pause(self, number: int) -> None:
-        self._storage.set_trial_state_values(self._trial_id(number), TrialState.WAITING)
-
-    def pause_all(self) -> None:
-        """Trials that no process is training any more wait for the next start, and keep their epochs."""
-        for trial in self._storage.get_all_trials(self._id, deepcopy=False, states=[TrialState.RUNNING]):
-            self.pause(trial.number)
-
-    def report(self, number: int, epoch: int, value: float) -> None:
-        self._storage.set_trial_intermediate_value(self._trial_id(number), epoch, value)
-
-    def finish(self, number: int, state: str, values: list[float] | None, failure: str | None = None) -> None:
-        if failure:
-            self._storage.set_trial_user_attr(self._trial_id(number), "failure", failure)
-        self._storage.set_trial_state_values(self._trial_id(number), TrialState[state], values)
-
-    def _trial_id(self, number: int) -> int:
-        return self._storage.get_trial_id_from_study_id_trial_number(self._id, number)
-
-    def _read(self, stored: FrozenTrial) -> Trial:
-        if stored.number not in self._candidates:
-            self._candidates[stored.number] = self._candidate_of(stored)
-        candidate, attributes = self._candidates[stored.number], stored.user_attrs
-        first = candidate.config.training.seed
-        further = takewhile(lambda seed: self.ledger.epochs(candidate.training(seed)), count(first + self._seeds))
-        seeds = [*range(first, first + self._seeds), *further]
-        histories = {seed: self.ledger.epochs(candidate.training(seed)) for seed in seeds}
-        own = list(histories.values())[: self._seeds]
-        if stored.state.is_finished():  # a seed that was added after it had stopped is none of its own
-            own = list(filter(None, own))
-        return Trial(
-            number=stored.number,
-            state=stored.state.name,
-            fingerprint=attributes["fingerprint"],
-            model=attributes.get("model", attributes["fingerprint"]),
-            params=params_in(stored),
-            parameters=attributes["parameters"],
-            routing=attributes["routing"],
-            baseline=attributes.get("baseline"),
-            in_space=OUTSIDE not in attributes,
-            failure=attributes.get("failure"),
-            epochs=[list(epoch) for epoch in zip(*own, strict=False)],
-            details=self.ledger.details.get(candidate.training(first)),
-            replaces=attributes.get("replaces"),
-            candidate=candidate,
-            histories=histories,
-            metric=self.metric,
-        )
+def _root_cause(error: BaseException) -> str:
+    """Return the first line of the innermost message. A database driver's holds no URL."""
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).partition("\n")[0].rstrip(".")

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from nas_altcalc.display.numbers import decimals_for, number_text
-from nas_altcalc.display.tables import usual_decimals, value_text
+from nas_altcalc.display import decimals_for, number_text, usual_decimals, value_text
 from nas_altcalc.runs import Run, Trial
-from nas_altcalc.runs.candidates import recipe_in
-from nas_altcalc.runs.distributions import point_of
+from nas_altcalc.runs.candidates import point_of, recipe_in
 from nas_altcalc.searching.pooled.estimates import Estimate
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.space.recipes import at_the_edge, is_recipe
@@ -19,7 +17,7 @@ _COSTS = {"parameters": "parameters", "decoding_time": "decoding time (ms)"}
 
 
 def pick_lines(ranking: Ranking, pick: Trial) -> Iterator[str]:
-    """The first names it."""
+    """Yield the sentences that describe the pick. The first one names it."""
     run, metric, name = ranking.run, pick.metric, ranking.name(pick)
     subject = name.capitalize() if name == f"trial {pick.number}" else name
     if pick.model in ranking.baselines:  # whose name stands for several trials
@@ -56,7 +54,7 @@ def _against_a_baseline(ranking: Ranking, pick: Trial, baseline: Trial) -> str:
 
 
 def outlook(ranking: Ranking) -> list[str]:
-    """What more searching is likely to gain. Empty until two scores differ."""
+    """Return a sentence on what more searching is likely to gain, or none until two scores differ."""
     gain = ranking.assessment.gain(FURTHER_TRAININGS)
     if gain is None:
         return []
@@ -76,28 +74,28 @@ def estimate_text(estimate: Estimate) -> str:
 
 
 def chance_text(chance: float) -> str:
-    """It comes from a few thousand draws, which can show neither certainty nor impossibility."""
+    """Format a probability. It comes from a few thousand draws, which can show neither certainty nor impossibility."""
     return "<1%" if chance < 0.005 else ">99%" if chance > 0.995 else f"{chance:.0%}"
 
 
 def settings_text(params: dict[str, Any]) -> str:
-    """The choices that need telling beside the routing line, which says the rest."""
+    """Format the choices that the routing line does not show."""
     keys = [key for key in params if key.startswith("training.") or is_recipe(key) or key.endswith("_size")]
     return ", ".join(f"{key.partition('.')[2]}: {value_text(params[key])}" for key in keys)
 
 
 def objective_names(run: Run) -> tuple[str, ...]:
-    """The score's comes first."""
+    """Return the objectives' names, with the score's first."""
     return tuple(_COSTS.get(objective, run.metric.title) for objective in run.space.search.objectives)
 
 
 def pareto_front(run: Run, trials: list[Trial]) -> list[Trial]:
-    """Those of `trials` in the space that no other there beats on every objective. Empty with one objective."""
+    """Return the complete trials in the space that no other dominates, or none if there is one objective."""
     objectives = run.space.search.objectives
-    rivals = [trial for trial in trials if trial.state == "COMPLETE" and trial.in_space]
-    if len(objectives) == 1 or not rivals:
+    complete = [trial for trial in trials if trial.state == "COMPLETE" and trial.in_space]
+    if len(objectives) == 1 or not complete:
         return []
     signs = [-run.metric.sign] + [1] * (len(objectives) - 1)  # the score comes first
-    costs = np.array([trial.values(objectives) for trial in rivals]) * signs
-    beaten = [((costs <= cost).all(1) & (costs < cost).any(1)).any() for cost in costs]
-    return [trial for trial, lost in zip(rivals, beaten, strict=True) if not lost]
+    costs = np.array([trial.values(objectives) for trial in complete]) * signs
+    is_dominated = [((costs <= cost).all(1) & (costs < cost).any(1)).any() for cost in costs]
+    return [trial for trial, dominated in zip(complete, is_dominated, strict=True) if not dominated]

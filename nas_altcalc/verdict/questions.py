@@ -264,11 +264,7 @@ def _finalist(trainings: Trainings, trial: Trial, requests: Sequence[Request] = 
 def _winner(trainings: Trainings, trial: Trial) -> Model:
     """Return a trial as the model under test. It is tuned in the ranges that the search had."""
     run = trainings.run
-    choices, settings, built_in = run.space.recipe, run.space.settings, run.space.search.ranges
-    if not run.is_fair:  # its record writes every key, so those at their defaults are taken to have been left out
-        defaults = values_at(Config(), built_in.keys)
-        unwritten = [key for key, value in values_at(settings, built_in.keys).items() if value == defaults[key]]
-        choices = {key: built_in.of(key, settings) for key in unwritten} | choices
+    choices, settings, built_in = run.recipe, run.space.settings, run.space.search.ranges
     return Model(
         name=trainings.ranking.name(trial),
         role="winner",

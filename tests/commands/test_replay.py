@@ -6,17 +6,14 @@ import pytest
 
 from experiments.pooled_search.made_up import KINDS, made_up
 from experiments.pooled_search.tables import table_of as table_of_arrays
-from experiments.routing_table.restore import restore
 from nas_altcalc import InputError, replay, results
-from nas_altcalc.commands.replay import searches
-from nas_altcalc.commands.replay.regret import compare
-from nas_altcalc.commands.replay.searches import Pick, Searched, own_search
-from nas_altcalc.commands.replay.table import read_table
+from nas_altcalc.commands.replay import Pick, Trace, compare, real_search
 from nas_altcalc.routing import fingerprint
-from nas_altcalc.searching.policies import search_policy
+from nas_altcalc.searching import search_policy
+from nas_altcalc.searching.table import read_table
 from nas_altcalc.views.rows import to_csv
 from tests.pretend import Search, run_through
-from tests.support import AS_WRITTEN, run_command
+from tests.support import run_command
 
 SPACE = {
     "data": "demo",
@@ -50,12 +47,15 @@ def test_a_replay_tries_and_prunes_what_the_real_search_does(table, search, tmp_
     run_through(driver, worth)
     real = [(trial.score, len(trial.epochs)) for trial in driver.policy.trials.values()]
     measured, policies = read_table(table, SPACE, overrides), []
-    monkeypatch.setattr(searches, "search_policy", lambda *parts: policies.append(search_policy(*parts)) or policies[0])
-    own_search(
+    monkeypatch.setattr(
+        "nas_altcalc.commands.replay.search_policy",
+        lambda *parts: policies.append(search_policy(*parts)) or policies[0],
+    )
+    real_search(
         measured,
         0,
         measured.search.seed,
-        Searched(np.array([np.inf])),
+        Trace(np.array([np.inf])),
         trials=16,
         sampler=driver.policy.search.sampler,
     )
@@ -88,7 +88,7 @@ def test_a_further_seed_that_the_search_saw_does_not_judge_its_pick():
     table = table_of_arrays(np.array([[0], [1]]), np.array([[9.0, 9, 0], [1, 1, 1]])[..., None], np.zeros((2, 3, 1)))
 
     def lucky(seeds):
-        return lambda table, seen, _, searched: searched.note(0, lambda: Pick(0 if seen == 0 else 1, seeds), 1)
+        return lambda table, seen, _, trace: trace.record(0, lambda: Pick(0 if seen == 0 else 1, seeds), 1)
 
     once, twice, *_ = compare(table, {"once": lucky(1), "twice": lucky(2)}, trials=1, repeats=3).outcomes
     # Beside the seed's mean, the first model scores 4, 4 and -0.5, and the second the opposite.
@@ -101,9 +101,9 @@ def test_the_pooled_search_leaves_a_seed_unseen_and_beats_chance():
     for seed in range(4):
         drawn = made_up(KINDS["little noise"], seed, seeds=2)
         table = table_of_arrays(drawn.points, drawn.score, drawn.loss)
-        own_search(table, 0, 0, searched := Searched(np.array([np.inf])), trials=12)
-        assert searched.picks()[0].seeds == 1
-        gains.append(drawn.truth[searched.picks()[0].place] - drawn.truth.mean())
+        real_search(table, 0, 0, trace := Trace(np.array([np.inf])), trials=12)
+        assert trace.picks()[0].seeds == 1
+        gains.append(drawn.truth[trace.picks()[0].row] - drawn.truth.mean())
     assert np.mean(gains) > 1.2
 
 
@@ -119,7 +119,7 @@ def test_a_table_as_a_spreadsheet_saves_it(table, tmp_path):
     saved = pd.read_csv(table).to_csv(sep=";", decimal=",", index=False, lineterminator="\r\n")
     (tmp_path / "saved.csv").write_text(f"My table\r\n\r\n{saved.replace('True', 'TRUE')};;\r\n", encoding="utf-16")
     clean, other = (read_table(path, None, None) for path in (table, tmp_path / "saved.csv"))
-    assert other.keys == clean.keys
+    assert other.rows == clean.rows
     assert other.score == pytest.approx(clean.score)
 
 
@@ -133,7 +133,7 @@ def test_a_table_in_another_container_or_encoding(table, tmp_path, form):
         "cp1252": lambda: frame.to_csv(path, encoding=form),
     }[form]()
     clean, other = read_table(table, None, None), read_table(path, None, None, form if form == "cp1252" else None)
-    assert other.keys == clean.keys
+    assert other.rows == clean.rows
     assert other.score == pytest.approx(clean.score)
 
 
@@ -143,15 +143,15 @@ def test_rules_whose_names_look_like_other_values(tmp_path):
     space = {"data": "demo", "routing": routing, "search": {"sampler": "grid", "pruner": "none", "seeds": 2}}
     run_through(Search(space, tmp_path / "run", **{"search.baselines": []}), worth)
     (tmp_path / "table.csv").write_text(to_csv(results(tmp_path / "run", epochs=True)))
-    assert len(read_table(tmp_path / "run", None, None).keys) == 12
-    assert len(read_table(tmp_path / "table.csv", space, None).keys) == 12
+    assert len(read_table(tmp_path / "run", None, None).rows) == 12
+    assert len(read_table(tmp_path / "table.csv", space, None).rows) == 12
 
 
 def test_a_baseline_outside_the_space_is_no_candidate(tmp_path):
     search = {"sampler": "grid", "pruner": "none", "seeds": 2, "baselines": ["nttud_v1"]}
     table = table_of(tmp_path, worth, search=search, **{"routing.merge": "mean"})
     assert pd.read_csv(table).fingerprint.nunique() == 12
-    assert len(read_table(tmp_path / "run", None, None).keys) == len(read_table(table, None, None).keys) == 11
+    assert len(read_table(tmp_path / "run", None, None).rows) == len(read_table(table, None, None).rows) == 11
 
 
 def test_settings_that_the_columns_lack_come_from_the_space_file(tmp_path):
@@ -185,14 +185,3 @@ def test_mistakes_are_named(table, change, options, message, tmp_path):
     (tmp_path / "changed.csv").write_text("\n".join(change(table.read_text().splitlines())))
     with pytest.raises(InputError, match=message):
         replay(tmp_path / "changed.csv", **options)
-
-
-def test_a_run_is_restored_from_its_partial_table(table, tmp_path):
-    header, *lines = table.read_text().splitlines()
-    (tmp_path / "part.csv").write_text("\n".join([header, *(line for line in lines if line[:2] in ("0,", "3,", "4,"))]))
-    space = SPACE | {
-        "search": SPACE["search"] | {"sampler": "grid", "pruner": "none", "seeds": 2, **AS_WRITTEN["search"]}
-    }
-    restore(space, "demo", tmp_path / "run", tmp_path / "part.csv")
-    assert [job.trial for job in run_through(Search(space, tmp_path / "run"), worth)][::2] == [1, 2, *range(5, 19)]
-    assert to_csv(results(tmp_path / "run", epochs=True)) == table.read_text()

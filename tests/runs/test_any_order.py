@@ -111,6 +111,12 @@ def test_a_run_ends_as_if_undisturbed_or_is_refused(tmp_path, monkeypatch):
             if hasattr(self, "run"):
                 self.confirm(None)
 
+    for pattern in FILES:  # each file is cut at least once, whatever is drawn below
+        folder = Folder()
+        folder.begin(None)
+        folder.confirm(None)
+        folder.cut(pattern, 0.5, whole_lines=True)
+        folder.teardown()
     run_state_machine_as_test(Folder, settings=settings(max_examples=20, stateful_step_count=7))
     assert reached == {"refusal", "verdict", "verdict after a cut"}
 

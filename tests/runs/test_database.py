@@ -1,15 +1,17 @@
 import json
 import shutil
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import optuna
 import pytest
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend
 
 from nas_altcalc import InputError, export, results, search
 from nas_altcalc.commands import search as command
-from nas_altcalc.runs import open_run
-from nas_altcalc.runs.database import open_database, public_url
+from nas_altcalc.runs.study import open_database, public_url
 from nas_altcalc.searching.pooled.estimates import Estimate
 from nas_altcalc.space.overlay import overlay
 from tests.pretend import run_through
@@ -55,7 +57,8 @@ def studies(url):
 
 
 def in_folder(run):
-    return figures(open_run(run).stored_trials())
+    storage = JournalStorage(JournalFileBackend(str(run / "study.journal")))
+    return figures(optuna.load_study(study_name=None, storage=storage).trials)
 
 
 def test_the_database_follows_the_search_and_a_changed_space(searched, tmp_path):
@@ -89,19 +92,41 @@ def test_reading_a_run_opens_no_database(searched, tmp_path):
 
 
 def test_a_study_that_only_the_database_holds_moves_into_the_folder(searched, tmp_path):
-    url, run = f"sqlite:///{tmp_path}/a.db", tmp_path / "run"
-    first = searched(url, run, trials=2)
-    (name,), then = optuna.get_all_study_names(url), studies(url)
+    folder = shutil.copytree(Path(__file__).parents[1] / "stored/format-2-run", tmp_path / "stored")
+    url, run, space = f"sqlite:///{tmp_path}/a.db", folder / "run", folder / "space.yaml"
+    expected = [(row["number"], row["cider"]) for row in own_figures(results(run))]
     record = json.loads((run / "run.json").read_text())
-    (run / "run.json").write_text(json.dumps(record | {"format_version": 2, "study": name + "-old"}))
-    optuna.copy_study(from_study_name=name, from_storage=url, to_storage=url, to_study_name=name + "-old")
-    for file in run.glob("*study.journal*"):
-        file.unlink()
-    for use in (results, partial(searched, f"sqlite:///{tmp_path}/b.db")):
+    record["space"]["search"]["storage"] = url
+    (run / "run.json").write_text(json.dumps(record))
+    journal = JournalStorage(JournalFileBackend(str(run / "study.journal")))
+    optuna.copy_study(from_study_name=record["study"], from_storage=journal, to_storage=url)
+    (run / "study.journal").unlink()
+    (then,) = studies(url)
+    for use in (results, partial(searched, f"sqlite:///{tmp_path}/b.db", space=space)):
         with pytest.raises(InputError, match="has no copy of them"):
             use(run)
-    assert searched(url, run)[:2] == first
-    assert studies(url) == [*then, in_folder(run)]
+    assert [(row["number"], row["cider"]) for row in searched(url, run, space=space)[:5]] == expected
+    assert then in studies(url) and in_folder(run) in studies(url)
+
+
+def test_the_database_keeps_its_study_while_the_run_only_grows(searched, tmp_path):
+    url, run = f"sqlite:///{tmp_path}/a.db", tmp_path / "run"
+    searched(url, run, trials=2)
+    optuna.load_study(study_name=None, storage=url).set_user_attr("mine", 1)
+    searched(url, run)
+    assert optuna.load_study(study_name=None, storage=url).user_attrs == {"mine": 1}
+    assert studies(url) == [in_folder(run)] and len(in_folder(run)) == 5
+
+
+def test_the_journal_shows_the_ledgers_trials_and_is_written_anew_if_damaged(searched, tmp_path):
+    rows = searched(None, tmp_path, partial(run_through, score=lambda job, epoch, seed: epoch - job.trial / 10))
+    then = in_folder(tmp_path)
+    assert [(number, state.name, values, params) for number, state, values, params, *_ in then] == [
+        (row["number"], row["state"], [row["cider"]], row["params"]) for row in rows
+    ]
+    (tmp_path / "study.journal").write_text("?")
+    assert own_figures(results(tmp_path)) == searched(None, tmp_path) == rows
+    assert in_folder(tmp_path) == then
 
 
 @pytest.mark.slow

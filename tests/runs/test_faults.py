@@ -12,16 +12,15 @@ import torch
 
 from nas_altcalc import InputError, export, load_config, results, search
 from nas_altcalc.commands import search as command
+from nas_altcalc.commands.search import tidy
 from nas_altcalc.executors.job import Group, Runner
 from nas_altcalc.executors.ray.access import Access
 from nas_altcalc.executors.ray.joining import cluster_address
 from nas_altcalc.executors.signals import exiting_on_termination, uninterrupted
 from nas_altcalc.runs import Candidate, Request, open_run
-from nas_altcalc.runs.checkpoint_store import CheckpointStore
-from nas_altcalc.runs.journal import length_file
-from nas_altcalc.runs.ledger import Details
+from nas_altcalc.runs.folder import CheckpointStore
+from nas_altcalc.runs.ledger import Details, Journal
 from nas_altcalc.runs.loop import Failure
-from nas_altcalc.searching.retention import tidy
 from nas_altcalc.tasks import open_task
 from tests.pretend import PretendExecutor, Search, epochs_of, pretend_checkpoint, run_through, small_data
 from tests.support import tiny
@@ -47,7 +46,7 @@ def states(run):
 def test_a_full_disk_stops_the_search_and_loses_no_finished_trial(tmp_path, monkeypatch):
     monkeypatch.setattr(command, "choose_executor", lambda *_: PretendExecutor())
     finished = results(search(SPACE, tmp_path, trials=3), epochs=True)
-    journal = tmp_path / "study.journal"
+    journal = tmp_path / "ledger.jsonl"
     with files_limited_to(journal.stat().st_size + 1500), pytest.raises(InputError, match="Cannot write to"):
         search(SPACE, tmp_path)
     assert all(row in results(tmp_path, epochs=True) for row in finished)
@@ -55,47 +54,59 @@ def test_a_full_disk_stops_the_search_and_loses_no_finished_trial(tmp_path, monk
     assert all(row in results(tmp_path, epochs=True) for row in finished)
 
 
-@pytest.mark.parametrize("name", ["study.journal", "ledger.jsonl"])
-def test_a_journal_cut_at_any_line_or_within_it_resumes(name, tmp_path):
-    settings = {"search.trials": 2, "search.pruner": "asha", "search.sampler": "random"}
-    run_through(Search(SPACE, tmp_path, **settings))
-    expected, journal, study = results(tmp_path), tmp_path / name, tmp_path / "study.journal"
-    begun = b"".join(study.read_bytes().splitlines(keepends=True)[:2])
-    lines = journal.read_bytes().splitlines(keepends=True)
+@pytest.mark.parametrize("sampler", ["random", "pooled"])
+def test_a_ledger_cut_at_any_line_or_within_it_resumes(sampler, tmp_path):
+    settings = {"search.trials": 3, "search.pruner": "asha", "search.sampler": sampler}
+    run_through(Search(SPACE, tmp_path, **settings), falling)
+    expected, ledger = results(tmp_path), Journal(tmp_path / "ledger.jsonl")
+    assert ("PRUNED" in states(tmp_path)) == (sampler == "random")
+    lines = ledger.path.read_bytes().splitlines(keepends=True)
     for count, line in enumerate(lines):
         torn = [b"", line[:-1], line[:20], b"\0" * 20 + line[20:]][count % 4]
-        study.write_bytes(begun)  # the study never runs ahead of the ledger
-        journal.write_bytes(b"".join(lines[:count]) + torn)
-        for file in {study, journal}:
-            length_file(file).unlink()  # a crash would have left these no further than the cut
-        run_through(Search(SPACE, tmp_path, **settings))
+        ledger.path.write_bytes(b"".join(lines[:count]) + torn)
+        ledger.length_file.unlink()  # a crash would have left it no further than the cut
+        run_through(Search(SPACE, tmp_path, **settings), falling)
         assert results(tmp_path) == expected
 
 
-@pytest.mark.parametrize("name", ["study.journal", "ledger.jsonl"])
-def test_a_journal_damaged_in_the_middle_is_named(name, tmp_path):
+def falling(job, epoch, seed):
+    return epoch + 1 / (job.trial + 1)
+
+
+@pytest.mark.parametrize("damage", [lambda lines: [b"?", *lines], lambda lines: lines[:2] + lines[3:] + lines[-1:] * 9])
+def test_a_ledger_damaged_in_the_middle_is_named_and_nothing_is_written(damage, tmp_path):
     run_through(Search(SPACE, tmp_path))
-    (tmp_path / name).write_bytes(b"?" + (tmp_path / name).read_bytes())
-    with pytest.raises(InputError, match=f"{name} is damaged"):
-        results(tmp_path)
+    ledger, record = tmp_path / "ledger.jsonl", (tmp_path / "run.json").read_bytes()
+    ledger.write_bytes(b"".join(damage(ledger.read_bytes().splitlines(keepends=True))))
+    for use in (results, lambda run: Search(SPACE, run)):
+        with pytest.raises(InputError, match=r"ledger\.jsonl is damaged"):
+            use(tmp_path)
+    assert (tmp_path / "run.json").read_bytes() == record
 
 
-@pytest.mark.parametrize("name", ["study.journal", "ledger.jsonl"])
 @pytest.mark.parametrize("kept", [0, 3, -1])
-def test_a_journal_that_has_lost_lines_is_refused_until_that_is_accepted(name, kept, tmp_path):
+def test_a_ledger_that_has_lost_lines_is_refused_until_that_is_accepted(kept, tmp_path):
     settings = {"search.trials": 2, "search.sampler": "random", "search.seeds": 2}
     run_through(Search(SPACE, tmp_path, **settings))
-    expected, journal = results(tmp_path), tmp_path / name
-    journal.write_bytes(b"".join(journal.read_bytes().splitlines(keepends=True)[:kept]))
+    expected, ledger = results(tmp_path), Journal(tmp_path / "ledger.jsonl")
+    ledger.path.write_bytes(b"".join(ledger.path.read_bytes().splitlines(keepends=True)[:kept]))
     for use in (results, lambda run: Search(SPACE, run, **settings)):
-        with pytest.raises(InputError, match=f"{name} has lost its later lines"):
+        with pytest.raises(InputError, match=r"ledger\.jsonl has lost its later lines"):
             use(tmp_path)
-    length_file(journal).unlink()
-    if name == "ledger.jsonl":
-        with pytest.raises(InputError, match="lacks epochs of complete trials"):
-            results(tmp_path)
+    ledger.length_file.unlink()
     run_through(Search(SPACE, tmp_path, **settings))
     assert results(tmp_path) == expected
+
+
+def test_a_reader_skips_a_torn_line_and_changes_no_file(tmp_path):
+    run_through(Search(SPACE, tmp_path))
+    expected = results(tmp_path)
+    with (tmp_path / "ledger.jsonl").open("ab") as file:
+        file.write(b"\0" * 20 + b"\n")
+    (tmp_path / ".ledger.jsonl.lock").unlink(missing_ok=True)
+    files = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert results(tmp_path) == expected
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == files
 
 
 def test_other_data_is_refused_on_a_resume_and_on_a_node_but_moved_data_is_not(tmp_path):

@@ -8,13 +8,12 @@ import pytest
 import torch
 
 from nas_altcalc import load_config, results, search
-from nas_altcalc.executors import job
+from nas_altcalc.executors import TableExecutor, job
 from nas_altcalc.executors.in_process import InProcessExecutor
 from nas_altcalc.executors.ray import RayExecutor
-from nas_altcalc.executors.table import TableExecutor
 from nas_altcalc.runs import Candidate, Ledger, Loop, Request
-from nas_altcalc.runs.checkpoint_store import CheckpointStore
-from nas_altcalc.runs.journal import Journal
+from nas_altcalc.runs.folder import CheckpointStore
+from nas_altcalc.runs.ledger import Journal
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.checkpoints import restore_checkpoint

@@ -3,7 +3,7 @@
 import pytest
 
 from nas_altcalc import InputError, confirm, export, report, results
-from nas_altcalc.runs import beginning
+from nas_altcalc.runs import TrialLog, beginning
 from tests.pretend import PretendExecutor, Search
 from tests.support import tiny
 
@@ -159,14 +159,17 @@ def test_another_search_is_refused_by_name_and_changes_nothing(change, message, 
     assert {path: path.read_bytes() for path in tmp_path.glob("*.*")} == files
 
 
-def test_a_crash_while_the_study_is_rewritten_loses_nothing(search, tmp_path, monkeypatch):
+@pytest.mark.parametrize("step", [(beginning, "write_json"), (TrialLog, "record_locations")])
+def test_a_crash_while_the_space_changes_leaves_the_old_space_or_the_new(step, search, tmp_path, monkeypatch):
     search()
     before = numbered(tmp_path)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(beginning, "write_json", lambda *_: 1 / 0)
-        search(**{"architecture.channels": [1, 2, 3]})
-    assert numbered(tmp_path) == before
+        patch.setattr(*step, lambda *_: 1 / 0)
+        search(**{"architecture.channels": [1, 3]})
+    of_one_channel = {number: row for number, row in before.items() if row[2] < 2}
+    assert numbered(tmp_path) == (before if step[1] == "write_json" else of_one_channel)
     assert len(search(**{"architecture.channels": [1, 2, 3]})) == 4
+    assert before.items() <= numbered(tmp_path).items()
 
 
 def test_a_removed_seed_costs_nothing_and_leaves_the_score_to_the_others(search, tmp_path):

@@ -9,7 +9,7 @@ from nas_altcalc import InputError, results, search
 from nas_altcalc.cli import app
 from nas_altcalc.commands import search as command
 from nas_altcalc.runs import open_run
-from nas_altcalc.searching.policies import search as policy
+from nas_altcalc.searching import policy
 from nas_altcalc.searching.ranking import sources_of
 from nas_altcalc.space.document import to_yaml
 from nas_altcalc.views.rows import to_csv

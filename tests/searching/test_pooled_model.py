@@ -6,16 +6,14 @@ import numpy as np
 import pytest
 from optuna.distributions import CategoricalDistribution
 
-from nas_altcalc.searching.pooled.decisions import JointWorths, Rivalry
-from nas_altcalc.searching.pooled.encoding import Alike, CandidateParams
+from nas_altcalc.searching.pooled.acquisition import Acquisition, BatchAcquisition
+from nas_altcalc.searching.pooled.encoding import EquivalentValues, ModelInput
 from nas_altcalc.searching.pooled.estimates import effects, estimates, gain
 from nas_altcalc.searching.pooled.model import PooledModel, Source
 from nas_altcalc.searching.pooled.observations import ObservedTraining
 
 CHOICES = {name: CategoricalDistribution([0, 1]) for name in "abcde"}
-ALL = [
-    CandidateParams(n, dict(zip(CHOICES, values, strict=True))) for n, values in enumerate(product([0, 1], repeat=5))
-]
+ALL = [ModelInput(n, dict(zip(CHOICES, values, strict=True))) for n, values in enumerate(product([0, 1], repeat=5))]
 
 
 def truth(candidate):
@@ -95,7 +93,7 @@ def test_a_wrong_source_is_overruled():
 def test_a_choice_gets_no_credit_where_it_changes_nothing():
     """Where `a` is 1, `c` has no say. Its first spelling would else share the credit for `a`."""
     spelt = [candidate for candidate in ALL if not (candidate.params["a"] and candidate.params["c"])]
-    alike = [CandidateParams(key, p | {"c": Alike([0, 1])} if p["a"] else p) for key, p, *_ in spelt]
+    alike = [ModelInput(key, p | {"c": EquivalentValues([0, 1])} if p["a"] else p) for key, p, *_ in spelt]
     assert abs(effects(PooledModel(CHOICES).fit(trained(alike)))["c"][0].effect) < 0.1
 
 
@@ -130,16 +128,16 @@ def test_the_quick_means_and_a_batchs_worths_are_those_of_the_posterior():
     model = PooledModel(CHOICES, sources=[Source(trained(ALL[::3], seed=1))])
     fit, points = model.fit(odd), model.encoding.points(ALL)
     assert fit.means(ALL) == pytest.approx(fit.posterior.predict(points)[0], abs=1e-6)
-    batch = JointWorths(rivalry := Rivalry(fit, ALL[:20]), points)
-    before = batch.worths()
-    assert before == pytest.approx(rivalry.worth(points), abs=1e-6)
-    batch.expect(best := before.argmax())
-    assert batch.worths()[best] < before[best] / 2 and (batch.worths() <= before).all()
+    batch = BatchAcquisition(acquisition := Acquisition(fit, ALL[:20]), points)
+    before = batch.expected_improvement()
+    assert before == pytest.approx(acquisition.expected_improvement(points), abs=1e-6)
+    batch.add_pending(best := before.argmax())
+    assert batch.expected_improvement()[best] < before[best] / 2 and (batch.expected_improvement() <= before).all()
 
 
 @pytest.fixture
 def little_room(monkeypatch):
-    monkeypatch.setattr("nas_altcalc.searching.pooled.model._MOST_VALUES", 160)
+    monkeypatch.setattr("nas_altcalc.searching.pooled.model._MAX_VALUES", 160)
 
 
 def test_the_luckiest_of_too_many_trainings_do_not_lift_the_estimates(little_room):

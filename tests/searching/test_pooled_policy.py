@@ -5,13 +5,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from nas_altcalc.runs import SpaceCandidates
+from nas_altcalc.runs.earlier_results import results_of_trials
 from nas_altcalc.runs.loop import Failure
-from nas_altcalc.runs.sources import results_of_trials
-from nas_altcalc.searching.policies.halving import HalvingPolicy
-from nas_altcalc.searching.pooled.assessment import RunModel
+from nas_altcalc.searching.halving import HalvingPolicy
+from nas_altcalc.searching.pooled.assessment import Assessment, RunModel
 from nas_altcalc.searching.ranking import as_source
-from nas_altcalc.training.task import Metric
+from nas_altcalc.training.records import Metric
 from tests.pretend import Search, epochs_of, run_through
 from tests.support import tiny
 
@@ -54,14 +53,14 @@ def work(loop, workers=1, most_epochs=np.inf, fails=lambda job: False, trained=N
 
 def assessed(search):
     run = search.folder
-    return RunModel(SpaceCandidates(run.space), run.metric).assess(run.trials())
+    return Assessment(RunModel(run.candidates, run.metric), run.trials())
 
 
 @pytest.mark.parametrize(("workers", "seeds", "trials"), [(1, 1, 12), (4, 1, 12), (3, 2, 8), (8, 1, 3)])
 def test_it_keeps_to_the_budget_and_picks_a_finished_trial(workers, seeds, trials, tmp_path):
     search = Search(SPACE, tmp_path, **{"search.seeds": seeds, "search.trials": trials})
     trained, busiest = work(search, workers)
-    found = search.folder.study.trials()
+    found = search.folder.trial_log.trials()
     assert len(found) == len({trial.candidate for trial in found}) == trials
     assert trained.total() <= trials * seeds * EPOCHS and busiest == min(workers, trials)
     assert [(trial.baseline, trial.state) for trial in found[:2]] == [("nttud_v2", "COMPLETE"), ("up_down", "COMPLETE")]
@@ -101,7 +100,7 @@ def test_no_trial_stops_before_prune_after(tmp_path):
 def test_a_killed_search_goes_on_within_the_same_budget(killed_after, tmp_path):
     before, _ = work(Search(SPACE, tmp_path), workers=2, most_epochs=killed_after)
     trained, _ = work(search := Search(SPACE, tmp_path), workers=2, trained=before)
-    trials = search.folder.study.trials()
+    trials = search.folder.trial_log.trials()
     assert len(trials) == 12 and all(trial.finished and trial.epochs for trial in trials)
     assert trials[0].state == trials[1].state == "COMPLETE"
     assert trained.total() <= 12 * EPOCHS
@@ -147,9 +146,9 @@ def test_several_objectives_fall_back_on_tpe(tmp_path):
 def test_any_samplers_run_is_assessed_in_its_metrics_direction_and_serves_as_a_source(tmp_path):
     work(search := Search(SPACE, tmp_path, **{"search.sampler": "random", "search.pruner": "none"}))
     run, errors = search.folder, Metric("errors", higher_is_better=False, examples="words")
-    candidates, trials = SpaceCandidates(run.space), run.trials()
-    assert RunModel(candidates, errors).assess(trials).pick.params["training.dropout"] == 0.5
+    candidates, trials = run.candidates, run.trials()
+    assert Assessment(RunModel(candidates, errors), trials).pick.params["training.dropout"] == 0.5
     informed = RunModel(candidates, run.metric, [as_source(results_of_trials(trials, run.metric.sign), run.space)])
-    assert informed.assess([]).pick is None and informed.assess([]).estimates == {}
-    favourite, *_ = next(informed.untried(informed.rivalry(informed.model.fit([]), []), [], np.random.default_rng(0)))
+    assert Assessment(informed, []).pick is None and Assessment(informed, []).estimates == {}
+    favourite, *_ = next(informed.suggestions(informed.acquisition(informed.fit([]), []), [], np.random.default_rng(0)))
     assert favourite.params["training.dropout"] == 0.1

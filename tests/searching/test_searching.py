@@ -1,15 +1,18 @@
 import csv
 import io
 from dataclasses import replace
+from random import Random
 
 import pytest
+from optuna import create_study
+from optuna.pruners import SuccessiveHalvingPruner
 from optuna.samplers import TPESampler
 
 from nas_altcalc import InputError, export, load_config, results
 from nas_altcalc.routing import candidate_key, fingerprint
 from nas_altcalc.runs.loop import Failure
 from nas_altcalc.runs.trials import ranked
-from nas_altcalc.training.task import Metric
+from nas_altcalc.training.records import Metric
 from nas_altcalc.views.rows import to_csv
 from tests.pretend import Search, epochs_of, run_through
 from tests.support import tiny
@@ -73,6 +76,25 @@ def test_stopped_trials_are_pruned_and_cannot_win_but_baselines_run_on(tmp_path)
     assert (sorted(rows[:2]), rows[2]) == ([(0, "COMPLETE", 0.2), (1, "COMPLETE", 0.3)], (2, "PRUNED", 0.5))
     assert driver.stored[0].intermediate_values == {1: 0.9, 2: 0.2}
     assert export(tmp_path).trial.state == "COMPLETE"
+
+
+@pytest.mark.parametrize(("after", "factor"), [(1, 2), (2, 3)])
+def test_halving_stops_the_trials_that_optunas_pruner_would(after, factor, tmp_path):
+    def score(trial, epoch):
+        return Random(f"{trial} {epoch}").randrange(8)  # with ties
+
+    settings = {"pruner": "asha", "prune_after": after, "prune_factor": factor, "baselines": [], "trials": 30}
+    space = tiny(training={"epochs": 7, "dropout": {"low": 0, "high": 0.5}}, search=settings | {"sampler": "random"})
+    run_through(driver := Search(space, tmp_path), lambda job, epoch, seed: score(job.trial, epoch))
+    study, expected = create_study(direction="maximize", pruner=SuccessiveHalvingPruner(after, factor)), []
+    for trial in (study.ask() for _ in range(30)):
+        for epoch in range(1, 8):
+            trial.report(score(trial.number, epoch), epoch)
+            if trial.should_prune():
+                break
+        study.tell(trial, 0)
+        expected.append(epoch)
+    assert [len(trial.epochs) for trial in driver.policy.trials.values()] == expected and len(set(expected)) > 2
 
 
 def test_a_trial_scores_the_mean_of_its_seeds(tmp_path):

@@ -20,9 +20,9 @@ def test_remembered_spellings_are_those_found_for_each_trial_alone(tmp_path):
         },
     )
     policy, rng = Search(space, tmp_path).policy, Random(0)
-    shared, choices = RunModel(policy.candidates, policy.study.metric), policy.candidates.distributions
+    shared, choices = RunModel(policy.candidates, policy.log.metric), policy.candidates.distributions
     for _ in range(80):
-        proposal = policy.candidates.at({key: rng.choice(choice.choices) for key, choice in choices.items()})
-        if policy.is_new(proposal):
-            trial = policy.add(proposal)
-            assert shared.describe(trial) == RunModel(policy.candidates, policy.study.metric).describe(trial)
+        candidate = policy.candidates.at({key: rng.choice(choice.choices) for key, choice in choices.items()})
+        if policy.is_new(candidate):
+            trial = policy.add(candidate)
+            assert shared.input_of(trial) == RunModel(policy.candidates, policy.log.metric).input_of(trial)

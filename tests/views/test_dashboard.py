@@ -32,7 +32,7 @@ def status(url, method="GET", body=None, **headers):
 
 def test_the_dashboard_changes_nothing_and_answers_to_its_own_names_only(tmp_path):
     Search(SPACE, tmp_path).next_request()
-    journal = (tmp_path / "study.journal").read_bytes()
+    ledger = (tmp_path / "ledger.jsonl").read_bytes()
     with serving(tmp_path) as url:
         root = url.partition("/dashboard")[0]
         assert status(f"{root}/api/trials/0/tell", "POST", {"state": "Fail"}) == 403
@@ -40,7 +40,7 @@ def test_the_dashboard_changes_nothing_and_answers_to_its_own_names_only(tmp_pat
         assert status(f"{root}/api/studies/0", Host="localhost:9000") == 200
         assert status(f"{root}/api/studies/0", Host="localhost.example") == 403
         assert (status(f"{root}/wiring/0.svg"), status(f"{root}/wiring/7.svg")) == (200, 404)
-    assert (tmp_path / "study.journal").read_bytes() == journal
+    assert (tmp_path / "ledger.jsonl").read_bytes() == ledger
 
 
 @pytest.mark.slow
@@ -66,8 +66,8 @@ def test_the_dashboard_shows_a_trials_wiring_and_captions_and_follows_a_live_sea
 def test_each_fix_finds_its_place_in_the_dashboards_script():
     script = files("optuna_dashboard").joinpath("public/bundle.js").read_text(encoding="utf-8")
     for patch in PATCHES:
-        script, places = re.subn(patch.pattern, patch.replacement, script)
-        assert places == patch.places, patch.pattern
+        script, matches = re.subn(patch.pattern, patch.replacement, script)
+        assert matches == patch.matches, patch.pattern
 
 
 def study_of(run):

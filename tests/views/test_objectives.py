@@ -24,7 +24,7 @@ def test_the_front_of_cider_against_parameters_is_shown_and_exported(tmp_path):
     driver = Search(SIZES, tmp_path / "run", **{"search.objectives": ["cider", "parameters"]})
     finish_each(driver)
     assert front_sizes(tmp_path / "run") == [16, 8, 4]
-    assert {trial.params["architecture.hidden_size"] for trial in driver.policy.study.optuna().best_trials} == {
+    assert {trial.params["architecture.hidden_size"] for trial in driver.study().best_trials} == {
         4,
         8,
         16,

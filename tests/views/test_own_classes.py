@@ -72,7 +72,7 @@ def test_every_view_shows_the_same_without_the_class(run, file, is_from_the_rele
     if is_from_the_release:
         record = json.loads((run / "run.json").read_text())
         del record["own_classes"]
-        (run / "run.json").write_text(json.dumps(record))
+        (run / "run.json").write_text(json.dumps(record | {"upgraded_from": 3, "defaults": "fair"}))
     with_the_class = everything_shown(run)
     forget(file)
     assert everything_shown(run) == with_the_class

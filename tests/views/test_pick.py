@@ -15,7 +15,7 @@ from nas_altcalc import InputError, confirm, export, paper, report, results
 from nas_altcalc.cli import app
 from nas_altcalc.cli.board import LiveBoard
 from nas_altcalc.runs import open_run
-from nas_altcalc.searching.policies.search import Progress
+from nas_altcalc.searching.policy import Progress
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.verdict.looks import Looks
 from tests.pretend_runs import searched
@@ -152,7 +152,7 @@ def test_tensorboard_gets_every_training_of_the_ledger(run, ray, quality, tmp_pa
 def test_a_run_begun_in_format_1_goes_on_picking_by_score(run):
     record = json.loads((run / "run.json").read_text())
     del record["pick"]
-    (run / "run.json").write_text(json.dumps(record))
+    (run / "run.json").write_text(json.dumps(record | {"upgraded_from": 1}))
     assert export(run).trial.params == results(run)[0]["params"] == LUCKY
     assert results(run)[0]["estimate"] < 0.57
 

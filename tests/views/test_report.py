@@ -73,7 +73,7 @@ def test_a_run_without_a_finished_trial_and_a_name_of_the_run_are_refused(tmp_pa
     with pytest.raises(InputError, match="no finished trial"):
         report(tmp_path / "empty")
     with pytest.raises(InputError, match="one of this command's inputs"):
-        report(searched(tmp_path / "run"), tmp_path / "run" / "study.journal")
+        report(searched(tmp_path / "run"), tmp_path / "run" / "ledger.jsonl")
 
 
 def test_a_comparison_has_a_page_with_a_run_or_without(tmp_path, ray, quality):

@@ -13,12 +13,13 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from nas_altcalc.messages import InputError
-from nas_altcalc.searching.pooled.decisions import Rivalry
-from nas_altcalc.searching.pooled.encoding import CandidateParams
+from nas_altcalc.searching.pooled.acquisition import Acquisition
+from nas_altcalc.searching.pooled.encoding import ModelInput
 from nas_altcalc.searching.pooled.model import PooledModel
 from nas_altcalc.searching.pooled.observations import ObservedTraining, failed
 
-_LOCK = threading.Lock()  # for `n_jobs`; a lock of the sampler's own could not be pickled
+_LOCK = threading.Lock()  # for `n_jobs`; as an attribute, it would keep the sampler from being pickled
+_SHORTLIST = 20
 
 
 class PooledSampler(BaseSampler):
@@ -31,6 +32,9 @@ class PooledSampler(BaseSampler):
         study = optuna.create_study(direction="maximize", sampler=sampler)
         study.optimize(objective, n_trials=30)
         params = sampler.recommend(study)
+
+    It handles ranges, conditional parameters, `trial.set_constraint` and failures, and leaves pruning to the study's
+    pruner. `recommend` also works on another sampler's study.
     """
 
     def __init__(self, seed: int | None = None) -> None:
@@ -41,12 +45,13 @@ class PooledSampler(BaseSampler):
         self._model = PooledModel({})
 
     def recommend(self, study: Study) -> dict[str, Any]:
-        """The parameters with the best estimate, among those of the complete and feasible trials."""
+        """Return the parameters with the best estimate, among those of the complete and feasible trials."""
         trials = self._trials(study)
-        if not (sound := [_candidate(trial.params) for trial in trials if _is_sound(trial)]):
+        inputs = [_input_of(trial) for trial in trials if _is_recommendable(trial)]
+        if not inputs:
             raise InputError("The study has no complete and feasible trial to recommend. Run more trials.")
         fit = PooledModel(_search_space(trials), _sign(study)).fit(_trainings(trials))
-        return dict(sound[fit.means(sound).argmax()].params)
+        return dict(inputs[fit.means(inputs).argmax()].params)
 
     def before_trial(self, study: Study, trial: FrozenTrial) -> None:
         # Under Hyperband, the methods below are shown one bracket's trials only.
@@ -61,27 +66,33 @@ class PooledSampler(BaseSampler):
         if not search_space:
             return {}
         trials = [other for other in self._trials(study) if other.number != trial.number and other.params]
+        running = [other for other in trials if other.state == TrialState.RUNNING]
         ended = [other for other in trials if other.state.is_finished()]
-        sound = {(one := _candidate(other.params)).key: one for other in ended if _is_sound(other)}
-        running = {_candidate(other.params).key for other in trials if other.state == TrialState.RUNNING}
-        failures = [failed(_candidate(other.params)) for other in ended if not _is_allowed(other)]
-        trainings = _trainings([other for other in trials if other.state == TrialState.RUNNING or _is_allowed(other)])
-        closed = {_candidate(other.params).key for other in ended} - sound.keys() | running
+        complete = {item.key: item for item in map(_input_of, filter(_is_recommendable, ended))}
+        # A complete point may be tried again, as another seed. A running, pruned or failed one may not.
+        closed = {_input_of(other).key for other in ended} - complete.keys()
+        closed |= {_input_of(other).key for other in running}
+        trainings = _trainings([other for other in trials if other.state == TrialState.RUNNING or _is_feasible(other)])
+        failures = [failed(_input_of(other)) for other in ended if not _is_feasible(other)]
         rng = np.random.default_rng(np.random.SeedSequence(self._entropy, spawn_key=[max(trial.number, 0)]))
+        inactive = _inactive_params(trials, search_space)
         with _LOCK:
-            if self._purpose != (purpose := (study.study_name, study.direction, search_space)):
+            purpose = study.study_name, study.direction, search_space
+            if self._purpose != purpose:
                 self._purpose, self._model = purpose, PooledModel(search_space, _sign(study))
-            rivalry = Rivalry(self._model.refit(trainings + failures), list(sound.values()))
-            # A point is weighed anew once it is known which of its parameters apply, and whether it was tried.
-            absent, options = _absent(trials, search_space), dict[Any, CandidateParams]()
-            for params, _, _ in rivalry.untried(None, rng):
-                unasked = set().union(*(absent.get(item, ()) for item in params.items()))
-                if (option := _candidate({k: v for k, v in params.items() if k not in unasked})).key not in closed:
-                    options[option.key] = option
-                if len(options) == 20:
+            acquisition = Acquisition(self._model.refit(trainings + failures), list(complete.values()))
+            # The best points are scored again, once it is known which of their parameters apply.
+            shortlist: dict[Any, ModelInput] = {}
+            for params, _, _ in acquisition.best_first(None, rng):
+                left_out = {name for item in params.items() for name in inactive.get(item, ())}
+                option = _input({name: value for name, value in params.items() if name not in left_out})
+                if option.key not in closed:
+                    shortlist[option.key] = option
+                if len(shortlist) == _SHORTLIST:
                     break
-            worths = rivalry.worth(self._model.encoding.points(list(options.values())))
-        return dict(list(options.values())[worths.argmax()].params) if options else {}
+            options = list(shortlist.values())
+            improvements = acquisition.expected_improvement(self._model.encoding.points(options))
+        return dict(options[improvements.argmax()].params) if options else {}
 
     def sample_independent(
         self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
@@ -103,51 +114,56 @@ def _sign(study: Study) -> int:
     return 1 if study.direction == StudyDirection.MAXIMIZE else -1
 
 
-def _candidate(params: dict[str, Any]) -> CandidateParams:
-    return CandidateParams(tuple(sorted(params.items())), params)
+def _input(params: dict[str, Any]) -> ModelInput:
+    return ModelInput(tuple(sorted(params.items())), params)
 
 
-def _is_allowed(trial: FrozenTrial) -> bool:
-    """A trial that was pruned before it reported anything is Optuna's way of refusing a point."""
+def _input_of(trial: FrozenTrial) -> ModelInput:
+    return _input(trial.params)
+
+
+def _is_feasible(trial: FrozenTrial) -> bool:
+    """Return whether it has a result within its constraints. Pruning before any report refuses a point."""
     has_result = trial.state == TrialState.COMPLETE or (trial.state == TrialState.PRUNED and trial.intermediate_values)
     return bool(has_result) and all(value <= 0 for value in trial.constraints.values())
 
 
-def _is_sound(trial: FrozenTrial) -> bool:
-    return trial.state == TrialState.COMPLETE and _is_allowed(trial)
+def _is_recommendable(trial: FrozenTrial) -> bool:
+    return trial.state == TrialState.COMPLETE and _is_feasible(trial)
 
 
 def _search_space(trials: Sequence[FrozenTrial]) -> dict[str, BaseDistribution]:
-    """Every parameter that any trial has. A range that differs between trials is taken at its widest."""
+    """Return every parameter that any trial has. A range that differs between trials is taken at its widest."""
     space: dict[str, Any] = {}
     for name, distribution in {item: None for trial in trials for item in trial.distributions.items()}:
         known = space.setdefault(name, copy(distribution))
         if not isinstance(known, CategoricalDistribution):
-            known.low, known.high = (
-                min(known.low, vars(distribution)["low"]),
-                max(known.high, vars(distribution)["high"]),
-            )
+            known.low = min(known.low, vars(distribution)["low"])
+            known.high = max(known.high, vars(distribution)["high"])
     return space
 
 
-def _absent(trials: Sequence[FrozenTrial], space: dict[str, BaseDistribution]) -> dict[tuple[str, Any], set[str]]:
-    """By a parameter and its value, those that no trial with that value was asked for."""
-    absent: dict[tuple[str, Any], set[str]] = {}
-    for trial in filter(_is_allowed, trials):
+def _inactive_params(
+    trials: Sequence[FrozenTrial], space: dict[str, BaseDistribution]
+) -> dict[tuple[str, Any], set[str]]:
+    """Return, by a parameter and its value, the parameters that no trial with that value was asked for."""
+    inactive: dict[tuple[str, Any], set[str]] = {}
+    for trial in filter(_is_feasible, trials):
         for item in trial.params.items():
             if not isinstance(space[item[0]], FloatDistribution):
-                absent[item] = absent.get(item, set(space)) - trial.params.keys()
-    return absent
+                inactive[item] = inactive.get(item, set(space)) - trial.params.keys()
+    return inactive
 
 
 def _trainings(trials: Sequence[FrozenTrial]) -> list[ObservedTraining]:
-    """The reported steps are epochs, and the value is one more. A trial that repeats a point is another seed."""
-    epochs, trainings = max(len(trial.intermediate_values) for trial in trials) + 1 if trials else 1, []
+    """Read the reported steps as epochs, and the value as one more. A repeated point is another seed."""
+    epochs = max((len(trial.intermediate_values) for trial in trials), default=0) + 1
+    trainings = []
     for trial in trials:
         scores = [value for _, value in sorted(trial.intermediate_values.items())]
         if trial.state == TrialState.COMPLETE:
-            trainings.append(ObservedTraining(_candidate(trial.params), [*scores, *trial.values], len(scores) + 1))
+            trainings.append(ObservedTraining(_input_of(trial), [*scores, *trial.values], len(scores) + 1))
         elif trial.state == TrialState.RUNNING or (trial.state == TrialState.PRUNED and scores):
             until = epochs if trial.state == TrialState.RUNNING else 0
-            trainings.append(ObservedTraining(_candidate(trial.params), scores, epochs, running_until=until))
+            trainings.append(ObservedTraining(_input_of(trial), scores, epochs, pending_until=until))
     return trainings

@@ -1,6 +1,6 @@
 """optuna-dashboard's script, with the patches that cannot be made through the data that it is given.
 
-Its names are minified, so each pattern goes by the words around them. A test counts the places that each finds.
+Its names are minified, so each pattern goes by the words around them. A test counts the matches of each.
 """
 
 import json
@@ -13,7 +13,7 @@ from typing import NamedTuple
 class Patch(NamedTuple):
     pattern: str
     replacement: str
-    places: int = 1
+    matches: int = 1
 
 
 _VALUES = [
@@ -115,7 +115,7 @@ main, :where(main .MuiBox-root) { min-width: 0 }
 
 @cache
 def patched_script(objectives: tuple[str, ...]) -> str:
-    """`objectives` are their names, the score's first."""
+    """Return the script for a study with objectives of these names."""
     script = files("optuna_dashboard").joinpath("public/bundle.js").read_text(encoding="utf-8")
     for patch in PATCHES:
         script = re.sub(patch.pattern, patch.replacement, script)

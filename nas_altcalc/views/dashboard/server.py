@@ -16,16 +16,15 @@ from nas_altcalc.files import PathLike
 from nas_altcalc.messages import InputError
 from nas_altcalc.routing.diagram import wiring_diagram
 from nas_altcalc.runs import Run, open_run
-from nas_altcalc.runs.distributions import EffectiveChoices
 from nas_altcalc.searching.pick import objective_names
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.views.dashboard.script import patched_script
-from nas_altcalc.views.dashboard.study import ShownStudy
+from nas_altcalc.views.dashboard.study import EffectiveChoices, ShownStudy
 from nas_altcalc.views.rows import to_csv
 
 HOST = "127.0.0.1"
 # Any port, since a tunnel may change it. Another name means that a web page has pointed its own at this machine.
-_OWN_HOSTS = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+_LOCAL_HOSTS = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 
 
 def dashboard(run: PathLike, *, port: int = 8080, ready: Callable[[str], None] = print) -> None:
@@ -41,28 +40,27 @@ def dashboard(run: PathLike, *, port: int = 8080, ready: Callable[[str], None] =
 
 
 class Dashboard:
-    """A WSGI application around Optuna's, which it gives a `ShownStudy` and never the run's own study."""
+    """A WSGI application around Optuna's, which only ever gets a `ShownStudy` in memory."""
 
     def __init__(self, run: Run) -> None:
-        if not run.has_study:
-            raise InputError(f"{run.path} has no study yet. Run `search` on it first.")
         self._lock = Lock()
         self._watch(run)
 
     def __call__(self, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
         path = environ["PATH_INFO"].rstrip("/")
-        if not _OWN_HOSTS.fullmatch(environ.get("HTTP_HOST", "")):
+        if not _LOCAL_HOSTS.fullmatch(environ.get("HTTP_HOST", "")):
             return _refuse(respond, HTTPStatus.FORBIDDEN, f"Open the dashboard as {HOST} or localhost.")
         if environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
             return _refuse(respond, HTTPStatus.FORBIDDEN, "This dashboard is read-only: only the search writes.")
         if path == "/static/bundle.js":
             return _send(respond, "text/javascript", patched_script(self._objectives))
         study = self._study()
-        if match := re.fullmatch(r"/wiring/(\d{1,9})\.svg", path):
-            if int(match[1]) not in study.trials:
-                return _refuse(respond, HTTPStatus.NOT_FOUND, f"There is no trial {match[1]}.")
+        wiring = re.fullmatch(r"/wiring/(\d{1,9})\.svg", path)
+        if wiring:
+            if int(wiring[1]) not in study.trials:
+                return _refuse(respond, HTTPStatus.NOT_FOUND, f"There is no trial {wiring[1]}.")
             with self._lock, self._run.reading():
-                diagram = wiring_diagram(study.trials[int(match[1])].candidate.config)
+                diagram = wiring_diagram(study.trials[int(wiring[1])].candidate.config)
             return _send(respond, "image/svg+xml", diagram.svg())
         if path == "/csv/0":
             chosen = parse_qs(environ.get("QUERY_STRING", "")).get("trial_ids", [""])[0]
@@ -76,12 +74,13 @@ class Dashboard:
 
     def _watch(self, run: Run) -> None:
         with run.reading():
+            run.trials()  # a damaged ledger is refused before the server starts
             self._choices, self._objectives = EffectiveChoices(run.space), objective_names(run)
         self._run = run
         self._latest: tuple[object, ShownStudy] | None = None
 
     def _study(self) -> ShownStudy:
-        """A new one only when the run has moved, since that takes a fit."""
+        """Return the present study. It takes a fit, so it is made anew only when the run has changed."""
         with self._lock:
             now = open_run(self._run.path)
             if now.record != self._run.record:  # a new start may have a new space
@@ -95,7 +94,7 @@ class Dashboard:
 
 
 def _served(study: ShownStudy, environ: WSGIEnvironment) -> dict[str, Any]:
-    """Optuna's answer, in which the best trial is the run's own rather than the luckiest."""
+    """Return Optuna's answer, with the notes added, and with the run's best trial in place of the luckiest."""
     answer = json.loads(b"".join(study.application(environ | {"QUERY_STRING": ""}, lambda *_: None)))
     shown = {trial["number"]: trial for trial in answer["trials"] if trial["number"] in study.trials}
     for number, trial in shown.items():
