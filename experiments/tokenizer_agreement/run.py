@@ -9,12 +9,12 @@ from pathlib import Path
 
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from nas_altcalc.tasks.images.caption_files import read_caption_file
+from nas_altcalc.tasks.images.caption_files import read_captions
 from nas_altcalc.tasks.images.tokenizers import tokenize
 
 
 def agreement(path: Path) -> dict[str, int]:
-    texts = [caption.text for image in read_caption_file(path) for caption in image.captions]
+    texts = [caption.text for image in read_captions([path]) for caption in image.captions]
     # A line break would shift the Java tokeniser's later lines.
     theirs = PTBTokenizer().tokenize({n: [{"caption": " ".join(text.splitlines())}] for n, text in enumerate(texts)})
     same = sum(" ".join(tokenize(text)) == theirs[n][0] for n, text in enumerate(texts))

@@ -7,7 +7,7 @@ import pytest
 from nas_altcalc import InputError, evaluate, prepare_pairs, train
 from nas_altcalc.messages import collecting_notes
 from tests.support import tiny
-from tests.tasks.captioning.data.test_leaks import prepared
+from tests.tasks.captioning.test_leaks import prepared
 from tests.tasks.sequences.toy import spelled, table
 
 BRIEFLY = tiny(training={"epochs": 1, "steps_per_epoch": 1})

@@ -46,7 +46,7 @@ class GroundedHead(nn.Module):
         d, a = config.architecture.hidden_size, config.architecture.attention_size
         self.classes, self.dropout_rate = classes, config.training.dropout
         self._one_output = config.architecture.outputs == 1
-        self.place = nn.Linear(PLACE_WIDTH, NAME_WIDTH)
+        self.place = nn.Linear(PLACE_WIDTH, NAME_WIDTH)  # embeds a box's geometry
         self.proposal = nn.Linear(feature_size + 2 * NAME_WIDTH, d)
         self.attention = Attention(d, a)
         self.pointer_query, self.pointer_score = nn.Linear(d, a), nn.Linear(a, 1)

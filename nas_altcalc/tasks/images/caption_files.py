@@ -37,11 +37,14 @@ def read_captions(
     paths: Sequence[Path], choice: ColumnChoice = _ANY_COLUMNS, encoding: str | None = None
 ) -> list[CaptionedImage]:
     """Return the images of all the files, and check that no two share a name or an id."""
-    images = [image for path in paths for image in read_caption_file(path, choice, encoding)]
-    for image in images:
-        # Hugging Face's names start from each metadata file's own folder, and so recur from folder to folder.
-        if len(paths) > 1 and image.file.stem == "metadata":
-            image.name = f"{image.file.absolute().parent.name}/{image.name}"
+    images = []
+    for path in paths:
+        for image in images_in(load(path, encoding), str(path), choice):
+            image.file = path
+            # Hugging Face's names start from each metadata file's folder, and so recur from folder to folder.
+            if len(paths) > 1 and path.stem == "metadata":
+                image.name = f"{path.absolute().parent.name}/{image.name}"
+            images.append(image)
     filled = {image.file for image in images}
     empty = [path for path in paths if path not in filled]
     if filled and empty:
@@ -62,7 +65,7 @@ def read_captions(
                 f"{image.file}: {image.id} could mean either of two images, since it is the id of {image.name} and the "
                 f"name of {other.name}. Name the key that your other files go by with --image-column."
             )
-        return [replace(image, coco_id=None) for image in images]
+        return [replace(image, coco_id=None) for image in images]  # the user chose the names, so the ids are dropped
     return images
 
 
@@ -74,15 +77,6 @@ def _repeated_error(first: CaptionedImage, second: CaptionedImage) -> InputError
     if first.file != second.file:
         return InputError(f"{second.name} is in both {first.file} and {second.file}. Keep it in one file.")
     return InputError(f"{first.file} repeats images ({first.name}, {second.name}). Give each one entry and one name.")
-
-
-def read_caption_file(
-    path: Path, choice: ColumnChoice = _ANY_COLUMNS, encoding: str | None = None
-) -> list[CaptionedImage]:
-    images = images_in(load(path, encoding), str(path), choice)
-    for image in images:
-        image.file = path
-    return images
 
 
 def images_in(content: Any, label: str, choice: ColumnChoice) -> list[CaptionedImage]:
@@ -179,6 +173,7 @@ def _from_table(records: Records, choice: ColumnChoice) -> list[CaptionedImage]:
                 image.number, image.known_by_number, image.key_fields = index, by_row, keys
         elif images[key].id != id_:
             raise InputError(f"{records.where(index)}: {key} has the ids {images[key].id} and {id_}. Fix one of them.")
+
     changed: dict[str, list[Any]] = {name: names}
     for field, cells in records.fields.items():
         has_raw = last_part(field) == "tokens" and field.replace("tokens", "raw") in records.fields
@@ -200,7 +195,8 @@ def _repair_rows(records: Records, name: str, id_field: str | None) -> None:
             columns[2][index] = columns[2][index] or text_of(number).partition(" ")[2].strip()
     for index, cell in enumerate(map(text_of, columns[0])):
         is_alone = " " in cell and not is_file_name(cell) and all(cells[index] == "" for cells in columns[1:])
-        if is_alone and not (index and len(columns) == 2 and names is columns[1]):
+        is_further_caption = index > 0 and len(columns) == 2 and names is columns[1]  # of the image above
+        if is_alone and not is_further_caption:
             raise InputError(
                 f"{records.where(index)}: {cell[:60]!r} is not a row of the table. Fix or remove the line."
             )

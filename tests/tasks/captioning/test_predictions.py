@@ -5,7 +5,7 @@ import pytest
 from nas_altcalc import InputError, score
 from nas_altcalc.tasks.captioning.scorer import Scorer
 from tests.support import run_command
-from tests.tasks.captioning.data.samples import CAPTION_FILES, CAPTIONS, coco
+from tests.tasks.images.samples import CAPTION_FILES, CAPTIONS, coco
 
 PREDICTED = {7: "a dog runs", 8: "a cat", 9: "a player runs", 42: "a dog"}
 RESULTS = [{"image_id": id_, "caption": text} for id_, text in PREDICTED.items()]

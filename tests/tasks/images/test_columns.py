@@ -7,7 +7,7 @@ import pytest
 from nas_altcalc import InputError, score
 from nas_altcalc.tasks.images.caption_fields import ColumnChoice
 from nas_altcalc.tasks.images.caption_files import read_captions
-from tests.tasks.captioning.data.samples import json_lines, table
+from tests.tasks.images.samples import json_lines, table
 
 
 @pytest.fixture

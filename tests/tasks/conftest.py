@@ -1,4 +1,5 @@
 import os
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,8 +55,18 @@ def inputs(tmp_path):
     return Inputs(tmp_path)
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def real_data():
     if not (folder := os.environ.get("NAS_ALTCALC_TEST_DATA")):
         pytest.skip("NAS_ALTCALC_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def flickr8k_captions(real_data):
+    """The five raw captions of each of 1,000 real images."""
+    captions = defaultdict(list)
+    for line in (real_data / "flickr8k" / "Flickr8k.token.txt").read_text(encoding="utf-8").splitlines():
+        name, caption = line.split("\t")
+        captions[name.partition("#")[0]].append(caption)
+    return list(captions.values())[:1000]

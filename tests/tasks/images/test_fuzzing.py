@@ -1,6 +1,6 @@
 from collections import Counter
 
-from tests.tasks.captioning.data.fuzzing import Fuzzer
+from tests.tasks.images.fuzzing import Fuzzer
 
 
 def test_damaged_inputs_are_read_or_refused(tmp_path):

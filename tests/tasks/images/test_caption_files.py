@@ -10,7 +10,7 @@ from nas_altcalc.tasks.images import names
 from nas_altcalc.tasks.images.caption_fields import ColumnChoice
 from nas_altcalc.tasks.images.caption_files import read_captions
 from nas_altcalc.tasks.images.names import NameIndex, image_key
-from tests.tasks.captioning.data.samples import (
+from tests.tasks.images.samples import (
     CAPTION_FILES,
     CAPTIONS,
     FEATURE_WRITERS,

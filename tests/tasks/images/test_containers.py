@@ -13,7 +13,7 @@ from nas_altcalc.files import text
 from nas_altcalc.tasks.images.caption_fields import ColumnChoice
 from nas_altcalc.tasks.images.caption_files import read_captions
 from nas_altcalc.tasks.images.names import image_key
-from tests.tasks.captioning.data.samples import CAPTIONS, PACKED_FILES, zipped
+from tests.tasks.images.samples import CAPTIONS, PACKED_FILES, zipped
 
 
 def texts_in(path):

@@ -12,7 +12,7 @@ from PIL import Image
 from nas_altcalc import InputError, prepare, score
 from nas_altcalc.tasks.captioning.store import open_dataset
 from nas_altcalc.tasks.images.photos import square_pixels
-from tests.tasks.captioning.data import samples
+from tests.tasks.images import samples
 
 _FRAGMENTS = [
     *(bytes([byte]) for byte in b"\0\xff\n\r\t\"',;|#{}[]:\\ -09"),

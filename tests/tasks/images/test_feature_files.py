@@ -14,7 +14,7 @@ from nas_altcalc.files import hdf5
 from nas_altcalc.tasks.captioning.store import open_dataset
 from nas_altcalc.tasks.images.feature_files import open_features
 from nas_altcalc.tasks.images.features import FeatureSet
-from tests.tasks.captioning.data.samples import (
+from tests.tasks.images.samples import (
     CAPTION_FILES,
     FEATURE_WRITERS,
     FEATURES,

@@ -4,7 +4,7 @@ import pytest
 from nas_altcalc import InputError, load_config, train
 from nas_altcalc.routing import candidate_key
 from nas_altcalc.tasks import open_task
-from tests.tasks.captioning.data.test_leaks import BRIEFLY, prepared
+from tests.tasks.captioning.test_leaks import BRIEFLY, prepared
 
 AUTO = {"training.max_words": "auto"}
 
