@@ -241,7 +241,8 @@ class RoutedGeneration:
 
 
 def new_seq2seq(config: Config, vocab_size: int, encoder: Any, max_words: int) -> Seq2Seq:
-    return (RoutedModel if config.architecture.routed else WholeModel)(config, vocab_size, encoder, max_words)
+    model_class = RoutedModel if config.architecture.routed else WholeModel
+    return model_class(config, vocab_size, encoder, max_words)
 
 
 class _WholeCore(Core):

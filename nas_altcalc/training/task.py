@@ -14,7 +14,7 @@ from nas_altcalc.training.records import Metric as Metric  # noqa: F811  # FORWA
 if TYPE_CHECKING:
     from torch import Tensor
 
-# A `torch.nn.Module` of the task's class, with its settings in `config` and a `RoutedCore` in `core`.
+# A `torch.nn.Module` of the task's class, with its settings in `config` and a `Core` in `core`.
 Model = Any
 
 

@@ -34,6 +34,8 @@ class UpdateResult(NamedTuple):
 
 
 class Stopwatch:
+    """Times an epoch from the moment that it is made."""
+
     def __init__(self) -> None:
         self._clock, self._cpu_clock, self._started = time.perf_counter(), time.process_time(), time.time()
 
@@ -74,7 +76,9 @@ class Trainer:
     @property
     def first_stage(self) -> int:
         """The number of epochs in the first stage."""
-        scores = [self.task.metric.sign * epoch.score for epoch in self.history if self._stops_early]
+        if not self._stops_early:
+            return self.config.training.epochs
+        scores = [self.task.metric.sign * epoch.score for epoch in self.history]
         return schedules.stopping_epoch(self.config.training, scores)
 
     @property
@@ -122,18 +126,19 @@ class Trainer:
         steps, indices = self.next_steps, self.next_examples()
         if self.between_stages:
             self.update = self._new_updater()  # Adam's moments were those of another loss
-        losses, rates, rewards = torch.zeros((), dtype=torch.float64, device=self.device), 0.0, []
+        loss_sum = torch.zeros((), dtype=torch.float64, device=self.device)
+        rate_sum, rewards = 0.0, []
 
         with seeded(self.device, training.seed, epoch + 1, *self._process_seeds), fast_arithmetic(self.device):
             self.model.train()
             for step, examples, batch in zip(steps, indices, self.task.batches(self.model, indices), strict=True):
                 loss, rate, reward = self._take_step(step, examples, batch)
-                losses += loss
-                rates += rate
+                loss_sum += loss
+                rate_sum += rate
                 if reward is not None:
                     rewards.append(reward)
                 if step % _STEPS_BETWEEN_CHECKS == 0:
-                    self._finite(losses.item())
+                    self._finite(loss_sum.item())
                 on_step()
             with self.model.core.clamp.counting() as counter:
                 val_loss = self.task.validation_loss(self.model, self.validation)
@@ -141,10 +146,10 @@ class Trainer:
         release_buffers()
         return self.record_epoch(
             self.update.graphs,
-            train_loss=self._finite(losses.item() / len(steps)),
+            train_loss=self._finite(loss_sum.item() / len(steps)),
             val_loss=self._finite(val_loss),
             score=score,
-            learning_rate=rates / len(steps),
+            learning_rate=rate_sum / len(steps),
             clamped=float(counter.share),
             decoding_ms=1000 * decoding_seconds,
             reward=fmean(rewards) if rewards else None,

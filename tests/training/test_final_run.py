@@ -1,3 +1,4 @@
+import csv
 import json
 from dataclasses import replace
 
@@ -127,3 +128,13 @@ def test_a_damaged_checkpoint_is_named_and_costs_no_weights(tmp_path, name, dama
     with pytest.raises(InputError, match=f"{name} is .*damaged.*train again into another folder"):
         train(config, tmp_path, overrides={"training.epochs": 3})
     assert (tmp_path / "weights.safetensors").read_bytes() == weights
+
+
+def test_a_training_that_began_on_a_gpu_goes_on_without_one(tmp_path, monkeypatch):
+    config = tiny(training={"schedule": "step", "epochs": 1})
+    with monkeypatch.context() as on_a_gpu:
+        on_a_gpu.setattr("nas_altcalc.training.trainer.replayed", lambda *_: True)
+        train(config, tmp_path)
+    train(config, tmp_path, overrides={"training.epochs": 2})
+    rows = csv.DictReader((tmp_path / "epochs.csv").read_text().splitlines())
+    assert [row["graphed"] for row in rows] == ["True", ""]
