@@ -13,7 +13,8 @@ from nas_altcalc import build_model, load_config
 from nas_altcalc.seq2seq.batches import Inputs
 from nas_altcalc.seq2seq.decoding import ROWS_PER_BATCH, beam_search
 from nas_altcalc.tasks import open_task
-from nas_altcalc.tasks.captioning.metrics import CiderD, tokenize
+from nas_altcalc.tasks.captioning.cider import CiderD
+from nas_altcalc.tasks.images.tokenizers import tokenize
 from nas_altcalc.training.task import Task, fixed_subset
 from nas_altcalc.training.trainer import Trainer
 

@@ -19,7 +19,7 @@ from stack import train, train_peer
 from torch.profiler import profile
 
 import nas_altcalc
-from nas_altcalc.searching.policies.search import Progress
+from nas_altcalc.searching.policy import Progress
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.stacks import Stack
 from nas_altcalc.training.trainer import Trainer

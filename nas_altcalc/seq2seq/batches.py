@@ -37,10 +37,6 @@ class Tokens(NamedTuple):
     # The first step's rows for each example, if all have as many. They are consecutive, except in a stack.
     group_size: int | None = None
 
-    @property
-    def owners(self) -> Tensor:  # TEMPORARY
-        return self.example_indices
-
     def mean(self, losses: Tensor) -> Tensor:
         return losses.mean() if self.counted is None else (losses * self.counted).sum() / self.counted.sum()
 
@@ -153,6 +149,3 @@ class PaddedBatch(NamedTuple):
 
 def in_batches(examples: np.ndarray, size: int) -> list[np.ndarray]:
     return [examples[start : start + size] for start in range(0, len(examples), size)]
-
-
-in_order = in_batches  # FORWARD

@@ -177,6 +177,3 @@ def top_words(gains: Tensor, count: int) -> tuple[Tensor, Tensor]:
     shortlist = torch.cat([ids[:whole].view(-1, _BLOCK)[blocks].flatten(1), ids[whole:].expand(rows, -1)], 1)
     gains, picks = gains.gather(1, shortlist).topk(count)
     return gains, shortlist.gather(1, picks)
-
-
-most_steps = max_steps_of  # FORWARD

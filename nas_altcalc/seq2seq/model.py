@@ -25,7 +25,6 @@ from nas_altcalc.routing import Config
 from nas_altcalc.routing.registry import lookup
 from nas_altcalc.seq2seq import PAD, START
 from nas_altcalc.seq2seq.batches import Inputs, Tokens, pack
-from nas_altcalc.seq2seq.batches import Inputs as Inputs  # noqa: F811  # FORWARD
 
 
 def draw(probabilities: Tensor) -> Tensor:
@@ -69,7 +68,6 @@ class Seq2Seq(nn.Module, ABC):
     head: WordHead
     vocabulary: list[str]  # these two are set by `load_model`
     input_vocabulary: list[str]
-    most_words = property(lambda self: self.max_words)  # TEMPORARY
 
     def __init__(self, config: Config, vocab_size: int, encoder: Any, max_words: int, more_tokens: int = 0) -> None:
         """`encoder` is like `VectorEncoder`. `max_words` is the length of the longest training output."""
@@ -203,8 +201,6 @@ class RoutedModel(Seq2Seq):
 
 
 class RoutedGeneration:
-    _owners = property(lambda self: self._example_indices)  # TEMPORARY
-
     def __init__(self, model: RoutedModel, inputs: Inputs, max_steps: int, group_size: int) -> None:
         self._model, self._backend = model, model.core.backend(max_steps)
         with model.core.operators():

@@ -31,8 +31,8 @@ from nas_altcalc.seq2seq.decoding import beam_search, max_steps_of
 from nas_altcalc.seq2seq.model import Seq2Seq
 from nas_altcalc.standalone.copying import PACKAGE, Copies
 from nas_altcalc.standalone.generating import StepSource, modules_of
-from nas_altcalc.tasks.captioning.data import Vocabulary
-from nas_altcalc.tasks.captioning.model_folder import CaptionerFolder
+from nas_altcalc.tasks.captioning.captioner import CaptionerFolder
+from nas_altcalc.tasks.images.vocabulary import Vocabulary
 from nas_altcalc.tasks.sequences.inference import SequenceModels
 from nas_altcalc.tasks.sequences.pairs import Alphabet, normalised, symbols_of
 from nas_altcalc.tasks.sequences.task import SequenceTask

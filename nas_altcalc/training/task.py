@@ -9,7 +9,6 @@ import numpy as np
 
 from nas_altcalc.routing import Config, DataSizes
 from nas_altcalc.training.records import Metric
-from nas_altcalc.training.records import Metric as Metric  # noqa: F811  # FORWARD
 
 if TYPE_CHECKING:
     from torch import Tensor

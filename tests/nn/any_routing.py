@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from nas_altcalc import build_model
 from nas_altcalc.seq2seq.batches import Inputs
 from nas_altcalc.space.overlay import overlay
-from nas_altcalc.tasks.captioning.data.boxes.classes import Classes, Name
-from nas_altcalc.tasks.captioning.model.grounding import Proposals
+from nas_altcalc.tasks.grounded.classes import Classes, Name
+from nas_altcalc.tasks.grounded.proposals import Proposals
 from tests.nn.other_cells import CELLS, MERGES, weights_under
 
 VOCAB, FEATURES = 11, 7

@@ -18,7 +18,7 @@ from nas_altcalc.nn.tuned.backend import TunedBackend
 from nas_altcalc.nn.tuned.numba_backend import NumbaBackend
 from nas_altcalc.seq2seq.batches import pack, pad
 from nas_altcalc.space.overlay import overlay
-from nas_altcalc.tasks.captioning.model import captioner
+from nas_altcalc.tasks.captioning.captioner import captioner
 from tests.nn.any_routing import (
     CLASSES,
     FEATURES,

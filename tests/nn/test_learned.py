@@ -5,7 +5,7 @@ from nas_altcalc import load_config
 from nas_altcalc.routing import wiring_of
 from nas_altcalc.routing.wiring import with_fixed_rules
 from nas_altcalc.tasks import open_task
-from nas_altcalc.tasks.captioning.model import captioner
+from nas_altcalc.tasks.captioning.captioner import captioner
 from nas_altcalc.training.trainer import Trainer
 from tests.nn import paper
 from tests.nn.any_routing import FEATURES, VOCAB, assert_same_loss_and_gradients, small_batch, small_model

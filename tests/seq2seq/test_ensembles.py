@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nas_altcalc import InputError, caption, evaluate, train
-from nas_altcalc.tasks.captioning.data import open_dataset
+from nas_altcalc.tasks.captioning.store import open_dataset
 from tests.support import run_command, tiny
 
 BRIEFLY = {"epochs": 1, "steps_per_epoch": 60, "batch_size": 8, "learning_rate": 3e-2, "max_words": 16}

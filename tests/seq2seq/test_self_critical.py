@@ -12,8 +12,8 @@ from nas_altcalc.seq2seq import END, PAD, START
 from nas_altcalc.seq2seq.batches import Inputs
 from nas_altcalc.seq2seq.decoding import beam_search
 from nas_altcalc.seq2seq.self_critical import sample
-from nas_altcalc.tasks.captioning.data import open_dataset
-from nas_altcalc.tasks.captioning.self_critical import Reward, self_critical_loss
+from nas_altcalc.tasks.captioning.store import open_dataset
+from nas_altcalc.tasks.captioning.task import Reward, self_critical_loss
 from nas_altcalc.training.schedules import self_critical_rate
 from nas_altcalc.training.trainer import Trainer
 from tests.nn import paper

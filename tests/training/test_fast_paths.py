@@ -17,8 +17,8 @@ from nas_altcalc.space.overlay import overlay
 from nas_altcalc.tasks import open_task
 from nas_altcalc.tasks.captioning import batches as batches_module
 from nas_altcalc.tasks.captioning.batches import ResidentRegions, batches, read_ahead
-from nas_altcalc.tasks.captioning.data import open_dataset
-from nas_altcalc.tasks.captioning.data.regions import Regions, StreamedRows, map_rows
+from nas_altcalc.tasks.captioning.store import open_dataset
+from nas_altcalc.tasks.images.features import Regions, StreamedRows, map_rows
 from nas_altcalc.training import graphs, runtime
 from nas_altcalc.training.runtime import fast_arithmetic
 from nas_altcalc.training.trainer import Trainer

@@ -9,8 +9,8 @@ from safetensors.torch import load_file
 from nas_altcalc import InputError, evaluate, train
 from nas_altcalc.commands import train as final_run
 from nas_altcalc.files.writing import claiming
-from nas_altcalc.tasks.captioning.data import open_dataset
-from nas_altcalc.tasks.captioning.metrics import Scorer
+from nas_altcalc.tasks.captioning.scorer import Scorer
+from nas_altcalc.tasks.captioning.store import open_dataset
 from nas_altcalc.tasks.captioning.task import Captioning
 from nas_altcalc.training.trainer import Trainer
 from tests.support import tiny

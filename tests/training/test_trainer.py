@@ -9,7 +9,7 @@ import torch
 
 from nas_altcalc import load_config
 from nas_altcalc.tasks import open_task
-from nas_altcalc.tasks.captioning.data import open_dataset
+from nas_altcalc.tasks.captioning.store import open_dataset
 from nas_altcalc.tasks.captioning.task import Captioning
 from nas_altcalc.training import schedules
 from nas_altcalc.training.trainer import Diverged, Trainer

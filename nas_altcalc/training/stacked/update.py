@@ -1,3 +1,0 @@
-# ruff: noqa
-# fmt: off
-from nas_altcalc.training.update import StackedUpdater as StackedUpdater  # FORWARD
