@@ -64,6 +64,8 @@ def search_speed(options: argparse.Namespace, data: Path) -> None:
     out, overrides = data.with_name("run"), {"data": str(data)}
     run = nas_altcalc.search(space, out, time=options.search_time, overrides=overrides, progress=note_time)
     seconds, epochs = time.perf_counter() - began, nas_altcalc.results(run, epochs=True)
+    if not news:
+        sys.exit(f"No epoch ended within {options.search_time}. Raise --search-time.")
     members = Counter(epoch["seconds"] for epoch in epochs)  # those of a worker record equal shares of its time
     print(
         f"search: {3600 * len(epochs) / seconds:,.0f} epochs an hour over {seconds:.0f} s, of which "

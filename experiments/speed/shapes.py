@@ -49,7 +49,7 @@ class Size(NamedTuple):
         (folder / "captions.jsonl").write_text("\n".join(map(json.dumps, rows)))
         by_name = {f"{image}.jpg": regions for image, regions in enumerate(features.half().numpy())}
         np.savez(folder / "features.npz", **by_name)
-        prepare(folder / "captions.jsonl", folder / "data.h5", features=folder / "features.npz", word_threshold=1)
+        prepare(folder / "captions.jsonl", folder / "data.h5", features=folder / "features.npz", word_threshold=0)
         return folder / "data.h5"
 
 
