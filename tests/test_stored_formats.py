@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,10 @@ import torch
 import nas_altcalc
 from nas_altcalc.executors.in_process import InProcessExecutor
 from nas_altcalc.routing import fingerprint
-from nas_altcalc.runs import open_run
+from nas_altcalc.runs import beginning, open_run
 from nas_altcalc.searching.pooled.estimates import Estimate
 from nas_altcalc.searching.ranking import Ranking
+from nas_altcalc.tasks import open_task
 from nas_altcalc.tasks.captioning.store import open_dataset
 from nas_altcalc.training.trainer import Trainer
 from tests.pretend import Search, run_through
@@ -221,3 +223,54 @@ def test_a_run_of_format_4_with_tuned_decay_and_its_exported_config(tmp_path, tr
     )
     nas_altcalc.search(run / "searched.yaml", run)
     assert trained == []
+
+
+def test_a_run_of_format_5_with_a_hidden_trial(tmp_path, trained):
+    folder = shutil.copytree(STORED.with_name("format-5-run"), tmp_path / "stored")
+    run, then = folder / "run", json.loads((folder / "expected.json").read_text())
+    rows = sorted(nas_altcalc.results(run), key=lambda row: row["number"])
+    assert [{key: row[key] for key in was} for row, was in zip(rows, then["results"], strict=True)] == then["results"]
+    assert has_the_stored_findings(run)
+    assert nas_altcalc.describe(nas_altcalc.export(run).config).fingerprint == then["exported"]
+    nas_altcalc.search(folder / "space.yaml", run, overrides={"architecture.channels": [1, 2, 3], "search.trials": 5})
+    assert (sorted(row["number"] for row in nas_altcalc.results(run)), trained) == ([0, 1, 2, 3, 4], [])
+
+
+EARLIER_RUNS = ["format-1", "format-1-interrupted", "format-2-run", "format-3-run", "format-4-run"]
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def everything_in(path):
+    run = open_run(path)
+    trials = [(trial.number, trial.state, trial.candidate.config, trial.params, trial.model) for trial in run.trials()]
+    ledger = run.ledger.histories(), run.ledger.tests
+    # As text, since format 1 did not record all of an epoch's fields, and NaN equals nothing.
+    return trials, [repr(sorted(part.items())) for part in ledger], run.checkpoints.trainings(), run.recipe
+
+
+@pytest.mark.parametrize("name", EARLIER_RUNS)
+def test_reading_an_earlier_run_changes_no_file(name, tmp_path):
+    run = shutil.copytree(STORED.with_name(name), tmp_path / "stored") / "run"
+    before = files_in(run)
+    assert nas_altcalc.results(run) and nas_altcalc.results(run, epochs=True) and everything_in(run)
+    assert files_in(run) == before
+
+
+@pytest.mark.parametrize("name", EARLIER_RUNS)
+def test_an_upgrade_keeps_everything_even_if_it_is_interrupted(name, tmp_path, monkeypatch):
+    run = shutil.copytree(STORED.with_name(name), tmp_path / "stored") / "run"
+    before, opened = everything_in(run), open_run(run)
+    start = partial(beginning.begin_run, run, opened.space, open_task("demo"))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(beginning, "write_json", lambda *_: 1 / 0)
+        start()
+    assert everything_in(run) == before
+    start()
+    assert (run / "study.before-upgrade.journal").read_bytes() == (run / "study.journal").read_bytes()
+    for file in [run / "study.journal", *run.glob("confirm/trainings/*")]:
+        file.unlink()
+    assert json.loads((run / "run.json").read_text())["format_version"] == 5
+    assert everything_in(run) == before

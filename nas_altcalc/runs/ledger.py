@@ -175,6 +175,8 @@ class Ledger:
     def _apply(self, entry: Entry) -> None:
         """Take in a line. Doing so twice changes nothing."""
         if "trial" in entry:
+            if entry["trial"] not in self.trials and "config" not in entry:
+                raise LookupError(f"the first line of trial {entry['trial']} is missing")
             self.trials.setdefault(entry["trial"], {}).update(entry)
             return
         training = entry["training"]

@@ -8,6 +8,7 @@ Up to 4      the trials were in the Optuna study.
 """
 
 import math
+import shutil
 from collections.abc import Iterator
 from dataclasses import MISSING, dataclass, fields
 from functools import cached_property
@@ -68,13 +69,17 @@ class _UpgradedRun(Run):
 
     @cached_property
     def ledger(self) -> Ledger:
-        return Ledger(_UpgradedJournal(self.path / LEDGER, self._converted_entries()))
+        converted = self._converted_entries() if self.record["format_version"] < FORMAT_VERSION else []
+        return Ledger(_UpgradedJournal(self.path / LEDGER, converted))
 
     def write_upgrade(self, database_url: str | None) -> None:
-        entries = self._converted_entries(database_url)
-        if entries:
-            Journal(self.path / LEDGER).append(entries)
-        Journal(self.path / STUDY_JOURNAL).length_file.unlink(missing_ok=True)
+        if self.record["format_version"] == FORMAT_VERSION:
+            return
+        Journal(self.path / LEDGER).append(self._converted_entries(database_url))
+        study = Journal(self.path / STUDY_JOURNAL)
+        study.length_file.unlink(missing_ok=True)
+        if study.path.exists():  # the search is about to write it anew, and Optuna's tools may have added notes
+            shutil.copyfile(study.path, self.path / "study.before-upgrade.journal")
 
     def kept_settings(self, space: Space) -> dict[str, Any]:
         kept = super().kept_settings(space)
@@ -119,8 +124,6 @@ class _UpgradedRun(Run):
 
     def _converted_entries(self, database_url: str | None = None) -> list[Entry]:
         """Return, as the ledger's entries, all that the run stores elsewhere."""
-        if self.record["format_version"] == FORMAT_VERSION:
-            return []
         trials = self._study_trials(database_url)
         replaced = {trial.user_attrs.get("replaces") for trial in trials}  # failures that were tried again
         entries = [entry for trial in trials if trial.number not in replaced for entry in self._trial_entries(trial)]

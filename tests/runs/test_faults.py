@@ -73,11 +73,17 @@ def falling(job, epoch, seed):
     return epoch + 1 / (job.trial + 1)
 
 
-@pytest.mark.parametrize("damage", [lambda lines: [b"?", *lines], lambda lines: lines[:2] + lines[3:] + lines[-1:] * 9])
-def test_a_ledger_damaged_in_the_middle_is_named_and_nothing_is_written(damage, tmp_path):
+@pytest.mark.parametrize("spoil", [b"?", 0, 2], ids=["no JSON", "no first line of a trial", "no first epoch"])
+def test_a_ledger_damaged_in_the_middle_is_named_and_nothing_is_written(spoil, tmp_path):
     run_through(Search(SPACE, tmp_path))
     ledger, record = tmp_path / "ledger.jsonl", (tmp_path / "run.json").read_bytes()
-    ledger.write_bytes(b"".join(damage(ledger.read_bytes().splitlines(keepends=True))))
+    lines = ledger.read_bytes().splitlines(keepends=True)
+    if isinstance(spoil, int):
+        del lines[spoil]
+    else:
+        lines.insert(0, spoil)
+    ledger.write_bytes(b"".join(lines))
+    (tmp_path / ".ledger.jsonl.length").unlink()
     for use in (results, lambda run: Search(SPACE, run)):
         with pytest.raises(InputError, match=r"ledger\.jsonl is damaged"):
             use(tmp_path)
