@@ -11,7 +11,7 @@ from rich.table import Table
 from nas_altcalc.cli.common import err, say, terminal_table
 from nas_altcalc.display import duration
 from nas_altcalc.runs import Trial
-from nas_altcalc.searching.policies.search import Progress
+from nas_altcalc.searching.policy import Progress
 from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.space.settings import NO_LIMIT
 from nas_altcalc.views.rows import trial_row, trial_table

@@ -34,7 +34,7 @@ from nas_altcalc.cli.common import (
 from nas_altcalc.messages import InputError, pluralise
 
 if TYPE_CHECKING:
-    from nas_altcalc.searching.policies.search import Progress
+    from nas_altcalc.searching.policy import Progress
 
 
 def search(

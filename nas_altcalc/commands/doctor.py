@@ -27,7 +27,7 @@ from nas_altcalc.files import PathLike
 from nas_altcalc.files.writing import LEASE_SECONDS, claiming, file_lock, has_flock
 from nas_altcalc.messages import InputError, collecting_notes, note
 from nas_altcalc.runs import Run, open_run
-from nas_altcalc.runs.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.folder import CheckpointStore
 from nas_altcalc.space import load_config
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.tasks import open_task

@@ -10,8 +10,7 @@ from nas_altcalc.messages import InputError
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.equations import routing_summary
 from nas_altcalc.runs import Run, Trial, open_run
-from nas_altcalc.searching.pick import chance_text, estimate_text, pareto_front
-from nas_altcalc.searching.ranking import Ranking
+from nas_altcalc.searching.ranking import Ranking, chance_text, estimate_text, pareto_front
 from nas_altcalc.space import Overrides, config_yaml, load_config
 from nas_altcalc.space.overlay import writes
 from nas_altcalc.verdict.looks import Looks, best_trials, chosen_trial, confirmed_winner, settled_config, stale_notes

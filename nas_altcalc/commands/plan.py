@@ -25,7 +25,7 @@ from nas_altcalc.routing import fingerprint
 from nas_altcalc.routing.config import SIZES
 from nas_altcalc.runs import Loop, Request, Run, SpaceCandidates, open_run
 from nas_altcalc.runs.beginning import begin_run
-from nas_altcalc.searching.policies import search_policy
+from nas_altcalc.searching import search_policy
 from nas_altcalc.space import Overrides, Range, Space, SpaceSource, load_space
 from nas_altcalc.space.settings import seconds_in
 from nas_altcalc.tasks import open_task

@@ -12,7 +12,7 @@ from nas_altcalc.executors.hardware import explain_unusable_gpus, gpu_memory, gp
 from nas_altcalc.executors.job import NOTHING_IS_SPENT, CudaError, DeviceFault, Runner
 from nas_altcalc.executors.signals import uninterrupted
 from nas_altcalc.messages import InputError, collecting_notes, note
-from nas_altcalc.runs.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.folder import CheckpointStore
 from nas_altcalc.runs.ledger import Details
 from nas_altcalc.runs.loop import Loop
 from nas_altcalc.space.settings import Resources

@@ -17,7 +17,7 @@ import torch
 
 from nas_altcalc.memory import is_out_of_memory
 from nas_altcalc.messages import Halt, InputError, note
-from nas_altcalc.runs.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.folder import CheckpointStore
 from nas_altcalc.runs.ledger import Details
 from nas_altcalc.runs.loop import Failure, Request
 from nas_altcalc.space import load_config

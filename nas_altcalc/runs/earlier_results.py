@@ -184,7 +184,7 @@ def read_result_rows(
 def _sign_from_curves(rows: list[ResultRow]) -> int | None:
     """Return the way in which nearly every training's score moves as its validation loss falls, if there is one.
 
-    The column's name cannot tell: the first release wrote no `better`, and called an error rate `cider` too.
+    The column's name cannot tell: early releases wrote no `better`, and called an error rate `cider` too.
     """
     curves = defaultdict(list)
     for row in rows:

@@ -3,8 +3,7 @@
 policy     what every search does: baselines, the budget and failures
 halving    TPE, chance, a grid or the user's sampler, with successive halving
 pooled/    the default sampler, a Gaussian process over all trainings
-ranking    the trials in order of merit, and the pick
-pick       the pick in words, and the Pareto front
+ranking    the trials in order of merit, the pick, and the Pareto front
 table      finished trainings, against which a search can be replayed
 """
 

@@ -13,9 +13,15 @@ import numpy as np
 
 from nas_altcalc.display import value_text
 from nas_altcalc.runs import Params, Trial
-from nas_altcalc.searching.pick import chance_text, estimate_text, objective_names, pareto_front, settings_text
 from nas_altcalc.searching.pooled.estimates import Effect
-from nas_altcalc.searching.ranking import Ranking
+from nas_altcalc.searching.ranking import (
+    Ranking,
+    chance_text,
+    estimate_text,
+    objective_names,
+    pareto_front,
+    settings_text,
+)
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.verdict.result import Verdict
 from nas_altcalc.verdict.tables import verdict_caption

@@ -14,8 +14,7 @@ from nas_altcalc.display import COUNT, TEXT, PrintedTable
 from nas_altcalc.files import PathLike
 from nas_altcalc.messages import InputError
 from nas_altcalc.runs import Run, open_run
-from nas_altcalc.searching.pick import outlook
-from nas_altcalc.searching.ranking import Ranking
+from nas_altcalc.searching.ranking import Ranking, outlook
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.verdict.result import Sample, Verdict
 from nas_altcalc.verdict.tables import finalist_table, main_table
@@ -40,7 +39,11 @@ class Gallery(NamedTuple):
 
 
 def report(run: PathLike, out: PathLike | None = None, *, data: PathLike | None = None, force: bool = False) -> Path:
-    """Write one self-contained HTML page, by default `report.html` in the run folder. Return its path."""
+    """Write one self-contained HTML page, by default `report.html` in the run folder. Return its path.
+
+    The page has about 5 MB, works on a search, a verdict or a comparison, and never reads the test split. It ends with
+    the models' outputs for eight examples. Without a verdict these come from the kept weights, which needs the data.
+    """
     opened = open_run(run)
     output = opened.output(Path(run, "report.html") if out is None else out, "report", force, data=data)
     if output.path.suffix.lower() in (".pdf", ".svg", ".png", ".tex", ".md", ".csv"):

@@ -30,7 +30,9 @@ from nas_altcalc.routing import Config
 from nas_altcalc.routing.diagram import Diagram, wiring_diagram
 from nas_altcalc.runs import Run, Trial, open_run, own_classes
 from nas_altcalc.runs.folder import RECORD
-from nas_altcalc.searching.pick import (
+from nas_altcalc.searching.pooled.estimates import Estimate
+from nas_altcalc.searching.ranking import (
+    Ranking,
     chance_text,
     estimate_text,
     objective_names,
@@ -39,8 +41,6 @@ from nas_altcalc.searching.pick import (
     pick_lines,
     settings_text,
 )
-from nas_altcalc.searching.pooled.estimates import Estimate
-from nas_altcalc.searching.ranking import Ranking
 from nas_altcalc.training.records import Epoch, Metric
 from nas_altcalc.verdict.looks import Looks, confirmed_winner, next_command, settled_config, stale_notes
 from nas_altcalc.verdict.result import Verdict

@@ -11,7 +11,7 @@ from nas_altcalc.executors.ray.access import Access
 from nas_altcalc.files.writing import claiming
 from nas_altcalc.nn.tuned.backend import TunedBackend
 from nas_altcalc.runs import open_run
-from nas_altcalc.runs.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.folder import CheckpointStore
 from nas_altcalc.tasks import open_task
 from tests.support import run_command
 

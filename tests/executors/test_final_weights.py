@@ -14,7 +14,7 @@ from nas_altcalc import InputError, load_config
 from nas_altcalc.executors import job
 from nas_altcalc.executors.in_process import InProcessExecutor
 from nas_altcalc.runs import Candidate, Ledger, Loop, Request
-from nas_altcalc.runs.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.folder import CheckpointStore
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.checkpoints import predict_from

@@ -15,7 +15,7 @@ from nas_altcalc.executors.hardware import local_slots
 from nas_altcalc.executors.ray.access import Access
 from nas_altcalc.executors.ray.nodes import Nodes
 from nas_altcalc.runs import open_run
-from nas_altcalc.runs.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.folder import CheckpointStore
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training import graphs, parallel

@@ -14,7 +14,7 @@ from nas_altcalc.executors.hardware import usable_cpus
 from nas_altcalc.executors.ray import access
 from nas_altcalc.executors.ray.tune import ASIDE_SECONDS, Quarantine
 from nas_altcalc.executors.ray.worker import Allotment, Worker
-from nas_altcalc.runs.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.folder import CheckpointStore
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.trainer import Trainer
 from tests.support import ROOT, tiny

@@ -16,7 +16,7 @@ from nas_altcalc.executors.hardware import usable_cpus
 from nas_altcalc.executors.in_process import InProcessExecutor
 from nas_altcalc.executors.ray import RayExecutor
 from nas_altcalc.runs import Candidate, Ledger, Loop, Request, open_run
-from nas_altcalc.runs.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.folder import CheckpointStore
 from nas_altcalc.runs.loop import Failure
 from nas_altcalc.searching.pooled.model import PooledModel
 from nas_altcalc.space.settings import Resources

@@ -11,7 +11,7 @@ from nas_altcalc.executors.ray.embedded import embedded_ray
 from nas_altcalc.executors.ray.joining import cluster_address, in_job_copy, joined_ray, outside_job_copy
 from nas_altcalc.executors.signals import exiting_on_termination
 from nas_altcalc.messages import note
-from nas_altcalc.runs.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.folder import CheckpointStore
 from nas_altcalc.runs.loop import Loop
 from nas_altcalc.space.settings import Resources
 from nas_altcalc.training.task import Task

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nas_altcalc.messages import InputError
 from nas_altcalc.routing.registry import Registered, adopt, own_entries, package_of
-from nas_altcalc.runs.checkpoint_store import CheckpointStore
+from nas_altcalc.runs.folder import CheckpointStore
 from nas_altcalc.tasks import open_task
 from nas_altcalc.training.task import Task
 

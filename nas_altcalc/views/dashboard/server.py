@@ -16,7 +16,7 @@ from nas_altcalc.files import PathLike
 from nas_altcalc.messages import InputError
 from nas_altcalc.routing.diagram import wiring_diagram
 from nas_altcalc.runs import Run, open_run
-from nas_altcalc.searching.pick import objective_names
+from nas_altcalc.searching.ranking import objective_names
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.views.dashboard.script import patched_script
 from nas_altcalc.views.dashboard.study import EffectiveChoices, ShownStudy

@@ -23,8 +23,7 @@ from nas_altcalc.runs import Run, Trial
 from nas_altcalc.runs.candidates import distributions, params_of
 from nas_altcalc.runs.study import DerivedStudy, directions
 from nas_altcalc.runs.trials import mean_score
-from nas_altcalc.searching.pick import chance_text, estimate_text, objective_names, outlook, pareto_front
-from nas_altcalc.searching.ranking import Ranking
+from nas_altcalc.searching.ranking import Ranking, chance_text, estimate_text, objective_names, outlook, pareto_front
 from nas_altcalc.space import Range, Space
 from nas_altcalc.space.overlay import with_value
 from nas_altcalc.space.recipes import is_recipe

@@ -14,8 +14,7 @@ from nas_altcalc.files.outputs import Output, write_set
 from nas_altcalc.messages import InputError, did_you_mean
 from nas_altcalc.routing.diagram import Diagram
 from nas_altcalc.runs import Run, Trial, open_run
-from nas_altcalc.searching.pick import settings_text
-from nas_altcalc.searching.ranking import Ranking
+from nas_altcalc.searching.ranking import Ranking, settings_text
 from nas_altcalc.verdict.looks import Looks
 from nas_altcalc.verdict.result import Verdict, renamed
 from nas_altcalc.verdict.tables import main_table

@@ -1,2 +1,0 @@
-# fmt: off
-from nas_altcalc.runs.folder import CheckpointStore as CheckpointStore  # FORWARD

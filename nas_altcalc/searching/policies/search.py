@@ -1,2 +1,0 @@
-# fmt: off
-from nas_altcalc.searching.policy import Progress as Progress  # FORWARD
