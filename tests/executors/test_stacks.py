@@ -315,7 +315,7 @@ def test_a_pooled_search_fills_stacks_with_few_fits_and_still_learns_as_it_goes(
     loop._on_change = lambda: changes.append(1)
     dispatcher = Dispatcher(loop, open_task("demo"), "auto", print)
     while groups := dispatcher.assign("gpu", H100):
-        assert len(loop.policy.open) <= 31  # a third of the budget
+        assert len(loop.policy.pending) <= 31  # a third of the budget
         sizes.append(sum(len(group.requests) for group in groups))
         an_epoch(dispatcher, "gpu")
     trials = loop.folder.trials()
