@@ -89,8 +89,3 @@ def count_and_list(names: Iterable[object]) -> str:
     """Return "12 (a, b, c, ...)"."""
     names = list(names)
     return f"{len(names):,} ({first_few(names)})"
-
-
-suggest = did_you_mean  # FORWARD
-examples = first_few  # FORWARD
-counted = count_and_list  # FORWARD

@@ -10,10 +10,9 @@ from nas_altcalc.routing.registry import TASK_PREFIX
 from nas_altcalc.seq2seq import SPECIALS
 from nas_altcalc.seq2seq.model import Seq2Seq
 from nas_altcalc.space import ConfigSource, load_config
-from nas_altcalc.tasks.captioning.inference.evaluate import evaluate_captions
-from nas_altcalc.tasks.captioning.metrics import DEFAULT_METRICS, Metrics
-from nas_altcalc.tasks.captioning.model import captioner
-from nas_altcalc.tasks.captioning.model_folder import CaptionerFolder
+from nas_altcalc.tasks.captioning.captioner import CaptionerFolder, captioner
+from nas_altcalc.tasks.captioning.evaluate import evaluate_captions
+from nas_altcalc.tasks.captioning.scorer import DEFAULT_METRICS, Metrics
 from nas_altcalc.tasks.data_file import is_data_file, task_of
 from nas_altcalc.tasks.sequences.inference import SequenceModels, evaluate_sequences
 from nas_altcalc.tasks.sequences.pairs import Alphabet

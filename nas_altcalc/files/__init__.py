@@ -9,12 +9,6 @@ import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from nas_altcalc.files.writing import claiming as claiming  # FORWARD
-from nas_altcalc.files.writing import read_json as read_json  # FORWARD
-from nas_altcalc.files.writing import replacing as replacing  # FORWARD
-from nas_altcalc.files.writing import write_json as write_json  # FORWARD
-from nas_altcalc.files.writing import write_text as write_text  # FORWARD
-
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
 

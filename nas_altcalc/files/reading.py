@@ -336,7 +336,3 @@ def trimmed(cells: list[str]) -> list[str]:
 
 def cells_of(line: str, separator: str) -> list[str]:
     return trimmed(next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)))
-
-
-MOST_TITLE_LINES = MAX_TITLE_LINES  # FORWARD
-SAMPLE = SAMPLE_LINES  # FORWARD

@@ -11,7 +11,6 @@ from functools import cached_property
 from itertools import chain, compress, zip_longest
 from typing import Any, NamedTuple, Self
 
-from nas_altcalc.memory import gc_paused as collector_paused  # noqa  # FORWARD
 from nas_altcalc.messages import InputError, did_you_mean
 
 ROW = "row"  # a field that all records have without writing it: their position, from 0
@@ -259,7 +258,3 @@ def parse_cell(cell: Any) -> Any:
         with suppress(SyntaxError, ValueError):
             return [item if is_missing(item) else ast.literal_eval(item) for item in _ITEM.findall(cell)]
     return cell
-
-
-bare = normalised_name  # FORWARD
-unpack = parse_cell  # FORWARD

@@ -203,6 +203,3 @@ def validated(layout: type[T], content: Any, label: str, expected: str) -> T:
             label, keys = f"{label}, line {content.line_numbers[keys[0]]}", keys[1:]
         location = f", at {'.'.join(map(str, keys))}" if keys else ""
         raise InputError(f"{label}{location}: {first['msg']}. It should be {expected}.") from None
-
-
-unreadable = read_error  # FORWARD

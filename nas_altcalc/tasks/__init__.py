@@ -11,7 +11,7 @@ from nas_altcalc.training.task import Task
 
 def open_task(source: PathLike) -> Task:
     """Open the task of a data file that `prepare` wrote, of the word `demo`, or of `task:NAME`. This imports torch."""
-    from nas_altcalc.tasks.captioning.data import open_dataset
+    from nas_altcalc.tasks.captioning.store import open_dataset
     from nas_altcalc.tasks.captioning.task import Captioning
     from nas_altcalc.tasks.sequences.task import open_sequence_task
 
@@ -23,7 +23,7 @@ def open_task(source: PathLike) -> Task:
 
 def dimensions_of(source: str) -> DataSizes:
     """Return the sizes that the data gives a model. For captioning, this imports no torch."""
-    from nas_altcalc.tasks.captioning.data import open_dataset
+    from nas_altcalc.tasks.captioning.store import open_dataset
 
     if _is_captioning(source):
         return open_dataset(source).dimensions

@@ -17,7 +17,7 @@ from nas_altcalc.routing import fingerprint
 from nas_altcalc.runs import open_run
 from nas_altcalc.runs.loop import Failure
 from nas_altcalc.space import load_config
-from nas_altcalc.tasks.captioning.data import Dataset
+from nas_altcalc.tasks.captioning.dataset import Dataset
 from nas_altcalc.tasks.captioning.task import Captioning
 from nas_altcalc.training.checkpoints import predict_from
 from nas_altcalc.verdict import scores

@@ -8,8 +8,9 @@ from bs4 import BeautifulSoup
 from nas_altcalc import InputError, compare, confirm, load_config, report, results
 from nas_altcalc.routing.diagram import wiring_diagram
 from nas_altcalc.runs import open_run
-from nas_altcalc.tasks.captioning.data import Dataset, open_dataset
-from nas_altcalc.tasks.captioning.start import new_model
+from nas_altcalc.tasks.captioning.captioner import new_model
+from nas_altcalc.tasks.captioning.dataset import Dataset
+from nas_altcalc.tasks.captioning.store import open_dataset
 from nas_altcalc.training.checkpoints import save_weights
 from nas_altcalc.views.rows import to_csv
 from tests.browser import browser_page

@@ -1,2 +1,0 @@
-# fmt: off
-from nas_altcalc.executors import TableExecutor  # noqa  # FORWARD

@@ -1,3 +1,0 @@
-# ruff: noqa
-# fmt: off
-from nas_altcalc.files.hdf5 import Watch as Watch  # FORWARD

@@ -1,3 +1,0 @@
-# ruff: noqa
-# fmt: off
-from nas_altcalc.routing.rules import LAYERS as LAYERS  # FORWARD
