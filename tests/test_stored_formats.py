@@ -269,7 +269,6 @@ def test_an_upgrade_keeps_everything_even_if_it_is_interrupted(name, tmp_path, m
         start()
     assert everything_in(run) == before
     start()
-    assert (run / "study.before-upgrade.journal").read_bytes() == (run / "study.journal").read_bytes()
     for file in [run / "study.journal", *run.glob("confirm/trainings/*")]:
         file.unlink()
     assert json.loads((run / "run.json").read_text())["format_version"] == 5

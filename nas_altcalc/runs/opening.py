@@ -8,7 +8,6 @@ Up to 4      the trials were in the Optuna study.
 """
 
 import math
-import shutil
 from collections.abc import Iterator
 from dataclasses import MISSING, dataclass, fields
 from functools import cached_property
@@ -76,10 +75,7 @@ class _UpgradedRun(Run):
         if self.record["format_version"] == FORMAT_VERSION:
             return
         Journal(self.path / LEDGER).append(self._converted_entries(database_url))
-        study = Journal(self.path / STUDY_JOURNAL)
-        study.length_file.unlink(missing_ok=True)
-        if study.path.exists():  # the search is about to write it anew, and Optuna's tools may have added notes
-            shutil.copyfile(study.path, self.path / "study.before-upgrade.journal")
+        Journal(self.path / STUDY_JOURNAL).length_file.unlink(missing_ok=True)
 
     def kept_settings(self, space: Space) -> dict[str, Any]:
         kept = super().kept_settings(space)

@@ -6,11 +6,13 @@ Nothing is ever read back from them, so a study that is lost, damaged or behind 
 import hashlib
 import json
 import logging
+import re
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
@@ -33,6 +35,7 @@ from nas_altcalc.training.records import Metric
 
 _CONNECT_SECONDS = 10
 _SECRET_OPTIONS = ("password", "passwd", "pwd", "sslpassword")
+_WRITER = re.compile(rb'"worker_id": ?"([0-9a-f-]{36})')  # Optuna marks each line with the UUID of its storage object
 _HIDDEN = create_trial(state=TrialState.FAIL)  # holds the number of a hidden trial; samplers ignore failures
 
 
@@ -212,11 +215,24 @@ def in_journal(run: Run) -> PublishedStudy:
     path = run.path / STUDY_JOURNAL
 
     def open_storage() -> BaseStorage:
-        path.unlink(missing_ok=True)
+        _clear_journal(path)
         # The search holds the folder, so no lock on disk is needed. Optuna keeps its locks' base class private.
         return JournalStorage(_UnsyncedFile(str(path), cast(Any, threading.Lock())))
 
     return PublishedStudy(run, run.record["study"], str(path), open_storage)
+
+
+def _clear_journal(path: Path) -> None:
+    """Delete the journal, or rename it if more than one process wrote to it, since it may then hold a person's notes."""
+    if not path.exists():
+        return
+    writers = set(_WRITER.findall(path.read_bytes()))
+    if len(writers) <= 1:
+        path.unlink()
+        return
+    names = (path.with_name(f"study.earlier-{number}.journal") for number in count(1))
+    kept = path.rename(next(name for name in names if not name.exists()))
+    note(f"{path} is written anew. The earlier one may hold notes from Optuna's tools, and is kept as {kept.name}.")
 
 
 class _UnsyncedFile(JournalFileBackend):

@@ -129,6 +129,20 @@ def test_the_journal_shows_the_ledgers_trials_and_is_written_anew_if_damaged(sea
     assert in_folder(tmp_path) == then
 
 
+def test_a_journal_with_notes_from_optunas_tools_is_kept(searched, tmp_path):
+    def study_in(name):
+        return optuna.load_study(study_name=None, storage=JournalStorage(JournalFileBackend(str(tmp_path / name))))
+
+    for _ in range(2):
+        searched(None, tmp_path, trials=2)
+    assert not list(tmp_path.glob("study.earlier-*"))
+    for number in (1, 2):
+        study_in("study.journal").set_user_attr("note", number)
+        searched(None, tmp_path, trials=2 + number)
+    assert [study_in(f"study.earlier-{number}.journal").user_attrs for number in (1, 2)] == [{"note": 1}, {"note": 2}]
+    assert len(study_in("study.journal").trials) == 4
+
+
 @pytest.mark.slow
 def test_a_search_goes_on_through_an_outage_of_postgresql(searched, postgres, tmp_path, caplog):
     run = tmp_path / "run"
