@@ -223,7 +223,7 @@ def in_journal(run: Run) -> PublishedStudy:
 
 
 def _clear_journal(path: Path) -> None:
-    """Delete the journal, or rename it if more than one process wrote to it, since it may then hold a person's notes."""
+    """Delete the journal, or rename it if several processes wrote to it, since it may then hold notes."""
     if not path.exists():
         return
     writers = set(_WRITER.findall(path.read_bytes()))
