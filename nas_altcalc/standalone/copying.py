@@ -84,7 +84,7 @@ class Copies:
         value, self._names[module] = getattr(module, name), PACKAGE
         if name in _STAND_INS:
             self._statements[PACKAGE][-1, list(_STAND_INS).index(name)] = _STAND_INS[name]
-        elif name in vars(module):
+        elif module.__name__ != PACKAGE:  # the package itself defines nothing, and loads its names lazily
             self._copy_statements(module, name)
         elif value is InputError or value.__module__.startswith(f"{PACKAGE}.nn."):  # a public name
             self.add(value)

@@ -182,7 +182,7 @@ def test_a_disk_that_fills_up_ends_prepare_with_a_message(inputs, limit):
 
 
 def test_what_a_killed_writer_left_is_removed_by_the_next(tmp_path):
-    killed = "import os, pathlib, sys\nfrom nas_altcalc.files import replacing\n"
+    killed = "import os, pathlib, sys\nfrom nas_altcalc.files.writing import replacing\n"
     killed += "with replacing(pathlib.Path(sys.argv[1])) as file: file.touch(); os._exit(1)"
     subprocess.run([sys.executable, "-c", killed, tmp_path / "a.html"], cwd=ROOT)
     with replacing(tmp_path / "b.html") as live:
