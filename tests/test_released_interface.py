@@ -11,6 +11,7 @@ TABLES = ROOT / "experiments" / "routing_table"
 # Since each release, these keys have got other defaults, which the changelog must name.
 SINCE_0_2 = {"training.optimizer", "training.weight_decay", "search.tune"}
 NEW_DEFAULTS = {
+    "0.3.0": set(),
     "f785b41": SINCE_0_2,
     "ce89fde": {
         *("architecture.output_scale", "training.dropout", "training.learning_rate", "training.max_words"),

@@ -72,8 +72,8 @@ def test_every_shipped_space_is_searched(space, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_readmes_commands_give_a_verdict_in_three_rounds_each(tmp_path):
-    commands = [words[1:] for words in shell_lines(ROOT / "README.md") if words[0] == "nas-altcalc"]
+def test_the_readmes_commands_for_flickr8k_give_a_verdict_in_three_rounds_each(tmp_path):
+    commands = [words[1:] for words in shell_lines(ROOT / "README.md") if "runs/flickr8k" in words]
     (tmp_path / "search_spaces").mkdir()
     (tmp_path / commands[0][1]).write_text(yaml.safe_dump(shrunk(ROOT / commands[0][1])))
     assert [command[0] for command in commands][:2] == ["search", "confirm"]
