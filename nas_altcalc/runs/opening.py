@@ -21,7 +21,6 @@ from optuna.storages.journal import BaseJournalBackend
 from optuna.trial import FrozenTrial
 from pydantic import BaseModel, ValidationError
 
-from nas_altcalc import migrations
 from nas_altcalc.files import PathLike
 from nas_altcalc.files.writing import read_json
 from nas_altcalc.messages import InputError, require_format
@@ -34,10 +33,11 @@ from nas_altcalc.runs.ledger import Entry, Journal, Ledger
 from nas_altcalc.runs.study import open_database
 from nas_altcalc.space import Choice, Space
 from nas_altcalc.space.overlay import value_at
-from nas_altcalc.training.records import Epoch
+from nas_altcalc.training.records import Epoch, former_defaults, upgraded_epoch
 
+FIRST_METRIC = {"name": "CIDEr", "higher_is_better": True, "examples": "images"}  # the only one of format 1
 # What a record means by a field that it lacks. Format 1 picked the best score, and made nothing fair by default.
-_FIRST_RECORD = {"metric": migrations.FIRST_METRIC, "pick": "score", "defaults": "unfair", "revision": ""}
+_FIRST_RECORD = {"metric": FIRST_METRIC, "pick": "score", "defaults": "unfair", "revision": ""}
 _UNFAIR_DEFAULTS = {"search.tune": "off", "search.match_parameters": "off", "training.output_dropout": "paper"}
 _UNRECORDED = {field.name: math.nan for field in fields(Epoch) if field.default is MISSING}
 
@@ -81,7 +81,7 @@ class _UpgradedRun(Run):
         kept = super().kept_settings(space)
         if self.record["defaults"] == "unfair":
             kept |= {key: value for key, value in _UNFAIR_DEFAULTS.items() if key in space.left_out}
-        return kept | migrations.former_training(self.record["space"]["training"], space.resolved()["training"])
+        return kept | former_defaults(self.record["space"]["training"], space.resolved()["training"])
 
     @property
     def recipe(self) -> dict[str, Choice]:
@@ -177,7 +177,7 @@ class _UpgradedRun(Run):
         }
         epochs = takewhile(bool, (attributes.get(f"epoch {epoch}") for epoch in count(1)))  # each is a list, by seed
         for seed, history in enumerate(zip(*epochs, strict=True), start=config.training.seed):
-            yield {"training": candidate.training(seed), "epochs": [migrations.epoch(epoch) for epoch in history]}
+            yield {"training": candidate.training(seed), "epochs": [upgraded_epoch(epoch) for epoch in history]}
         if "nas_altcalc:details" in system:
             yield {"training": candidate.identity, "details": system["nas_altcalc:details"]}
 
@@ -193,7 +193,7 @@ class _UpgradedJournal(Journal):
         yield from self._converted
         for entry in super().unread():
             if "epochs" in entry:
-                entry["epochs"] = [migrations.epoch(epoch) for epoch in entry["epochs"]]
+                entry["epochs"] = [upgraded_epoch(epoch) for epoch in entry["epochs"]]
             yield entry
 
 

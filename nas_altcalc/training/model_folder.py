@@ -12,7 +12,6 @@ from typing import TypeVar
 import torch
 from pydantic import BaseModel, ValidationError
 
-from nas_altcalc import migrations
 from nas_altcalc.files.writing import read_json, replacing, write_json, write_text
 from nas_altcalc.messages import InputError, require_format
 from nas_altcalc.routing import Config
@@ -25,12 +24,13 @@ from nas_altcalc.training.checkpoints import (
     save_checkpoint,
     save_weights,
 )
-from nas_altcalc.training.records import Damaged, read_header
+from nas_altcalc.training.records import Damaged, former_defaults, read_header
 from nas_altcalc.training.schedules import shared_epochs
 from nas_altcalc.training.task import Model
 from nas_altcalc.training.trainer import Trainer
 
 FORMAT_VERSION = 2
+_FORMAT_1_FIELDS = {"task": "captioning", "metric": "CIDEr"}  # that model.json left out, as all models were captioners
 _RECORD, _CONFIG, _LOG = "model.json", "config.yaml", "epochs.csv"
 _WEIGHTS, _CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 _FOR_USE = _RECORD, _CONFIG, _WEIGHTS, _LOG  # the log comes last, so a copy that has it is whole
@@ -144,7 +144,7 @@ class ModelFolder:
             return config
         with _advising(_NO_RESUMING):
             began_with = read_header(self._checkpoint).get("config", {}).get("training", {})
-        kept = migrations.former_training(began_with, config.training.model_dump(exclude={"cuda_graphs"}))
+        kept = former_defaults(began_with, config.training.model_dump(exclude={"cuda_graphs"}))
         return load_config(config, kept) if kept else config
 
     def config(self) -> Config:
@@ -158,7 +158,7 @@ class ModelFolder:
             record = read_json(self._record)
         require_format(record.get("format_version") if isinstance(record, dict) else None, FORMAT_VERSION, self._record)
         try:
-            return schema.model_validate(migrations.model_record(record))
+            return schema.model_validate(_FORMAT_1_FIELDS | record)
         except ValidationError as error:
             key, cause = error.errors()[0]["loc"][0], error.errors()[0]["msg"]
             raise InputError(f"{self._record} is damaged: {key}: {cause}. {_WRITTEN_AGAIN}") from None

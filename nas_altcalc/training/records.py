@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, Self
 
 from safetensors import SafetensorError, safe_open
 
-from nas_altcalc import migrations
 from nas_altcalc.messages import InputError, require_format
 from nas_altcalc.routing import Config
 
 FORMAT_VERSION = 2  # of a file of weights
 HEADER_KEY = "nas_altcalc"
+_DEFAULTS_BEFORE_AUTO = {"max_words": 16, "cuda_graphs": False}  # of `training`
 
 
 @dataclass(frozen=True)
@@ -122,8 +122,22 @@ def read_header(path: Path) -> dict[str, Any]:
         raise Damaged(f"{path} is missing or damaged: {error}.") from error
     require_format(header.get("format_version"), FORMAT_VERSION, path)
     if "history" in header:
-        header["history"] = [migrations.epoch(epoch) for epoch in header["history"]]
+        header["history"] = [upgraded_epoch(epoch) for epoch in header["history"]]
     return header
+
+
+def upgraded_epoch(stored: dict[str, Any]) -> dict[str, Any]:
+    """Returns a stored epoch in the present format. Earlier formats called every score `cider`."""
+    return {"score" if name == "cider" else name: value for name, value in stored.items()}
+
+
+def former_defaults(began_with: dict[str, Any], training: dict[str, Any]) -> dict[str, Any]:
+    """Returns, by dotted key, the former defaults that a training began with and that `training` leaves at `auto`."""
+    return {
+        f"training.{key}": former
+        for key, former in _DEFAULTS_BEFORE_AUTO.items()
+        if began_with.get(key) == former and training.get(key) == "auto"
+    }
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from nas_altcalc.routing import Config
 from nas_altcalc.runs import Run
+from nas_altcalc.runs.opening import FIRST_METRIC
 from nas_altcalc.space import load_config
 from nas_altcalc.space.recipes import is_recipe
 from nas_altcalc.verdict.judge import Scored, difference_between
@@ -20,7 +21,6 @@ from nas_altcalc.verdict.trainings import test_scores
 if TYPE_CHECKING:
     from nas_altcalc.verdict.looks import Looks
 
-_FIRST_METRIC = {"name": "CIDEr", "higher_is_better": True, "examples": "images"}
 _FIRST_KEYS = {"cider": "score", "search_cider": "search_score"}
 
 
@@ -36,7 +36,7 @@ def upgraded_looks(stored: dict[str, Any]) -> dict[str, Any]:
         if stored["format_version"] == 1:  # it called every score `cider`, and at first named no metric
             fields = {_FIRST_KEYS.get(key, key): value for key, value in fields.items()}
             if "test_images" in fields:
-                fields.setdefault("metric", _FIRST_METRIC)
+                fields.setdefault("metric", FIRST_METRIC)
         if isinstance(fields.get("plan"), dict) and isinstance(fields.get("verdict"), dict):
             # Up to format 2, only the plan said what was asked.
             asked = {key: value for key, value in fields["plan"].items() if key in ("command", "against")}

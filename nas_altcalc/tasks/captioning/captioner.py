@@ -11,13 +11,12 @@ from pydantic import PositiveInt
 
 from nas_altcalc.files import Paths
 from nas_altcalc.messages import InputError
-from nas_altcalc.migrations import FIRST_MAX_WORDS
 from nas_altcalc.routing import Config
 from nas_altcalc.routing.parts import COCO_CLASSES
 from nas_altcalc.seq2seq.decoding import predictor_of, weighted_folders
 from nas_altcalc.seq2seq.encoder import VectorEncoder
 from nas_altcalc.seq2seq.model import Seq2Seq, new_seq2seq
-from nas_altcalc.tasks.captioning.dataset import Dataset
+from nas_altcalc.tasks.captioning.dataset import MIN_USUAL_WORDS, Dataset
 from nas_altcalc.tasks.grounded.classes import Classes
 from nas_altcalc.tasks.grounded.constrained import RequiredBoxes
 from nas_altcalc.tasks.grounded.model import GroundedModel, grounding_of
@@ -35,7 +34,7 @@ def captioner(
     vocab_size: int,
     feature_size: int,
     classes: Classes | None = None,
-    usual_words: int = FIRST_MAX_WORDS,
+    usual_words: int = MIN_USUAL_WORDS,
 ) -> Seq2Seq:
     """Build a model with an encoder of regions. `usual_words` is the data's value for `max_words: auto`.
 
@@ -88,7 +87,7 @@ class TrainedOn(DataRecord):
     tokenizer: str = "builtin"
     classes: Classes | None = None  # where the head or the features need them
     boxes_as_features: bool = False
-    usual_words: PositiveInt = FIRST_MAX_WORDS
+    usual_words: PositiveInt = MIN_USUAL_WORDS
     metric: str
     drops_padding: bool = False  # whether it was trained without rows of zeros, so that it must be shown none
 

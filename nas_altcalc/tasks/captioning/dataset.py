@@ -11,7 +11,6 @@ import numpy as np
 
 from nas_altcalc.files.hdf5 import Watch
 from nas_altcalc.messages import InputError, did_you_mean
-from nas_altcalc.migrations import FIRST_MAX_WORDS
 from nas_altcalc.routing import DataSizes
 from nas_altcalc.tasks.data_file import SPLITS, Indices
 from nas_altcalc.tasks.grounded.classes import Classes, Lexicon
@@ -22,6 +21,8 @@ from nas_altcalc.tasks.images.features import Regions
 from nas_altcalc.tasks.images.photos import EncoderSettings
 from nas_altcalc.tasks.images.tokenizers import BUILTIN
 from nas_altcalc.tasks.images.vocabulary import EncodedCaptions, Vocabulary, WordVectors
+
+MIN_USUAL_WORDS = 16  # `max_words: auto` is never less. It is also the length of a model that recorded none.
 
 
 class Grounded(NamedTuple):
@@ -88,7 +89,7 @@ class Dataset:
     lexicon: Lexicon | None = field(default=None, repr=False)  # if the data has boxes
     boxes_as_features: bool = False  # whether each region is a box's class and geometry
     held_out: HeldOut | None = field(default=None, repr=False)  # of a Robust or a Novel split
-    usual_words: int = FIRST_MAX_WORDS  # the value of `max_words: auto`
+    usual_words: int = MIN_USUAL_WORDS  # the value of `max_words: auto`
     true_boxes: bool = False  # whether the proposals are ground truth, and not a detector's
     watch: Watch | None = field(default=None, repr=False)  # on the file that the features are read from
     _loaded: dict[str, Split] = field(default_factory=dict, init=False, repr=False)
@@ -129,7 +130,7 @@ def require_split_name(name: str) -> None:
 
 def usual_words(word_offsets: np.ndarray) -> int:
     """Return the length that nearly all captions stay within. The longest may be a stray page of text."""
-    return max(int(np.quantile(np.diff(word_offsets), 0.99, method="higher")), FIRST_MAX_WORDS)
+    return max(int(np.quantile(np.diff(word_offsets), 0.99, method="higher")), MIN_USUAL_WORDS)
 
 
 def feature_scale(train: Split) -> float:
