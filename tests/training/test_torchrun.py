@@ -44,8 +44,9 @@ def test_two_processes_go_on_from_one_and_end_where_it_does(batch_size, tmp_path
     expected = train(config(3), tmp_path / "one", device="cpu").epochs
     train(config(1), tmp_path / "two", device="cpu")
     epochs = torchrun(2, config(3), tmp_path / "two")
-    for name in ("train_loss", "val_loss", "cider"):
-        assert [float(row[name]) for row in epochs] == pytest.approx([getattr(e, name) for e in expected], rel=1e-4)
+    for column, field in {"train_loss": "train_loss", "val_loss": "val_loss", "cider": "score"}.items():
+        values = [getattr(epoch, field) for epoch in expected]
+        assert [float(row[column]) for row in epochs] == pytest.approx(values, rel=1e-4)
     states = (load_file(tmp_path / name / "checkpoint.safetensors") for name in ("one", "two"))
     torch.testing.assert_close(*states, rtol=1e-3, atol=1e-5)
 
