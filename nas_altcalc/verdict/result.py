@@ -294,6 +294,11 @@ class Verdict(BaseModel, Displayed):
         return tuple(axis for axis in has_enough if has_enough[axis])
 
     @property
+    def covers_tuning(self) -> bool:
+        """Whether an interval also allows for the luck of choosing a recipe."""
+        return any(control.statistics and any(control.statistics.luck) for control in self.comparisons)
+
+    @property
     def favoured(self) -> ModelResult:
         """The model to use: the best control that is clearly ahead, else the best unbeaten rival, else the winner.
 

@@ -110,8 +110,11 @@ def verdict_caption(verdict: Verdict) -> str:
     if winner.parameters:
         size = f"{winner.parameters:,} parameters and trained for {pluralise(winner.epochs or 0, 'epoch')}"
         sentences.append(f"At {scale_text(verdict)}, {winner.name} had {size}.")
-    covered = join_with_and(f"the {metric.examples if axis == 'examples' else axis}" for axis in verdict.covers)
-    if len(verdict.covers) < 2:
+    sources = [f"the {metric.examples if axis == 'examples' else axis}" for axis in verdict.covers]
+    if verdict.covers_tuning:
+        sources.append("the tuning")
+    covered = join_with_and(sources)
+    if len(sources) < 2:
         covered += " alone"
     sentences.append(
         f"A difference is {winner.name}'s score minus the other model's. Its confidence interval covers the luck of "

@@ -5,7 +5,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from nas_altcalc import compare, confirm, export, load_space
+from nas_altcalc import compare, confirm, export, load_space, paper
 from nas_altcalc.space.recipes import DECAY, RATE, TUNABLE
 from nas_altcalc.verdict.statistics import Difference
 from nas_altcalc.verdict.tuning import Surface
@@ -64,6 +64,17 @@ def test_a_verdict_allows_for_the_luck_and_a_larger_budget_reuses_the_trainings(
         confirm(run, **rival, tuning=9, dry_run=True).stages["Tuning every model"] == 3 * tuned * verdict.winner.epochs
     )
     assert confirm(run, **rival, tuning=0).comparisons[0].statistics.luck == (0, 0)
+
+
+@pytest.mark.usefixtures("quality")
+@pytest.mark.parametrize("tuning", [0, 3])
+def test_a_paper_says_whether_its_intervals_cover_the_tuning(tmp_path, ray, tuning):
+    ray.score = lambda job: Random(job.seed).gauss(0.5, 0.01)
+    run = searched(tmp_path, search=TUNED)
+    confirm(run, against="nttud_v1", seeds=3, finalists=1, tuning=tuning)
+    paper(run, formats=["md"])
+    assert ("and the choice of a recipe." in (run / "paper/methods.md").read_text()) == bool(tuning)
+    assert ("and the tuning," in (run / "paper/verdict.md").read_text()) == bool(tuning)
 
 
 @pytest.mark.usefixtures("quality")

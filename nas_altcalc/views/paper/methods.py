@@ -197,9 +197,10 @@ def _tuning(verdict: Verdict) -> Iterator[str]:
 
 
 def _intervals(verdict: Verdict) -> str:
-    covered = join_with_and(
-        f"test {verdict.metric.examples}" if axis == "examples" else axis for axis in verdict.covers
-    )
+    sources = [f"test {verdict.metric.examples}" if axis == "examples" else axis for axis in verdict.covers]
+    if verdict.covers_tuning:
+        sources.append("the choice of a recipe")
+    covered = join_with_and(sources)
     return f"Intervals are Student's t with Satterthwaite's degrees of freedom, and cover the variance over {covered}."
 
 
