@@ -1,5 +1,4 @@
 # The decoder that won on Flickr8k, set up for pronunciation. It writes no recipe, so `compare` tunes every model.
-name: winner
 architecture:
   decoder: single
   context: aoa
